@@ -2,21 +2,21 @@
 
 /** Everything that is counted against a tenant's quota. */
 export const RESOURCES = [
-  "clients",
-  "contexts",
-  "pds",
-  "qps",
-  "cqs",
-  "srqs",
-  "mrs",
-  "mws",
-  "ahs",
-  "multicastAttachments",
-  "cmIds",
-  "descriptors",
-  "mappings",
-  "registeredBytes",
-  "sharedMemoryBytes",
+  'clients',
+  'contexts',
+  'pds',
+  'qps',
+  'cqs',
+  'srqs',
+  'mrs',
+  'mws',
+  'ahs',
+  'multicastAttachments',
+  'cmIds',
+  'descriptors',
+  'mappings',
+  'registeredBytes',
+  'sharedMemoryBytes',
 ] as const;
 export type Resource = (typeof RESOURCES)[number];
 export type Amounts = Record<Resource, number>;
@@ -26,8 +26,8 @@ export interface QpSummary {
   endpoint: string;
   tenant: string;
   client: number;
-  type: "RC" | "UC" | "UD";
-  state: "RESET" | "INIT" | "RTR" | "RTS" | "SQD" | "SQE" | "ERR";
+  type: 'RC' | 'UC' | 'UD';
+  state: 'RESET' | 'INIT' | 'RTR' | 'RTS' | 'SQD' | 'SQE' | 'ERR';
   /** Present once an RC or UC QP has reached RTR. `address` is the overlay IP that the program named. */
   peer?: { address: string; qpNum: number; endpoint: string; tenant: string };
 }

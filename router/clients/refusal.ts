@@ -1,4 +1,4 @@
-import { constants } from "node:os";
+import { constants } from 'node:os';
 
 export type Errno = keyof typeof constants.errno;
 

@@ -1,35 +1,30 @@
 /** Everything that the generated header holds. Codes: session 1-15, verbs 16-63, rdma_cm 64-127, memory 128-159. */
 import {
-	type Command,
-	MAX_EXPLANATION_BYTES,
-	MAX_MESSAGE_BYTES,
-	MAX_REPLY_DESCRIPTORS,
-	OLDEST_PROTOCOL_VERSION,
-	PROTOCOL_MAGIC,
-	PROTOCOL_VERSION,
-} from "./command.js";
-import { DataPath, MemoryMode, sessionCommands } from "./session.js";
-import { verbsCommands } from "./verbs.js";
+  type Command,
+  MAX_EXPLANATION_BYTES,
+  MAX_MESSAGE_BYTES,
+  MAX_REPLY_DESCRIPTORS,
+  OLDEST_PROTOCOL_VERSION,
+  PROTOCOL_MAGIC,
+  PROTOCOL_VERSION,
+} from './command.js';
+import { DataPath, MemoryMode, sessionCommands } from './session.js';
+import { verbsCommands } from './verbs.js';
 
-export const allCommands: readonly Command[] = [
-	...sessionCommands,
-	...verbsCommands,
-];
+export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands];
 
 /** `NAME` becomes `VW_NAME`. */
 export const sharedConstants: Readonly<Record<string, number>> = {
-	PROTOCOL_MAGIC,
-	OLDEST_PROTOCOL_VERSION,
-	PROTOCOL_VERSION,
-	MAX_MESSAGE_BYTES,
-	MAX_EXPLANATION_BYTES,
-	MAX_REPLY_DESCRIPTORS,
+  PROTOCOL_MAGIC,
+  OLDEST_PROTOCOL_VERSION,
+  PROTOCOL_VERSION,
+  MAX_MESSAGE_BYTES,
+  MAX_EXPLANATION_BYTES,
+  MAX_REPLY_DESCRIPTORS,
 };
 
 /** `memoryMode: { staged }` becomes `enum vw_memory_mode { VW_MEMORY_MODE_STAGED }`. */
-export const sharedEnums: Readonly<
-	Record<string, Readonly<Record<string, number>>>
-> = {
-	memoryMode: MemoryMode,
-	dataPath: DataPath,
+export const sharedEnums: Readonly<Record<string, Readonly<Record<string, number>>>> = {
+  memoryMode: MemoryMode,
+  dataPath: DataPath,
 };

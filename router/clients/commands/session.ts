@@ -1,56 +1,50 @@
 /** Commands of a connection as a whole: codes 1 to 15. */
-import { bytes, text, u8, u32, u64 } from "../layout.js";
-import { command } from "./command.js";
+import { bytes, text, u8, u32, u64 } from '../layout.js';
+import { command } from './command.js';
 
 export const MemoryMode = { staged: 0, mapped: 1 } as const;
 export const DataPath = { soft: 0, verbs: 1 } as const;
 
 /** The first command, and the only one whose layout holds in every version. It never waits. */
-export const hello = command("hello", {
-	code: 1,
-	request: { magic: u32(), oldestVersion: u32(), newestVersion: u32() },
-	reply: { version: u32() },
+export const hello = command('hello', {
+  code: 1,
+  request: { magic: u32(), oldestVersion: u32(), newestVersion: u32() },
+  reply: { version: u32() },
 });
 
 /** Like every later command, this waits while the attachment is pending, for a bounded time. */
-export const queryEndpoint = command("queryEndpoint", {
-	code: 2,
-	request: {},
-	reply: {
-		deviceName: text(64),
-		/** In network byte order. */
-		nodeGuid: bytes(8),
-		memoryMode: u8(),
-		dataPath: u8(),
-	},
+export const queryEndpoint = command('queryEndpoint', {
+  code: 2,
+  request: {},
+  reply: {
+    deviceName: text(64),
+    /** In network byte order. */
+    nodeGuid: bytes(8),
+    memoryMode: u8(),
+    dataPath: u8(),
+  },
 });
 
 /** Once for a connection, before its first context. */
-export const openRings = command("openRings", {
-	code: 3,
-	request: {},
-	reply: { memoryBytes: u64() },
-	descriptors: ["memory", "doorbell"],
+export const openRings = command('openRings', {
+  code: 3,
+  request: {},
+  reply: { memoryBytes: u64() },
+  descriptors: ['memory', 'doorbell'],
 });
 
-export const openContext = command("openContext", {
-	code: 4,
-	request: {},
-	reply: { context: u32() },
+export const openContext = command('openContext', {
+  code: 4,
+  request: {},
+  reply: { context: u32() },
 });
 
 /** Destroys whatever the context still holds. */
-export const closeContext = command("closeContext", {
-	code: 5,
-	inContext: true,
-	request: {},
-	reply: {},
+export const closeContext = command('closeContext', {
+  code: 5,
+  inContext: true,
+  request: {},
+  reply: {},
 });
 
-export const sessionCommands = [
-	hello,
-	queryEndpoint,
-	openRings,
-	openContext,
-	closeContext,
-];
+export const sessionCommands = [hello, queryEndpoint, openRings, openContext, closeContext];

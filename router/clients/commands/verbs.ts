@@ -2,302 +2,302 @@
  * Verbs commands: codes 16 to 63. Enumerations, flags and masks have the values of <infiniband/verbs.h>.
  * A handle is never zero, is unique in its connection whatever its kind, and works only in its own context.
  */
-import { bool, bytes, struct, u8, u16, u32, u64 } from "../layout.js";
-import { command } from "./command.js";
+import { bool, bytes, struct, u8, u16, u32, u64 } from '../layout.js';
+import { command } from './command.js';
 
 const inContext = true;
 
-const addressVector = struct("address_vector", {
-	dgid: bytes(16),
-	flowLabel: u32(),
-	dlid: u16(),
-	sgidIndex: u8(),
-	hopLimit: u8(),
-	trafficClass: u8(),
-	sl: u8(),
-	srcPathBits: u8(),
-	staticRate: u8(),
-	isGlobal: bool(),
-	portNum: u8(),
+const addressVector = struct('address_vector', {
+  dgid: bytes(16),
+  flowLabel: u32(),
+  dlid: u16(),
+  sgidIndex: u8(),
+  hopLimit: u8(),
+  trafficClass: u8(),
+  sl: u8(),
+  srcPathBits: u8(),
+  staticRate: u8(),
+  isGlobal: bool(),
+  portNum: u8(),
 });
 
-const qpCapacity = struct("qp_capacity", {
-	maxSendWr: u32(),
-	maxRecvWr: u32(),
-	maxSendSge: u32(),
-	maxRecvSge: u32(),
-	maxInlineData: u32(),
+const qpCapacity = struct('qp_capacity', {
+  maxSendWr: u32(),
+  maxRecvWr: u32(),
+  maxSendSge: u32(),
+  maxRecvSge: u32(),
+  maxInlineData: u32(),
 });
 
 /** Fields outside the mask are ignored, so they are checked by the handler and not here. */
-const qpAttributes = struct("qp_attributes", {
-	qpState: u32(),
-	curQpState: u32(),
-	pathMtu: u32(),
-	pathMigState: u32(),
-	qkey: u32(),
-	rqPsn: u32(),
-	sqPsn: u32(),
-	destQpNum: u32(),
-	qpAccessFlags: u32(),
-	ahAttr: addressVector,
-	pkeyIndex: u16(),
-	enSqdAsyncNotify: bool(),
-	sqDraining: bool(),
-	maxRdAtomic: u8(),
-	maxDestRdAtomic: u8(),
-	minRnrTimer: u8(),
-	portNum: u8(),
-	timeout: u8(),
-	retryCnt: u8(),
-	rnrRetry: u8(),
+const qpAttributes = struct('qp_attributes', {
+  qpState: u32(),
+  curQpState: u32(),
+  pathMtu: u32(),
+  pathMigState: u32(),
+  qkey: u32(),
+  rqPsn: u32(),
+  sqPsn: u32(),
+  destQpNum: u32(),
+  qpAccessFlags: u32(),
+  ahAttr: addressVector,
+  pkeyIndex: u16(),
+  enSqdAsyncNotify: bool(),
+  sqDraining: bool(),
+  maxRdAtomic: u8(),
+  maxDestRdAtomic: u8(),
+  minRnrTimer: u8(),
+  portNum: u8(),
+  timeout: u8(),
+  retryCnt: u8(),
+  rnrRetry: u8(),
 });
 
-export const queryDevice = command("queryDevice", {
-	code: 16,
-	request: {},
-	reply: {
-		maxMrSize: u64(),
-		maxQp: u32(),
-		maxQpWr: u32(),
-		maxSge: u32(),
-		maxInlineData: u32(),
-		maxCq: u32(),
-		maxCqe: u32(),
-		maxMr: u32(),
-		maxMw: u32(),
-		maxPd: u32(),
-		maxAh: u32(),
-		maxSrq: u32(),
-		maxSrqWr: u32(),
-		maxSrqSge: u32(),
-		maxQpRdAtom: u32(),
-		maxMcastGrp: u32(),
-		maxMcastQpAttach: u32(),
-		deviceCapFlags: u32(),
-	},
+export const queryDevice = command('queryDevice', {
+  code: 16,
+  request: {},
+  reply: {
+    maxMrSize: u64(),
+    maxQp: u32(),
+    maxQpWr: u32(),
+    maxSge: u32(),
+    maxInlineData: u32(),
+    maxCq: u32(),
+    maxCqe: u32(),
+    maxMr: u32(),
+    maxMw: u32(),
+    maxPd: u32(),
+    maxAh: u32(),
+    maxSrq: u32(),
+    maxSrqWr: u32(),
+    maxSrqSge: u32(),
+    maxQpRdAtom: u32(),
+    maxMcastGrp: u32(),
+    maxMcastQpAttach: u32(),
+    deviceCapFlags: u32(),
+  },
 });
 
-export const queryPort = command("queryPort", {
-	code: 17,
-	request: { portNum: u32() },
-	reply: { state: u32(), activeMtu: u32(), gidTblLen: u32(), maxMsgSz: u32() },
+export const queryPort = command('queryPort', {
+  code: 17,
+  request: { portNum: u32() },
+  reply: { state: u32(), activeMtu: u32(), gidTblLen: u32(), maxMsgSz: u32() },
 });
 
 /** An unused index below `gidTblLen` gives a GID of zeros. Every GID is RoCE v2. */
-export const queryGid = command("queryGid", {
-	code: 18,
-	request: { portNum: u32(), index: u32() },
-	reply: { gid: bytes(16) },
+export const queryGid = command('queryGid', {
+  code: 18,
+  request: { portNum: u32(), index: u32() },
+  reply: { gid: bytes(16) },
 });
 
-export const allocPd = command("allocPd", {
-	code: 19,
-	inContext,
-	request: {},
-	reply: { pd: u32() },
+export const allocPd = command('allocPd', {
+  code: 19,
+  inContext,
+  request: {},
+  reply: { pd: u32() },
 });
-export const deallocPd = command("deallocPd", {
-	code: 20,
-	inContext,
-	request: { pd: u32() },
-	reply: {},
+export const deallocPd = command('deallocPd', {
+  code: 20,
+  inContext,
+  request: { pd: u32() },
+  reply: {},
 });
 
-export const regMr = command("regMr", {
-	code: 21,
-	inContext,
-	request: {
-		address: u64(),
-		length: u64(),
-		iova: u64(),
-		pd: u32(),
-		access: u32(),
-	},
-	reply: { mr: u32(), lkey: u32(), rkey: u32() },
+export const regMr = command('regMr', {
+  code: 21,
+  inContext,
+  request: {
+    address: u64(),
+    length: u64(),
+    iova: u64(),
+    pd: u32(),
+    access: u32(),
+  },
+  reply: { mr: u32(), lkey: u32(), rkey: u32() },
 });
 
 /** `flags` are IBV_REREG_MR_*. A refusal leaves the region as it was. */
-export const reregMr = command("reregMr", {
-	code: 22,
-	inContext,
-	request: {
-		address: u64(),
-		length: u64(),
-		iova: u64(),
-		mr: u32(),
-		flags: u32({ min: 1, flags: 0b111 }),
-		pd: u32(),
-		access: u32(),
-	},
-	reply: { lkey: u32(), rkey: u32() },
+export const reregMr = command('reregMr', {
+  code: 22,
+  inContext,
+  request: {
+    address: u64(),
+    length: u64(),
+    iova: u64(),
+    mr: u32(),
+    flags: u32({ min: 1, flags: 0b111 }),
+    pd: u32(),
+    access: u32(),
+  },
+  reply: { lkey: u32(), rkey: u32() },
 });
 
-export const deregMr = command("deregMr", {
-	code: 23,
-	inContext,
-	request: { mr: u32() },
-	reply: {},
+export const deregMr = command('deregMr', {
+  code: 23,
+  inContext,
+  request: { mr: u32() },
+  reply: {},
 });
 
-export const allocMw = command("allocMw", {
-	code: 24,
-	inContext,
-	request: { pd: u32(), type: u32({ oneOf: [1, 2] }) },
-	reply: { mw: u32(), rkey: u32() },
+export const allocMw = command('allocMw', {
+  code: 24,
+  inContext,
+  request: { pd: u32(), type: u32({ oneOf: [1, 2] }) },
+  reply: { mw: u32(), rkey: u32() },
 });
 
-export const deallocMw = command("deallocMw", {
-	code: 25,
-	inContext,
-	request: { mw: u32() },
-	reply: {},
+export const deallocMw = command('deallocMw', {
+  code: 25,
+  inContext,
+  request: { mw: u32() },
+  reply: {},
 });
 
-export const createCq = command("createCq", {
-	code: 26,
-	inContext,
-	request: { cqe: u32({ min: 1 }) },
-	reply: { cq: u32() },
+export const createCq = command('createCq', {
+  code: 26,
+  inContext,
+  request: { cqe: u32({ min: 1 }) },
+  reply: { cq: u32() },
 });
 
-export const resizeCq = command("resizeCq", {
-	code: 27,
-	inContext,
-	request: { cq: u32(), cqe: u32({ min: 1 }) },
-	reply: {},
+export const resizeCq = command('resizeCq', {
+  code: 27,
+  inContext,
+  request: { cq: u32(), cqe: u32({ min: 1 }) },
+  reply: {},
 });
 
-export const destroyCq = command("destroyCq", {
-	code: 28,
-	inContext,
-	request: { cq: u32() },
-	reply: {},
+export const destroyCq = command('destroyCq', {
+  code: 28,
+  inContext,
+  request: { cq: u32() },
+  reply: {},
 });
 
-export const createSrq = command("createSrq", {
-	code: 29,
-	inContext,
-	request: { pd: u32(), maxWr: u32({ min: 1 }), maxSge: u32() },
-	reply: { srq: u32(), maxWr: u32(), maxSge: u32() },
+export const createSrq = command('createSrq', {
+  code: 29,
+  inContext,
+  request: { pd: u32(), maxWr: u32({ min: 1 }), maxSge: u32() },
+  reply: { srq: u32(), maxWr: u32(), maxSge: u32() },
 });
 
 /** `mask` is IBV_SRQ_MAX_WR and IBV_SRQ_LIMIT. */
-export const modifySrq = command("modifySrq", {
-	code: 30,
-	inContext,
-	request: {
-		srq: u32(),
-		mask: u32({ flags: 0b11 }),
-		maxWr: u32(),
-		srqLimit: u32(),
-	},
-	reply: {},
+export const modifySrq = command('modifySrq', {
+  code: 30,
+  inContext,
+  request: {
+    srq: u32(),
+    mask: u32({ flags: 0b11 }),
+    maxWr: u32(),
+    srqLimit: u32(),
+  },
+  reply: {},
 });
 
-export const querySrq = command("querySrq", {
-	code: 31,
-	inContext,
-	request: { srq: u32() },
-	reply: { maxWr: u32(), maxSge: u32(), srqLimit: u32() },
+export const querySrq = command('querySrq', {
+  code: 31,
+  inContext,
+  request: { srq: u32() },
+  reply: { maxWr: u32(), maxSge: u32(), srqLimit: u32() },
 });
 
-export const destroySrq = command("destroySrq", {
-	code: 32,
-	inContext,
-	request: { srq: u32() },
-	reply: {},
+export const destroySrq = command('destroySrq', {
+  code: 32,
+  inContext,
+  request: { srq: u32() },
+  reply: {},
 });
 
 /** `srq` is zero for a QP with a receive queue of its own. */
-export const createQp = command("createQp", {
-	code: 33,
-	inContext,
-	request: {
-		pd: u32(),
-		sendCq: u32(),
-		recvCq: u32(),
-		srq: u32(),
-		qpType: u32(),
-		cap: qpCapacity,
-		sqSigAll: bool(),
-	},
-	reply: { qp: u32(), qpNum: u32(), cap: qpCapacity },
+export const createQp = command('createQp', {
+  code: 33,
+  inContext,
+  request: {
+    pd: u32(),
+    sendCq: u32(),
+    recvCq: u32(),
+    srq: u32(),
+    qpType: u32(),
+    cap: qpCapacity,
+    sqSigAll: bool(),
+  },
+  reply: { qp: u32(), qpNum: u32(), cap: qpCapacity },
 });
 
-export const modifyQp = command("modifyQp", {
-	code: 34,
-	inContext,
-	request: { qp: u32(), mask: u32(), attr: qpAttributes },
-	reply: { qpState: u32() },
+export const modifyQp = command('modifyQp', {
+  code: 34,
+  inContext,
+  request: { qp: u32(), mask: u32(), attr: qpAttributes },
+  reply: { qpState: u32() },
 });
 
-export const queryQp = command("queryQp", {
-	code: 35,
-	inContext,
-	request: { qp: u32() },
-	reply: { attr: qpAttributes, cap: qpCapacity },
+export const queryQp = command('queryQp', {
+  code: 35,
+  inContext,
+  request: { qp: u32() },
+  reply: { attr: qpAttributes, cap: qpCapacity },
 });
 
-export const destroyQp = command("destroyQp", {
-	code: 36,
-	inContext,
-	request: { qp: u32() },
-	reply: {},
+export const destroyQp = command('destroyQp', {
+  code: 36,
+  inContext,
+  request: { qp: u32() },
+  reply: {},
 });
 
-export const createAh = command("createAh", {
-	code: 37,
-	inContext,
-	request: { pd: u32(), attr: addressVector },
-	reply: { ah: u32() },
+export const createAh = command('createAh', {
+  code: 37,
+  inContext,
+  request: { pd: u32(), attr: addressVector },
+  reply: { ah: u32() },
 });
 
-export const destroyAh = command("destroyAh", {
-	code: 38,
-	inContext,
-	request: { ah: u32() },
-	reply: {},
+export const destroyAh = command('destroyAh', {
+  code: 38,
+  inContext,
+  request: { ah: u32() },
+  reply: {},
 });
 
-export const attachMulticast = command("attachMulticast", {
-	code: 39,
-	inContext,
-	request: { qp: u32(), gid: bytes(16) },
-	reply: {},
+export const attachMulticast = command('attachMulticast', {
+  code: 39,
+  inContext,
+  request: { qp: u32(), gid: bytes(16) },
+  reply: {},
 });
 
-export const detachMulticast = command("detachMulticast", {
-	code: 40,
-	inContext,
-	request: { qp: u32(), gid: bytes(16) },
-	reply: {},
+export const detachMulticast = command('detachMulticast', {
+  code: 40,
+  inContext,
+  request: { qp: u32(), gid: bytes(16) },
+  reply: {},
 });
 
 export const verbsCommands = [
-	queryDevice,
-	queryPort,
-	queryGid,
-	allocPd,
-	deallocPd,
-	regMr,
-	reregMr,
-	deregMr,
-	allocMw,
-	deallocMw,
-	createCq,
-	resizeCq,
-	destroyCq,
-	createSrq,
-	modifySrq,
-	querySrq,
-	destroySrq,
-	createQp,
-	modifyQp,
-	queryQp,
-	destroyQp,
-	createAh,
-	destroyAh,
-	attachMulticast,
-	detachMulticast,
+  queryDevice,
+  queryPort,
+  queryGid,
+  allocPd,
+  deallocPd,
+  regMr,
+  reregMr,
+  deregMr,
+  allocMw,
+  deallocMw,
+  createCq,
+  resizeCq,
+  destroyCq,
+  createSrq,
+  modifySrq,
+  querySrq,
+  destroySrq,
+  createQp,
+  modifyQp,
+  queryQp,
+  destroyQp,
+  createAh,
+  destroyAh,
+  attachMulticast,
+  detachMulticast,
 ];

@@ -1,0 +1,16 @@
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url)).replace(/\/$/, '');
+/** The `verbway` command, as an argument vector. */
+export const VERBWAY = [process.execPath, join(ROOT, 'dist/src/cli/main.js')];
+
+/** A test program of our own. */
+export const built = (name: string) => join(ROOT, 'build/bin', name);
+
+/** A path in one of the conda-forge environments that deploy/setup.sh makes. */
+export function tool(environment: string, path = '') {
+  const cache = process.env.XDG_CACHE_HOME ?? join(homedir(), '.cache');
+  return join(process.env.VERBWAY_TOOLS_DIR ?? join(cache, 'verbway'), environment, path);
+}
