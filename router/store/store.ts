@@ -1,0 +1,82 @@
+import type { TenantSpec } from "../../src/common/schemas.js";
+
+export interface StoredTenant {
+  spec: TenantSpec;
+  /** Opaque, and different after every change. It becomes the ETag, so it holds no quote or comma. */
+  revision: string;
+}
+
+/** An overlay address of an endpoint on some host. Loopback is never published. */
+export interface PublishedAddress {
+  tenant: string;
+  /** Canonical. */
+  ip: string;
+  endpointId: string;
+  /** A `HostRecord`'s id. */
+  host: string;
+}
+
+export interface HostRecord {
+  id: string;
+  version: string;
+  backend: "soft" | "verbs";
+  /** ISO 8601. It changes when the router restarts. */
+  startedAt: string;
+  /** Where other routers reach it. A router that stands alone has none. */
+  address?: string;
+  peerPort?: number;
+  linkPort?: number;
+}
+
+export type StoreEvent =
+  | { kind: "tenant"; name: string }
+  | { kind: "address"; tenant: string; ip: string }
+  | { kind: "host"; id: string }
+  /** This router's lease ran out, or it has one again. */
+  | { kind: "lease"; held: boolean };
+
+export interface StoreHealth {
+  reachable: boolean;
+  /** Why not. */
+  detail?: string;
+}
+
+/** The revision that a write expects to replace: `null` for "must not exist", `undefined` for any. */
+export type ExpectedRevision = string | null | undefined;
+
+/**
+ * What routers share. Reads come from a cache, which keeps its last contents through an outage. A write is in the
+ * cache, and watchers have been told, by the time it resolves. Writes reject with a `VerbwayError`:
+ * `precondition-failed`, `address-in-use`, `unavailable` or `storage-failed`.
+ */
+export interface Store {
+  readonly kind: "file" | "etcd" | "kubernetes";
+
+  /** Fills the cache and publishes this host, dropping any addresses that its previous run left behind. */
+  open(self: HostRecord): Promise<void>;
+  /** Withdraws this host and its addresses. */
+  close(): Promise<void>;
+  health(): StoreHealth;
+  /** Events name what changed, after the cache has. Returns the function that stops watching. */
+  watch(listener: (event: StoreEvent) => void): () => void;
+
+  tenants(): ReadonlyMap<string, StoredTenant>;
+  putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<StoredTenant>;
+  /** False if there was no such tenant. */
+  deleteTenant(name: string, expected?: string): Promise<boolean>;
+
+  address(tenant: string, ip: string): PublishedAddress | undefined;
+  addresses(): Iterable<PublishedAddress>;
+  /** Claims all or none, under this host's lease. The store publishes them again if the lease is lost. */
+  publish(addresses: readonly PublishedAddress[]): Promise<void>;
+  /** Leaves alone an address that another endpoint has since claimed. In an outage it is withdrawn later. */
+  withdraw(addresses: readonly PublishedAddress[]): Promise<void>;
+
+  hosts(): ReadonlyMap<string, HostRecord>;
+
+  /**
+   * Brings the cache up to date with every write that finished, on any host, before the call. It is called when a
+   * lookup misses, so calls should share a round trip. In an outage it resolves within a second or so, changing nothing.
+   */
+  refresh(): Promise<void>;
+}

@@ -1,0 +1,65 @@
+import { type Cidr, inAnyCidr, isLoopback, parseCidr } from "./addresses.js";
+import type { DataPath, EndpointQos, TenantSpec } from "./schemas.js";
+import { parseRate, parseSize } from "./units.js";
+
+/** Zero means no limit. */
+export interface RateLimits {
+  bytesPerSecond: number;
+  messagesPerSecond: number;
+}
+
+export interface QosSettings extends RateLimits {
+  weight: number;
+  priority: "bulk" | "latency";
+  dscp: number;
+}
+
+/** Per tenant on each host. */
+export const DEFAULT_QUOTA = {
+  contexts: 2048,
+  qps: 32768,
+  cqs: 32768,
+  mrs: 262144,
+  cmIds: 32768,
+  registeredBytes: 256 * 2 ** 30,
+  sharedBytes: 8 * 2 ** 30,
+};
+export type QuotaSettings = Readonly<typeof DEFAULT_QUOTA>;
+export type QuotaName = keyof QuotaSettings;
+
+export interface TenantSettings {
+  readonly qos: QosSettings;
+  readonly quota: QuotaSettings;
+  readonly peers: ReadonlySet<string>;
+  /** Empty allows any address. */
+  readonly cidrs: readonly Cidr[];
+  readonly dataPath: DataPath | undefined;
+}
+
+export function rateLimitsOf(qos: EndpointQos = {}): RateLimits {
+  return {
+    bytesPerSecond: qos.rateLimit === undefined ? 0 : parseRate(qos.rateLimit, "qos.rateLimit"),
+    messagesPerSecond: qos.messageRate ?? 0,
+  };
+}
+
+/** Numbers and defaults for a spec that fits the schema. Throws, naming the field, on a bad rate, size or network. */
+export function settingsOf({ qos = {}, quota = {}, peers = [], cidrs = [], dataPath }: TenantSpec): TenantSettings {
+  const { registeredBytes = DEFAULT_QUOTA.registeredBytes, sharedBytes = DEFAULT_QUOTA.sharedBytes, ...counts } = quota;
+  return {
+    qos: { ...rateLimitsOf(qos), weight: qos.weight ?? 1, priority: qos.priority ?? "bulk", dscp: qos.dscp ?? 0 },
+    quota: {
+      ...DEFAULT_QUOTA,
+      ...counts,
+      registeredBytes: parseSize(registeredBytes, "quota.registeredBytes"),
+      sharedBytes: parseSize(sharedBytes, "quota.sharedBytes"),
+    },
+    peers: new Set(peers),
+    cidrs: cidrs.map((cidr, index) => parseCidr(cidr, `cidrs.${index}`)),
+    dataPath,
+  };
+}
+
+export function allowsAddress({ cidrs }: TenantSettings, ip: string): boolean {
+  return cidrs.length === 0 || isLoopback(ip) || inAnyCidr(ip, cidrs);
+}
