@@ -1,0 +1,190 @@
+// Decides which send queue an engine thread serves next, and for how much.
+//
+// Tenants share by weight; a tenant's endpoints, and an endpoint's flows, take turns. Caps apply
+// to tenants and endpoints. One thread owns a scheduler and all that is attached to it:
+//
+//     while (Grant grant = scheduler.next(now)) {
+//         ...send up to grant.bytes and grant.messages from grant.flow...
+//         scheduler.finish(grant, {bytes, messages}, Outcome::kMore, now);
+//     }
+//     ...sleep until scheduler.deadline() at the latest...
+//
+// Destroy flows before their endpoint, and endpoints before their tenant, and none of them
+// between `next` and `finish`. Each unlinks itself.
+#pragma once
+
+#include "engine/qos/queues.h"
+#include "engine/qos/token_bucket.h"
+
+namespace verbway::qos {
+
+// Zero is unlimited.
+struct Limits {
+    uint64_t bytes_per_second = 0;
+    uint64_t messages_per_second = 0;
+};
+
+struct Policy {
+    Limits limits;
+    uint32_t weight = 1;
+    bool latency = false;
+};
+
+struct Usage {
+    uint64_t bytes = 0;
+    uint32_t messages = 0;
+};
+
+enum class Outcome : uint8_t {
+    kMore,    // can go on at once
+    kBlocked, // has unsent work, but waits for credit or ring space; `wake` it when that comes
+    kIdle,    // has nothing to send, or waits for something slow (RNR, a fence, a dead link)
+};
+
+class Scheduler;
+class Tenant;
+class Endpoint;
+
+// One send queue. Embed it in the QP, or derive from it.
+class Flow {
+public:
+    explicit Flow(Endpoint &endpoint, void *owner = nullptr) : endpoint_(endpoint), owner_(owner) {}
+    Flow(const Flow &) = delete;
+    Flow &operator=(const Flow &) = delete;
+    ~Flow() { cancel(); }
+
+    // Asks for a turn. Cheap when the flow has already asked.
+    void wake() {
+        if (!turn_.linked()) {
+            enqueue();
+        }
+    }
+    // Withdraws the flow, as when its QP is reset or fails.
+    void cancel();
+    [[nodiscard]] void *owner() const { return owner_; }
+
+private:
+    friend class Scheduler;
+    friend class Turns<Flow>;
+    void enqueue();
+    void set_blocked(bool blocked);
+
+    Endpoint &endpoint_;
+    void *owner_;
+    TurnHook<Flow> turn_;
+    bool blocked_ = false;
+};
+
+// What tenants and endpoints have in common: caps, and a place in a heap.
+class Limited : protected HeapNode {
+public:
+    Limited(const Limited &) = delete;
+    Limited &operator=(const Limited &) = delete;
+
+    // Time spent with work to do and no allowance, counted at the end of each wait.
+    [[nodiscard]] Nanos throttled_ns() const { return throttled_ns_; }
+
+protected:
+    friend class Scheduler;
+    Limited() = default;
+    ~Limited() { leave_heap(); }
+
+    [[nodiscard]] Nanos ready_at() const { return std::max(bytes_.ready_at(), messages_.ready_at()); }
+    void set_rates(const Limits &limits, Nanos now);
+    void take(const Usage &usage, Nanos now);
+    bool throttle(Heap &waiting, Nanos now);
+    void release(Nanos now);
+
+private:
+    TokenBucket bytes_;
+    TokenBucket messages_;
+    Nanos throttled_since_ = 0;
+    Nanos throttled_ns_ = 0;
+};
+
+class Endpoint : public Limited {
+public:
+    explicit Endpoint(Tenant &tenant) : tenant_(tenant) {}
+    void set_limits(const Limits &limits, Nanos now);
+
+private:
+    friend class Scheduler;
+    friend class Flow;
+    friend class Turns<Endpoint>;
+    void requeue();
+
+    Tenant &tenant_;
+    Turns<Flow> flows_;
+    TurnHook<Endpoint> turn_;
+};
+
+class Tenant : public Limited {
+public:
+    explicit Tenant(Scheduler &scheduler);
+    ~Tenant();
+    void set_policy(const Policy &policy, Nanos now);
+    [[nodiscard]] bool latency() const { return latency_; }
+
+private:
+    friend class Scheduler;
+    friend class Endpoint;
+    friend class Flow;
+
+    Scheduler &scheduler_;
+    Turns<Endpoint> endpoints_;
+    int64_t service_ = 0; // cost served, divided by weight
+    Nanos patience_ = 0;  // how long others may still be made to wait for this tenant
+    Nanos served_at_ = 0;
+    uint32_t blocked_flows_ = 0;
+    uint32_t weight_ = 1;
+    bool latency_ = false;
+};
+
+struct Grant {
+    Flow *flow = nullptr;
+    // At least 4096, so a datagram always fits. What cannot be split may go over and is then debt.
+    uint32_t bytes = 0;
+    uint32_t messages = 0;
+    explicit operator bool() const { return flow != nullptr; }
+};
+
+class Scheduler {
+public:
+    static constexpr uint32_t kMaxWeight = 10'000;
+    static constexpr uint32_t kTurnBytes = 256 * 1024;
+    static constexpr uint32_t kShortTurnBytes = 16 * 1024;
+    static constexpr uint32_t kTurnMessages = 256;
+
+    // The next turn, or none when nothing may be sent now. Every grant needs its `finish`.
+    Grant next(Nanos now);
+    // Charges what was sent. A `wake` of the same flow since `next` overrides kBlocked and kIdle.
+    void finish(const Grant &grant, const Usage &usage, Outcome outcome, Nanos now);
+
+    // When `next` may have a turn without any `wake`: 0 for now, kNever if no flow waits.
+    [[nodiscard]] Nanos deadline() const;
+
+    // A latency tenant has sent lately, so others should keep few bytes in flight.
+    [[nodiscard]] bool latency_active(Nanos now) const { return now < latency_until_; }
+
+private:
+    friend class Tenant;
+    friend class Endpoint;
+    friend class Flow;
+
+    void requeue(Tenant &tenant);
+    void release_due(Nanos now);
+    bool hold_for_laggard(const Tenant &leader, Nanos now);
+    void end_hold(Nanos now);
+    Grant grant(Tenant &tenant, Endpoint &endpoint, Nanos now);
+
+    Heap ready_;   // tenants with a flow that can send, by service
+    Heap stalled_; // tenants whose flows are all blocked, by service
+    Heap throttled_tenants_;
+    Heap throttled_endpoints_;
+    int64_t front_ = 0; // the greatest key that has had a turn
+    Tenant *awaited_ = nullptr;
+    Nanos held_since_ = 0;
+    Nanos latency_until_ = 0;
+};
+
+} // namespace verbway::qos
