@@ -1,0 +1,48 @@
+import assert from 'node:assert/strict';
+import type { SitePair } from '../support/index.js';
+import { resultRows, runPair } from './pair.js';
+
+const product = (programs: string[], variants: string[]) =>
+  programs.flatMap((program) => variants.map((variant) => `${program} ${variant}`.trim()));
+const perftest = (operations: string[], kinds: string[]) =>
+  operations.flatMap((operation) => kinds.map((kind) => `ib_${operation}_${kind}`));
+
+const SIZED = ['send', 'write', 'read'];
+const EVERY = [...SIZED, 'atomic'];
+const BOTH = ['bw', 'lat'];
+
+export const PINGPONG_CASES = [
+  ...product(
+    ['rc', 'uc', 'ud', 'srq'].map((type) => `ibv_${type}_pingpong -g 0`),
+    ['', '-e', '-c'],
+  ),
+  'ibv_rc_pingpong -g 0 -N',
+];
+
+export const PERFTEST_CASES = [
+  ...product(perftest(EVERY, BOTH), ['', '-x 3', '-R']),
+  ...product(perftest(EVERY, ['bw']), ['-b', '-q 16']),
+  ...product(perftest(['send'], BOTH), ['-c UD', '-e']),
+  ...product(perftest(['send', 'write'], BOTH), ['-c UC']),
+];
+
+/** Every size up to 8 MiB. These take seconds each, most of it perftest's clock calibration. */
+export const ALL_SIZES_CASES = product(perftest(SIZED, BOTH), ['-a']);
+
+/** Runs one stock command on both ends, and checks what it reports. */
+export async function runCase(pair: SitePair, command: string, timeoutMs?: number) {
+  const argv = command.split(' ');
+  if (argv[0].startsWith('ibv_')) {
+    const output = await runPair(pair, argv, timeoutMs);
+    for (const text of [output.server, output.client]) {
+      assert.match(text, /1000 iters in/);
+      assert.doesNotMatch(text, /invalid data/);
+    }
+    return;
+  }
+  const allSizes = argv.includes('-a');
+  const output = await runPair(pair, [...argv, '-n', allSizes ? '5' : '200'], timeoutMs);
+  const rows = resultRows(output.client);
+  assert.equal(rows.length, allSizes ? 23 : 1, output.client);
+  for (const row of rows) assert.ok(row[4] > 0, output.client);
+}

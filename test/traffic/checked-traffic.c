@@ -1,0 +1,115 @@
+// RC traffic whose every byte is checked, between two processes that a test introduces to each other.
+// usage: checked-traffic requester|responder [QP_TIMEOUT]
+// Each end prints its card and reads the other's. The requester then runs rounds until its input has a second line.
+// A round is a WRITE, a READ of it, a fetch-and-add that must run exactly once, and a SEND that the responder checks.
+#include "peer.h"
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { LARGEST = 300000, GUARD = 64, GUARD_VALUE = 0xa5, RECEIVES = 2 };
+
+static struct {
+    uint8_t guard_before[GUARD];
+    struct region {
+        uint64_t counter;
+        uint8_t payload[LARGEST];
+        uint8_t incoming[RECEIVES][LARGEST];
+    } region;
+    uint8_t guard_after[GUARD];
+} memory;
+
+static uint32_t size_of_round(uint64_t round) {
+    static const uint32_t sizes[] = {1, 64, 4097, 65536, 257, LARGEST, 70001};
+    return sizes[round % (sizeof sizes / sizeof *sizes)];
+}
+
+static struct ibv_wc completed(const struct peer *peer) {
+    struct ibv_wc completion = next_completion(peer->cq);
+    if (completion.status == IBV_WC_SUCCESS)
+        return completion;
+    printf("failed: %s\n", ibv_wc_status_str(completion.status));
+    _exit(3);
+}
+
+static void report(uint64_t rounds, uint64_t bytes) {
+    static double last;
+    if (seconds_now() - last < 0.02)
+        return;
+    last = seconds_now();
+    printf("rounds %lu bytes %lu\n", rounds, bytes);
+}
+
+static uint64_t request_until_told(const struct peer *peer) {
+    const size_t payload = offsetof(struct region, payload), incoming = offsetof(struct region, incoming);
+    uint64_t round = 0, bytes = 0;
+    while (poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) == 0) {
+        uint32_t size = size_of_round(round);
+        fill_pattern(memory.region.payload, size, round);
+        post(peer, IBV_WR_RDMA_WRITE, payload, size, payload);
+        post(peer, IBV_WR_RDMA_READ, incoming, size, payload);
+        post(peer, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8, 0);
+        post(peer, IBV_WR_SEND, payload, size, 0);
+        for (int each = 0; each < 4; each++)
+            completed(peer);
+        CHECK(has_pattern(memory.region.incoming[0], size, round));
+        CHECK_EQ(memory.region.counter, round);
+        report(++round, bytes += (uint64_t)3 * size);
+    }
+    post(peer, IBV_WR_SEND, 0, 0, 0);
+    completed(peer);
+    return round;
+}
+
+static void offer(const struct peer *peer, uint64_t slot) {
+    post_receive(peer, slot, offsetof(struct region, incoming) + slot * LARGEST, LARGEST);
+}
+
+static uint64_t respond_until_empty_send(const struct peer *peer) {
+    for (uint64_t round = 0;; round++) {
+        struct ibv_wc completion = completed(peer);
+        if (completion.byte_len == 0) {
+            CHECK_EQ(memory.region.counter, round);
+            return round;
+        }
+        CHECK_EQ(completion.byte_len, size_of_round(round));
+        CHECK(has_pattern(memory.region.incoming[completion.wr_id], completion.byte_len, round));
+        offer(peer, completion.wr_id);
+    }
+}
+
+static struct card trade_cards(struct card card) {
+    uint8_t *bytes = (uint8_t *)&card;
+    printf("card ");
+    for (size_t at = 0; at < sizeof card; at++)
+        printf("%02x", bytes[at]);
+    printf("\n");
+    char text[2 * sizeof card + 1];
+    CHECK_EQ(read(0, text, sizeof text), sizeof text);
+    for (size_t at = 0; at < sizeof card; at++)
+        bytes[at] = strtoul((char[]){text[2 * at], text[2 * at + 1], 0}, NULL, 16);
+    return card;
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc >= 2);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    bool is_requester = strcmp(argv[1], "requester") == 0;
+    memset(memory.guard_before, GUARD_VALUE, GUARD);
+    memset(memory.guard_after, GUARD_VALUE, GUARD);
+    static struct peer peer;
+    peer_open(&peer, (struct peer_options){.timeout = argc > 2 ? atoi(argv[2]) : 0}, &memory.region,
+              sizeof memory.region);
+    for (int slot = 0; slot < RECEIVES && !is_requester; slot++)
+        offer(&peer, slot);
+    OK(peer_to_rtr(&peer, trade_cards(peer_card(&peer))));
+    peer_to_rts(&peer);
+    printf("connected\n");
+    uint64_t rounds = is_requester ? request_until_told(&peer) : respond_until_empty_send(&peer);
+    CHECK(is_filled(memory.guard_before, GUARD, GUARD_VALUE) && is_filled(memory.guard_after, GUARD, GUARD_VALUE));
+    printf("total %lu\n", rounds);
+    // The responder stays until told, so that its last acknowledgement gets out.
+    if (!is_requester)
+        CHECK(read(0, &(char){0}, 1) >= 0);
+    return 0;
+}
