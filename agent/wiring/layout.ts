@@ -1,0 +1,21 @@
+/** Where the device's parts are, on the host and in a container. */
+import { join } from 'node:path';
+import { PACKAGE_ROOT } from '../../src/common/version.js';
+
+export const HOST_LIBRARY_DIR: string = join(PACKAGE_ROOT, 'build/lib');
+export const CLI_PATH: string = join(PACKAGE_ROOT, 'dist/src/cli/main.js');
+
+/** Both lie in /dev, which is a fresh tmpfs even when the image is read-only or its /run is a link. */
+export const CONTAINER_ATTACHMENT_DIR = '/dev/verbway';
+export const CONTAINER_LIBRARY_DIR = '/dev/verbway-lib';
+export const DEVICE_NODE = '/dev/infiniband/uverbs0';
+
+export const AUDIT_LIBRARY = 'libverbway-audit.so';
+export const PATHS_LIBRARY = 'libverbway-paths.so';
+
+/** The classes that the router keeps under `sys/class` in each attachment. */
+export const SYSFS_CLASSES = ['infiniband', 'infiniband_verbs'] as const;
+
+export function helperProgram(name: 'launch' | 'inject' | 'addresses'): string {
+  return join(PACKAGE_ROOT, 'build/bin', `verbway-${name}`);
+}
