@@ -1,6 +1,6 @@
-import { isDeepStrictEqual } from "node:util";
-import { VerbwayError } from "../../src/common/errors.js";
-import type { HostRecord, PublishedAddress, StoredTenant, StoreEvent } from "./store.js";
+import { isDeepStrictEqual } from 'node:util';
+import { VerbwayError } from '../../src/common/errors.js';
+import type { HostRecord, PublishedAddress, StoredTenant, StoreEvent } from './store.js';
 
 export function addressKey(tenant: string, ip: string): string {
   return `${tenant}/${ip}`;
@@ -8,11 +8,11 @@ export function addressKey(tenant: string, ip: string): string {
 
 export function addressInUse({ tenant, ip, endpointId, host }: PublishedAddress): VerbwayError {
   const message = `${ip} is already used in tenant ${tenant}, by endpoint ${endpointId} on ${host}`;
-  return new VerbwayError("address-in-use", message, { field: "addresses" });
+  return new VerbwayError('address-in-use', message, { field: 'addresses' });
 }
 
 export function tenantChanged(name: string): VerbwayError {
-  return new VerbwayError("precondition-failed", `tenant ${name} has changed since it was read: read it and try again`);
+  return new VerbwayError('precondition-failed', `tenant ${name} has changed since it was read: read it and try again`);
 }
 
 /** Sets or deletes an entry, and says whether that changed anything. */
@@ -52,15 +52,15 @@ export class StoreCache {
   }
 
   protected cacheTenant(name: string, tenant: StoredTenant | undefined): void {
-    if (update(this.#tenants, name, tenant)) this.emit({ kind: "tenant", name });
+    if (update(this.#tenants, name, tenant)) this.emit({ kind: 'tenant', name });
   }
 
   protected cacheAddress(tenant: string, ip: string, address: PublishedAddress | undefined): void {
-    if (update(this.#addresses, addressKey(tenant, ip), address)) this.emit({ kind: "address", tenant, ip });
+    if (update(this.#addresses, addressKey(tenant, ip), address)) this.emit({ kind: 'address', tenant, ip });
   }
 
   protected cacheHost(id: string, host: HostRecord | undefined): void {
-    if (update(this.#hosts, id, host)) this.emit({ kind: "host", id });
+    if (update(this.#hosts, id, host)) this.emit({ kind: 'host', id });
   }
 
   protected emit(event: StoreEvent): void {

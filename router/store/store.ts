@@ -1,4 +1,4 @@
-import type { TenantSpec } from "../../src/common/schemas.js";
+import type { TenantSpec } from '../../src/common/schemas.js';
 
 export interface StoredTenant {
   spec: TenantSpec;
@@ -19,7 +19,7 @@ export interface PublishedAddress {
 export interface HostRecord {
   id: string;
   version: string;
-  backend: "soft" | "verbs";
+  backend: 'soft' | 'verbs';
   /** ISO 8601. It changes when the router restarts. */
   startedAt: string;
   /** Where other routers reach it. A router that stands alone has none. */
@@ -29,11 +29,11 @@ export interface HostRecord {
 }
 
 export type StoreEvent =
-  | { kind: "tenant"; name: string }
-  | { kind: "address"; tenant: string; ip: string }
-  | { kind: "host"; id: string }
+  | { kind: 'tenant'; name: string }
+  | { kind: 'address'; tenant: string; ip: string }
+  | { kind: 'host'; id: string }
   /** This router's lease ran out, or it has one again. */
-  | { kind: "lease"; held: boolean };
+  | { kind: 'lease'; held: boolean };
 
 export interface StoreHealth {
   reachable: boolean;
@@ -50,7 +50,7 @@ export type ExpectedRevision = string | null | undefined;
  * `precondition-failed`, `address-in-use`, `unavailable` or `storage-failed`.
  */
 export interface Store {
-  readonly kind: "file" | "etcd" | "kubernetes";
+  readonly kind: 'file' | 'etcd' | 'kubernetes';
 
   /** Fills the cache and publishes this host, dropping any addresses that its previous run left behind. */
   open(self: HostRecord): Promise<void>;

@@ -1,29 +1,30 @@
-import { isIP } from "node:net";
-import ipaddr from "ipaddr.js";
-import { invalidField, quote } from "./errors.js";
+import { isIP } from 'node:net';
+import ipaddr from 'ipaddr.js';
+import { invalidField, quote } from './errors.js';
 
-export const LOOPBACK_ADDRESS = "127.0.0.1";
+export const LOOPBACK_ADDRESS = '127.0.0.1';
 
 /** The one spelling of an address that is stored and compared. An IPv4-mapped address becomes IPv4. */
-export function canonicalIp(text: string, field = "address"): string {
+export function canonicalIp(text: string, field = 'address'): string {
   // ipaddr.js alone would read 010.0.0.1 as octal, and accept a zone.
-  if (isIP(text) === 0 || text.includes("%")) throw invalidField(field, `${quote(text)} is not an IPv4 or IPv6 address`);
+  if (isIP(text) === 0 || text.includes('%'))
+    throw invalidField(field, `${quote(text)} is not an IPv4 or IPv6 address`);
   return ipaddr.process(text).toString();
 }
 
 export function isLoopback(canonical: string): boolean {
-  return canonical.startsWith("127.") || canonical === "::1";
+  return canonical.startsWith('127.') || canonical === '::1';
 }
 
 export function isIpv6(canonical: string): boolean {
-  return canonical.includes(":");
+  return canonical.includes(':');
 }
 
 /** An address that an endpoint may own. */
 export function unicastIp(text: string, field: string): string {
   const ip = canonicalIp(text, field);
   const range = ipaddr.parse(ip).range();
-  if (range === "unspecified" || range === "multicast" || range === "broadcast") {
+  if (range === 'unspecified' || range === 'multicast' || range === 'broadcast') {
     throw invalidField(field, `${ip} is ${range}, not the address of one endpoint`);
   }
   return ip;
@@ -48,8 +49,8 @@ export function gidTableOf(addresses: readonly string[]): string[] {
 
 export type Cidr = readonly [network: ipaddr.IPv4 | ipaddr.IPv6, prefixLength: number];
 
-export function parseCidr(text: string, field = "cidr"): Cidr {
-  const [, ip = "", length = ""] = /^([^/%]+)\/(0|[1-9]\d{0,2})$/.exec(text) ?? [];
+export function parseCidr(text: string, field = 'cidr'): Cidr {
+  const [, ip = '', length = ''] = /^([^/%]+)\/(0|[1-9]\d{0,2})$/.exec(text) ?? [];
   const family = isIP(ip);
   if (family === 0 || Number(length) > (family === 4 ? 32 : 128)) {
     throw invalidField(field, `${quote(text)} is not a network such as 10.0.0.0/16 or fd00::/64`);

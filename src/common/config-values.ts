@@ -1,14 +1,14 @@
-import { isIP } from "node:net";
-import { resolve } from "node:path";
-import { invalidField, quote } from "./errors.js";
-import { parseSize } from "./units.js";
+import { isIP } from 'node:net';
+import { resolve } from 'node:path';
+import { invalidField, quote } from './errors.js';
+import { parseSize } from './units.js';
 
 /** Reads one setting. A flag or variable gives a string; a config file gives any YAML value. */
 export type ValueReader<T> = (value: unknown, source: string) => T;
 
 export const text: ValueReader<string> = (value, source) => {
-  if (typeof value === "number") return String(value);
-  if (typeof value !== "string" || value.trim() === "") throw invalidField(source, `must be text, not ${quote(value)}`);
+  if (typeof value === 'number') return String(value);
+  if (typeof value !== 'string' || value.trim() === '') throw invalidField(source, `must be text, not ${quote(value)}`);
   return value.trim();
 };
 
@@ -30,7 +30,7 @@ export const ip: ValueReader<string> = (value, source) => {
 
 export function integer(minimum: number, maximum: number): ValueReader<number> {
   return (value, source) => {
-    const number = typeof value !== "object" && /^\s*\d+\s*$/.test(String(value)) ? Number(value) : Number.NaN;
+    const number = typeof value !== 'object' && /^\s*\d+\s*$/.test(String(value)) ? Number(value) : Number.NaN;
     if (number >= minimum && number <= maximum) return number;
     throw invalidField(source, `must be a whole number from ${minimum} to ${maximum}, not ${quote(value)}`);
   };
@@ -39,21 +39,21 @@ export function integer(minimum: number, maximum: number): ValueReader<number> {
 export function oneOf<const Choice extends string>(...choices: Choice[]): ValueReader<Choice> {
   return (value, source) => {
     const choice = choices.find((candidate) => candidate === text(value, source).toLowerCase());
-    if (choice === undefined) throw invalidField(source, `must be one of ${choices.join(", ")}, not ${quote(value)}`);
+    if (choice === undefined) throw invalidField(source, `must be one of ${choices.join(', ')}, not ${quote(value)}`);
     return choice;
   };
 }
 
 /** A YAML list, or items separated by commas. */
 export function listOf<T>(item: ValueReader<T>): ValueReader<T[]> {
-  return (value, source) => (Array.isArray(value) ? value : text(value, source).split(",")).map((v) => item(v, source));
+  return (value, source) => (Array.isArray(value) ? value : text(value, source).split(',')).map((v) => item(v, source));
 }
 
 /** A list such as `2,4-7`, as taskset(1) takes it. */
 export const cpuList: ValueReader<number[]> = (value, source) => {
   const cpu = integer(0, 1023);
   const cpus = listOf(text)(value, source).flatMap((range) => {
-    const bounds = range.split("-").map((bound) => cpu(bound, source));
+    const bounds = range.split('-').map((bound) => cpu(bound, source));
     const [first = 0, last = first] = bounds;
     if (bounds.length > 2 || last < first) throw invalidField(source, `${quote(range)} is not a range such as 4-7`);
     return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
@@ -69,5 +69,5 @@ export interface ListenAddress {
 export const listenAddress: ValueReader<ListenAddress> = (value, source) => {
   const match = /^(?:\[([0-9a-f:.]+)\]|([\w.-]*)):(\d+)$/i.exec(text(value, source));
   if (!match) throw invalidField(source, `${quote(value)} is not HOST:PORT, such as 127.0.0.1:7470 or [::]:7470`);
-  return { host: match[1] ?? (match[2] || "0.0.0.0"), port: integer(0, 65535)(match[3], source) };
+  return { host: match[1] ?? (match[2] || '0.0.0.0'), port: integer(0, 65535)(match[3], source) };
 };

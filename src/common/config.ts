@@ -1,8 +1,8 @@
-import { hostname } from "node:os";
-import * as read from "./config-values.js";
-import { invalidField, quote, VerbwayError } from "./errors.js";
-import { defaultRunDir, defaultStateDir } from "./paths.js";
-import { suggestKey } from "./spelling.js";
+import { hostname } from 'node:os';
+import * as read from './config-values.js';
+import { invalidField, quote, VerbwayError } from './errors.js';
+import { defaultRunDir, defaultStateDir } from './paths.js';
+import { suggestKey } from './spelling.js';
 
 interface Setting<T> {
   read: read.ValueReader<T>;
@@ -24,36 +24,36 @@ const port = read.integer(0, 65535);
 
 /** The router's settings. A line here makes `runDir` in the file, `--run-dir` and `VERBWAY_RUN_DIR`. */
 export const SETTINGS = {
-  runDir: optional(read.path, "DIR", "directory for the sockets"),
-  stateDir: optional(read.path, "DIR", "directory for tenants and named endpoints"),
-  hostId: optional(read.text, "NAME", "this router's name in the cluster"),
-  logLevel: preset(read.oneOf("debug", "info", "warn", "error", "silent"), "LEVEL", "least level to log", "info"),
-  exitWhenIdle: preset(read.boolean, "", "exit after the last endpoint has gone", false),
+  runDir: optional(read.path, 'DIR', 'directory for the sockets'),
+  stateDir: optional(read.path, 'DIR', 'directory for tenants and named endpoints'),
+  hostId: optional(read.text, 'NAME', "this router's name in the cluster"),
+  logLevel: preset(read.oneOf('debug', 'info', 'warn', 'error', 'silent'), 'LEVEL', 'least level to log', 'info'),
+  exitWhenIdle: preset(read.boolean, '', 'exit after the last endpoint has gone', false),
 
-  api: optional(read.listenAddress, "HOST:PORT", "also serve REST on TCP"),
-  apiTokenFile: optional(read.path, "FILE", "bearer tokens for REST on TCP"),
-  apiTlsDir: optional(read.path, "DIR", "serve REST on TCP with the tls.crt and tls.key in DIR"),
-  metricsEndpoints: preset(read.integer(0, 8192), "N", "most endpoints with metrics of their own", 256),
+  api: optional(read.listenAddress, 'HOST:PORT', 'also serve REST on TCP'),
+  apiTokenFile: optional(read.path, 'FILE', 'bearer tokens for REST on TCP'),
+  apiTlsDir: optional(read.path, 'DIR', 'serve REST on TCP with the tls.crt and tls.key in DIR'),
+  metricsEndpoints: preset(read.integer(0, 8192), 'N', 'most endpoints with metrics of their own', 256),
 
-  backend: preset(read.oneOf("soft", "verbs"), "soft|verbs", "verbs adds the NIC path", "soft"),
-  device: optional(read.text, "NAME", "the host's RDMA device, for the verbs backend"),
-  gidIndex: optional(read.integer(0, 255), "N", "the host's GID index, for the verbs backend"),
-  engineThreads: preset(read.integer(1, 64), "N", "data-plane threads", 1),
-  busyPoll: optional(read.cpuList, "CPUS", "dedicate these cores to the engine, one thread each"),
-  maxSharedBytes: preset(read.size, "SIZE", "most shared memory for all tenants together", 64 * 2 ** 30),
-  pendingTimeout: preset(read.integer(1, 600), "SECONDS", "how long opening an unbound device waits", 30),
+  backend: preset(read.oneOf('soft', 'verbs'), 'soft|verbs', 'verbs adds the NIC path', 'soft'),
+  device: optional(read.text, 'NAME', "the host's RDMA device, for the verbs backend"),
+  gidIndex: optional(read.integer(0, 255), 'N', "the host's GID index, for the verbs backend"),
+  engineThreads: preset(read.integer(1, 64), 'N', 'data-plane threads', 1),
+  busyPoll: optional(read.cpuList, 'CPUS', 'dedicate these cores to the engine, one thread each'),
+  maxSharedBytes: preset(read.size, 'SIZE', 'most shared memory for all tenants together', 64 * 2 ** 30),
+  pendingTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long opening an unbound device waits', 30),
 
-  store: preset(read.oneOf("file", "etcd", "kubernetes"), "file|etcd|kubernetes", "where tenants live", "file"),
-  etcd: optional(read.listOf(read.text), "URL", "etcd's client URLs, separated by commas"),
-  leaseSeconds: preset(read.integer(2, 300), "SECONDS", "how long a silent router's addresses stay published", 10),
-  advertise: optional(read.ip, "IP", "the address at which other routers reach this one"),
-  tlsDir: optional(read.path, "DIR", "ca.crt, tls.crt and tls.key for talking to other routers"),
-  peerPort: preset(port, "PORT", "port for other routers' control calls", 7471),
-  linkPort: preset(port, "PORT", "port for other routers' data", 7472),
+  store: preset(read.oneOf('file', 'etcd', 'kubernetes'), 'file|etcd|kubernetes', 'where tenants live', 'file'),
+  etcd: optional(read.listOf(read.text), 'URL', "etcd's client URLs, separated by commas"),
+  leaseSeconds: preset(read.integer(2, 300), 'SECONDS', "how long a silent router's addresses stay published", 10),
+  advertise: optional(read.ip, 'IP', 'the address at which other routers reach this one'),
+  tlsDir: optional(read.path, 'DIR', 'ca.crt, tls.crt and tls.key for talking to other routers'),
+  peerPort: preset(port, 'PORT', "port for other routers' control calls", 7471),
+  linkPort: preset(port, 'PORT', "port for other routers' data", 7472),
 };
 
 export type SettingName = keyof typeof SETTINGS;
-type SettingValues = { [Name in SettingName]: (typeof SETTINGS)[Name]["fallback"] };
+type SettingValues = { [Name in SettingName]: (typeof SETTINGS)[Name]['fallback'] };
 export type RouterConfig = Readonly<SettingValues & { runDir: string; stateDir: string; hostId: string }>;
 
 export const SETTING_NAMES = Object.keys(SETTINGS) as SettingName[];
@@ -63,20 +63,20 @@ export function flagOf(name: string): string {
 }
 
 export function variableOf(name: string): string {
-  return `VERBWAY_${name.replace(/[A-Z]/g, "_$&").toUpperCase()}`;
+  return `VERBWAY_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
 }
 
 /** A file may spell a key as the flag does (`run-dir`) or as the variable does (`run_dir`). */
 function settingNamed(key: string): SettingName | undefined {
-  const bare = key.replace(/[-_]/g, "").toLowerCase();
+  const bare = key.replace(/[-_]/g, '').toLowerCase();
   return SETTING_NAMES.find((name) => name.toLowerCase() === bare);
 }
 
 async function readConfigFile(file: string): Promise<Map<SettingName, unknown>> {
-  const { isMapping, readDocuments } = await import("./yaml-file.js");
+  const { isMapping, readDocuments } = await import('./yaml-file.js');
   const values = new Map<SettingName, unknown>();
   for (const document of await readDocuments(file)) {
-    if (!isMapping(document)) throw new VerbwayError("invalid", `${file}: expected "key: value" lines`);
+    if (!isMapping(document)) throw new VerbwayError('invalid', `${file}: expected "key: value" lines`);
     for (const [key, value] of Object.entries(document)) {
       const name = settingNamed(key);
       if (!name) throw invalidField(file, `unknown key ${quote(key)}; ${suggestKey(key, SETTING_NAMES)}`);
@@ -89,13 +89,13 @@ async function readConfigFile(file: string): Promise<Map<SettingName, unknown>> 
 
 /** Flags beat `VERBWAY_*` variables, which beat the config file. */
 export async function loadConfig(
-  flags: Partial<Record<SettingName | "config", unknown>> = {},
+  flags: Partial<Record<SettingName | 'config', unknown>> = {},
   env: NodeJS.ProcessEnv = process.env,
 ): Promise<RouterConfig> {
   const file = flags.config ?? (env.VERBWAY_CONFIG || undefined);
   const fromFile = file === undefined ? undefined : await readConfigFile(String(file));
 
-  function valueOf(name: SettingName): unknown {
+  function chosen(name: SettingName): unknown {
     const sources: [string, unknown][] = [
       [flagOf(name), flags[name]],
       [variableOf(name), env[variableOf(name)] || undefined],
@@ -105,7 +105,7 @@ export async function loadConfig(
     return given ? SETTINGS[name].read(given[1], given[0]) : SETTINGS[name].fallback;
   }
 
-  const values = Object.fromEntries(SETTING_NAMES.map((name) => [name, valueOf(name)])) as SettingValues;
+  const values = Object.fromEntries(SETTING_NAMES.map((name) => [name, chosen(name)])) as SettingValues;
   const runDir = values.runDir ?? defaultRunDir(env);
   return {
     ...values,

@@ -1,20 +1,20 @@
 /** Every error that a REST caller can get. docs/rest.md lists them, and a test keeps the two in step. */
 export const ERROR_CATALOGUE = {
-  invalid: { status: 400, title: "Invalid input" },
-  unauthenticated: { status: 401, title: "A valid bearer token is needed" },
-  forbidden: { status: 403, title: "Not allowed for this token" },
-  "not-found": { status: 404, title: "Not found" },
-  conflict: { status: 409, title: "Conflicts with the current state" },
-  "address-in-use": { status: 409, title: "Address already in use" },
-  "limit-reached": { status: 409, title: "A limit has been reached" },
-  "precondition-failed": { status: 412, title: "Changed since it was read" },
-  "too-large": { status: 413, title: "Request too large" },
-  "unsupported-media-type": { status: 415, title: "Unsupported media type" },
-  internal: { status: 500, title: "Internal error" },
-  "state-damaged": { status: 500, title: "Stored state is damaged" },
-  draining: { status: 503, title: "The router is draining" },
-  unavailable: { status: 503, title: "Temporarily unavailable" },
-  "storage-failed": { status: 507, title: "State could not be stored" },
+  invalid: { status: 400, title: 'Invalid input' },
+  unauthenticated: { status: 401, title: 'A valid bearer token is needed' },
+  forbidden: { status: 403, title: 'Not allowed for this token' },
+  'not-found': { status: 404, title: 'Not found' },
+  conflict: { status: 409, title: 'Conflicts with the current state' },
+  'address-in-use': { status: 409, title: 'Address already in use' },
+  'limit-reached': { status: 409, title: 'A limit has been reached' },
+  'precondition-failed': { status: 412, title: 'Changed since it was read' },
+  'too-large': { status: 413, title: 'Request too large' },
+  'unsupported-media-type': { status: 415, title: 'Unsupported media type' },
+  internal: { status: 500, title: 'Internal error' },
+  'state-damaged': { status: 500, title: 'Stored state is damaged' },
+  draining: { status: 503, title: 'The router is draining' },
+  unavailable: { status: 503, title: 'Temporarily unavailable' },
+  'storage-failed': { status: 507, title: 'State could not be stored' },
 } as const;
 
 export type ErrorCode = keyof typeof ERROR_CATALOGUE;
@@ -37,7 +37,7 @@ export class VerbwayError extends Error {
 
   constructor(code: ErrorCode, message: string, options: { field?: string | undefined; cause?: unknown } = {}) {
     super(message, { cause: options.cause });
-    this.name = "VerbwayError";
+    this.name = 'VerbwayError';
     this.code = code;
     this.field = options.field;
   }
@@ -54,7 +54,7 @@ export class VerbwayError extends Error {
 }
 
 export function invalidField(field: string, reason: string): VerbwayError {
-  return new VerbwayError("invalid", `${field}: ${reason}`, { field });
+  return new VerbwayError('invalid', `${field}: ${reason}`, { field });
 }
 
 export function hasCode(error: unknown, code: ErrorCode): error is VerbwayError {

@@ -16,9 +16,9 @@ export const LIMITS = {
 } as const;
 
 /** A DNS label, so that a name is also a Kubernetes name, a CDI device name and a file name. */
-export const NAME_PATTERN = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$";
-export const NAME_RULE = "1 to 63 lower-case letters, digits and inner hyphens";
+export const NAME_PATTERN = '^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$';
+export const NAME_RULE = '1 to 63 lower-case letters, digits and inner hyphens';
 
-export const DEVICE_NAME_PATTERN = "^[A-Za-z][A-Za-z0-9_-]{0,30}$";
-export const DEFAULT_DEVICE_NAME = "vway0";
-export const DEFAULT_TENANT = "default";
+export const DEVICE_NAME_PATTERN = '^[A-Za-z][A-Za-z0-9_-]{0,30}$';
+export const DEFAULT_DEVICE_NAME = 'vway0';
+export const DEFAULT_TENANT = 'default';

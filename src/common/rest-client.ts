@@ -1,8 +1,8 @@
-import { type ClientRequest, request as httpRequest, type IncomingMessage, type RequestOptions } from "node:http";
-import { text } from "node:stream/consumers";
-import { ERROR_CATALOGUE, errnoOf, hasCode, messageOf, type Problem, VerbwayError } from "./errors.js";
-import { apiSocketPath } from "./paths.js";
-import type { AttachmentRequest, AttachmentView, Binding, EndpointView, TenantSpec, TenantView } from "./schemas.js";
+import { type ClientRequest, request as httpRequest, type IncomingMessage, type RequestOptions } from 'node:http';
+import { text } from 'node:stream/consumers';
+import { ERROR_CATALOGUE, errnoOf, hasCode, messageOf, type Problem, VerbwayError } from './errors.js';
+import { apiSocketPath } from './paths.js';
+import type { AttachmentRequest, AttachmentView, Binding, EndpointView, TenantSpec, TenantView } from './schemas.js';
 
 const REQUEST_TIMEOUT_MS = 60_000;
 const HOLD_RETRY_MS = 250;
@@ -18,11 +18,11 @@ export interface Reply<Body> {
 /** No router answered, as opposed to one that answered with an error. */
 export class RouterUnreachableError extends VerbwayError {
   constructor(where: string, cause: unknown) {
-    const absent = errnoOf(cause) === "ENOENT" || errnoOf(cause) === "ECONNREFUSED";
+    const absent = errnoOf(cause) === 'ENOENT' || errnoOf(cause) === 'ECONNREFUSED';
     const message = absent
       ? `no router at ${where}: start one with "verbway router", or name another with --run-dir`
       : `cannot reach the router at ${where}: ${messageOf(cause)}`;
-    super("unavailable", message, { cause });
+    super('unavailable', message, { cause });
   }
 }
 
@@ -34,7 +34,7 @@ export function route(parts: TemplateStringsArray, ...values: (string | number)[
 function errorOf(status: number, body: unknown): VerbwayError {
   const problem = body as Partial<Problem> | undefined;
   if (problem?.code === undefined || !Object.hasOwn(ERROR_CATALOGUE, problem.code)) {
-    return new VerbwayError("internal", problem?.detail ?? `the router answered with status ${status}`);
+    return new VerbwayError('internal', problem?.detail ?? `the router answered with status ${status}`);
   }
   return new VerbwayError(problem.code, problem.detail ?? problem.code, { field: problem.field });
 }
@@ -48,7 +48,7 @@ export class RestClient {
   }
 
   get where(): string {
-    return "url" in this.#location ? this.#location.url : apiSocketPath(this.#location.runDir);
+    return 'url' in this.#location ? this.#location.url : apiSocketPath(this.#location.runDir);
   }
 
   async send<Body>(
@@ -61,32 +61,32 @@ export class RestClient {
     let response: IncomingMessage;
     let content: string;
     try {
-      const type = payload === undefined ? {} : { "content-type": "application/json" };
+      const type: Record<string, string> = payload === undefined ? {} : { 'content-type': 'application/json' };
       response = await this.#open({ method, path, timeout: REQUEST_TIMEOUT_MS }, { ...type, ...headers }, payload);
       content = await text(response);
     } catch (cause) {
       throw new RouterUnreachableError(this.where, cause);
     }
     const status = response.statusCode ?? 0;
-    const parsed = response.headers["content-type"]?.includes("json") ? JSON.parse(content) : content;
+    const parsed = response.headers['content-type']?.includes('json') ? JSON.parse(content) : content;
     if (status >= 300) throw errorOf(status, parsed);
     return { status, etag: response.headers.etag, body: parsed };
   }
 
   async get<Body>(path: string): Promise<Body> {
-    return (await this.send<Body>("GET", path)).body;
+    return (await this.send<Body>('GET', path)).body;
   }
 
   /** False when no router answers or it cannot take new clients. */
   async isReady(): Promise<boolean> {
-    return this.get("/readyz").then(
+    return this.get('/readyz').then(
       () => true,
       () => false,
     );
   }
 
   listTenants(): Promise<TenantView[]> {
-    return this.get("/v1/tenants");
+    return this.get('/v1/tenants');
   }
 
   getTenant(name: string): Promise<TenantView> {
@@ -94,15 +94,15 @@ export class RestClient {
   }
 
   async putTenant(name: string, spec: TenantSpec): Promise<TenantView> {
-    return (await this.send<TenantView>("PUT", route`/v1/tenants/${name}`, spec)).body;
+    return (await this.send<TenantView>('PUT', route`/v1/tenants/${name}`, spec)).body;
   }
 
   async deleteTenant(name: string): Promise<void> {
-    await this.send("DELETE", route`/v1/tenants/${name}`);
+    await this.send('DELETE', route`/v1/tenants/${name}`);
   }
 
   listEndpoints(tenant?: string): Promise<EndpointView[]> {
-    return this.get(tenant === undefined ? "/v1/endpoints" : route`/v1/endpoints?tenant=${tenant}`);
+    return this.get(tenant === undefined ? '/v1/endpoints' : route`/v1/endpoints?tenant=${tenant}`);
   }
 
   getEndpoint(idOrName: string): Promise<EndpointView> {
@@ -110,26 +110,26 @@ export class RestClient {
   }
 
   async deleteEndpoint(idOrName: string): Promise<void> {
-    await this.send("DELETE", route`/v1/endpoints/${idOrName}`);
+    await this.send('DELETE', route`/v1/endpoints/${idOrName}`);
   }
 
   listAttachments(): Promise<AttachmentView[]> {
-    return this.get("/v1/attachments");
+    return this.get('/v1/attachments');
   }
 
   /** The socket accepts connections by the time this returns. */
   async createAttachment(request: AttachmentRequest = {}): Promise<AttachmentView> {
-    return (await this.send<AttachmentView>("POST", "/v1/attachments", request)).body;
+    return (await this.send<AttachmentView>('POST', '/v1/attachments', request)).body;
   }
 
   async bindAttachment(id: string, binding: Binding): Promise<AttachmentView> {
-    return (await this.send<AttachmentView>("PUT", route`/v1/attachments/${id}/binding`, binding)).body;
+    return (await this.send<AttachmentView>('PUT', route`/v1/attachments/${id}/binding`, binding)).body;
   }
 
   /** Succeeds if the attachment has already gone. */
   async deleteAttachment(id: string): Promise<void> {
-    await this.send("DELETE", route`/v1/attachments/${id}`).catch((error: unknown) => {
-      if (!hasCode(error, "not-found")) throw error;
+    await this.send('DELETE', route`/v1/attachments/${id}`).catch((error: unknown) => {
+      if (!hasCode(error, 'not-found')) throw error;
     });
   }
 
@@ -142,7 +142,7 @@ export class RestClient {
     const hold = async (): Promise<void> => {
       const path = route`/v1/attachments/${id}/hold`;
       const response = await this.#open({ path, signal: released.signal }, {}).catch(() => undefined);
-      if (response) await text(response).catch(() => "");
+      if (response) await text(response).catch(() => '');
       if (response?.statusCode === 404 || released.signal.aborted) return;
       setTimeout(() => void hold(), HOLD_RETRY_MS).unref();
     };
@@ -162,17 +162,17 @@ export class RestClient {
   async #open(options: RequestOptions, headers: Record<string, string>, payload?: string): Promise<IncomingMessage> {
     const request = await this.#request({ ...options, agent: false }, headers);
     return new Promise((resolve, reject) => {
-      request.on("response", resolve).on("error", reject);
-      request.on("timeout", () => request.destroy(new Error(`no answer in ${REQUEST_TIMEOUT_MS / 1000} s`)));
+      request.on('response', resolve).on('error', reject);
+      request.on('timeout', () => request.destroy(new Error(`no answer in ${REQUEST_TIMEOUT_MS / 1000} s`)));
       request.end(payload);
     });
   }
 
   async #request(options: RequestOptions, headers: Record<string, string>): Promise<ClientRequest> {
-    if (!("url" in this.#location)) return httpRequest({ ...options, headers, socketPath: this.where });
+    if (!('url' in this.#location)) return httpRequest({ ...options, headers, socketPath: this.where });
     const { url, token, ca } = this.#location;
     const authorized = { ...options, headers: token ? { ...headers, authorization: `Bearer ${token}` } : headers };
-    if (!url.startsWith("https:")) return httpRequest(url, authorized);
-    return (await import("node:https")).request(url, { ...authorized, ...(ca ? { ca } : {}) });
+    if (!url.startsWith('https:')) return httpRequest(url, authorized);
+    return (await import('node:https')).request(url, { ...authorized, ...(ca ? { ca } : {}) });
   }
 }

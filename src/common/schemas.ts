@@ -1,6 +1,6 @@
 // Loading typebox takes a noticeable time: commands that only need the types use `import type`.
-import { type Static, type TProperties, Type } from "typebox";
-import { DEVICE_NAME_PATTERN, LIMITS, NAME_PATTERN, NAME_RULE } from "./limits.js";
+import { type Static, type TProperties, Type } from 'typebox';
+import { DEVICE_NAME_PATTERN, LIMITS, NAME_PATTERN, NAME_RULE } from './limits.js';
 
 const { Optional } = Type;
 
@@ -10,40 +10,40 @@ export function Strict<Properties extends TProperties>(properties: Properties) {
 }
 
 // `expected` completes the sentence "must be …" in error messages.
-function expecting(expected: string): { "x-expected": string } {
-  return { "x-expected": expected };
+function expecting(expected: string): { 'x-expected': string } {
+  return { 'x-expected': expected };
 }
 
 export const Name = Type.String({ pattern: NAME_PATTERN, ...expecting(`a name of ${NAME_RULE}`) });
-export const IpAddress = Type.String({ maxLength: 45, ...expecting("an IPv4 or IPv6 address") });
+export const IpAddress = Type.String({ maxLength: 45, ...expecting('an IPv4 or IPv6 address') });
 const Rate = Type.String({
   maxLength: 40,
-  description: "Bytes of every operation posted, READs included",
+  description: 'Bytes of every operation posted, READs included',
   ...expecting('a rate with its unit, such as "10Gbps" or "1.5GB/s"'),
 });
 const Size = Type.Union(
   [Type.String({ maxLength: 40 }), Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER })],
   expecting('a size such as "64GiB", or a number of bytes'),
 );
-const MessageRate = Type.Integer({ minimum: 1, maximum: LIMITS.messageRate, description: "Operations a second" });
+const MessageRate = Type.Integer({ minimum: 1, maximum: LIMITS.messageRate, description: 'Operations a second' });
 const Count = Type.Integer({ minimum: 0, maximum: LIMITS.quotaCount });
 const Labels = Type.Record(
-  Type.String({ pattern: "^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$" }),
+  Type.String({ pattern: '^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$' }),
   Type.String({ maxLength: LIMITS.labelLength }),
-  { maxProperties: LIMITS.labels, additionalProperties: false, description: "Notes for people and agents" },
+  { maxProperties: LIMITS.labels, additionalProperties: false, description: 'Notes for people and agents' },
 );
 
-export const DataPath = Type.Enum(["soft", "nic"]);
+export const DataPath = Type.Enum(['soft', 'nic']);
 export type DataPath = Static<typeof DataPath>;
 
-export const MemoryMode = Type.Enum(["staged", "mapped"]);
+export const MemoryMode = Type.Enum(['staged', 'mapped']);
 export type MemoryMode = Static<typeof MemoryMode>;
 
 export const Qos = Strict({
   rateLimit: Optional(Rate),
   messageRate: Optional(MessageRate),
   weight: Optional(Type.Integer({ minimum: 1, maximum: LIMITS.weight })),
-  priority: Optional(Type.Enum(["bulk", "latency"])),
+  priority: Optional(Type.Enum(['bulk', 'latency'])),
   dscp: Optional(Type.Integer({ minimum: 0, maximum: 63 })),
 });
 export type Qos = Static<typeof Qos>;
@@ -80,7 +80,7 @@ export const EndpointSpec = Strict({
   /** The first is the primary. None means loopback only. */
   addresses: Optional(Type.Array(IpAddress, { maxItems: LIMITS.addressesPerEndpoint })),
   deviceName: Optional(
-    Type.String({ pattern: DEVICE_NAME_PATTERN, ...expecting("a letter and up to 30 letters, digits, _ and -") }),
+    Type.String({ pattern: DEVICE_NAME_PATTERN, ...expecting('a letter and up to 30 letters, digits, _ and -') }),
   ),
   memory: Optional(MemoryMode),
   qos: Optional(EndpointQos),

@@ -13,11 +13,11 @@ function editDistance(from: string, to: string): number {
 
 /** What to say after "unknown key": the key that was probably meant, or all of them. */
 export function suggestKey(unknown: string, known: readonly string[]): string {
-  const bare = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
+  const bare = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, '');
   const typed = bare(unknown.slice(0, 64));
   const [nearest] = known
     .map((key) => ({ key, distance: editDistance(typed, bare(key)) }))
     .filter(({ distance }) => distance <= Math.min(2, typed.length / 2))
     .sort((a, b) => a.distance - b.distance);
-  return nearest ? `did you mean ${nearest.key}?` : `the keys are ${known.join(", ")}`;
+  return nearest ? `did you mean ${nearest.key}?` : `the keys are ${known.join(', ')}`;
 }

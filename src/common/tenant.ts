@@ -1,6 +1,6 @@
-import { type Cidr, inAnyCidr, isLoopback, parseCidr } from "./addresses.js";
-import type { DataPath, EndpointQos, TenantSpec } from "./schemas.js";
-import { parseRate, parseSize } from "./units.js";
+import { type Cidr, inAnyCidr, isLoopback, parseCidr } from './addresses.js';
+import type { DataPath, EndpointQos, TenantSpec } from './schemas.js';
+import { parseRate, parseSize } from './units.js';
 
 /** Zero means no limit. */
 export interface RateLimits {
@@ -10,7 +10,7 @@ export interface RateLimits {
 
 export interface QosSettings extends RateLimits {
   weight: number;
-  priority: "bulk" | "latency";
+  priority: 'bulk' | 'latency';
   dscp: number;
 }
 
@@ -38,7 +38,7 @@ export interface TenantSettings {
 
 export function rateLimitsOf(qos: EndpointQos = {}): RateLimits {
   return {
-    bytesPerSecond: qos.rateLimit === undefined ? 0 : parseRate(qos.rateLimit, "qos.rateLimit"),
+    bytesPerSecond: qos.rateLimit === undefined ? 0 : parseRate(qos.rateLimit, 'qos.rateLimit'),
     messagesPerSecond: qos.messageRate ?? 0,
   };
 }
@@ -47,12 +47,12 @@ export function rateLimitsOf(qos: EndpointQos = {}): RateLimits {
 export function settingsOf({ qos = {}, quota = {}, peers = [], cidrs = [], dataPath }: TenantSpec): TenantSettings {
   const { registeredBytes = DEFAULT_QUOTA.registeredBytes, sharedBytes = DEFAULT_QUOTA.sharedBytes, ...counts } = quota;
   return {
-    qos: { ...rateLimitsOf(qos), weight: qos.weight ?? 1, priority: qos.priority ?? "bulk", dscp: qos.dscp ?? 0 },
+    qos: { ...rateLimitsOf(qos), weight: qos.weight ?? 1, priority: qos.priority ?? 'bulk', dscp: qos.dscp ?? 0 },
     quota: {
       ...DEFAULT_QUOTA,
       ...counts,
-      registeredBytes: parseSize(registeredBytes, "quota.registeredBytes"),
-      sharedBytes: parseSize(sharedBytes, "quota.sharedBytes"),
+      registeredBytes: parseSize(registeredBytes, 'quota.registeredBytes'),
+      sharedBytes: parseSize(sharedBytes, 'quota.sharedBytes'),
     },
     peers: new Set(peers),
     cidrs: cidrs.map((cidr, index) => parseCidr(cidr, `cidrs.${index}`)),

@@ -1,6 +1,6 @@
-import { invalidField, quote } from "./errors.js";
+import { invalidField, quote } from './errors.js';
 
-const PREFIXES = "kmgtp";
+const PREFIXES = 'kmgtp';
 const AMOUNT = /^(\d+(?:\.\d+)?|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgtp])(i?))?\s*([a-z/ ]*)$/i;
 const SLOWEST_BITS_PER_SECOND = 8e3;
 const FASTEST_BITS_PER_SECOND = 1e14;
@@ -15,26 +15,28 @@ interface Amount {
 function parseAmount(text: string, field: string, example: string): Amount {
   const match = AMOUNT.exec(text.trim());
   if (!match) {
-    const hint = text.includes(",") ? "write the number with a decimal point and no commas" : `write it like ${example}`;
+    const hint = text.includes(',')
+      ? 'write the number with a decimal point and no commas'
+      : `write it like ${example}`;
     throw invalidField(field, `cannot read ${quote(text)}: ${hint}`);
   }
-  const [, digits = "", exponent = "", prefix = "", binary = "", unit = ""] = match;
-  const power = prefix === "" ? 0 : PREFIXES.indexOf(prefix.toLowerCase()) + 1;
+  const [, digits = '', exponent = '', prefix = '', binary = '', unit = ''] = match;
+  const power = prefix === '' ? 0 : PREFIXES.indexOf(prefix.toLowerCase()) + 1;
   return {
-    value: Number(digits + exponent) * (binary === "" ? 1000 : 1024) ** power,
+    value: Number(digits + exponent) * (binary === '' ? 1000 : 1024) ** power,
     stem: digits + exponent + prefix.toUpperCase() + binary.toLowerCase(),
-    unit: unit.replaceAll(" ", ""),
+    unit: unit.replaceAll(' ', ''),
   };
 }
 
 /** Reads `10Gbps`, `10 Gbit/s` or `1.5GB/s` as bytes a second. */
-export function parseRate(text: string, field = "rate"): number {
-  const { value, stem, unit } = parseAmount(text, field, "10Gbps or 1.5GB/s");
+export function parseRate(text: string, field = 'rate'): number {
+  const { value, stem, unit } = parseAmount(text, field, '10Gbps or 1.5GB/s');
   let bitsPerSecond: number;
   if (/^b(ps|\/s|\/sec)$/.test(unit) || /^bits?(ps|\/s|\/sec)?$/i.test(unit)) bitsPerSecond = value;
   else if (/^B(ps|\/s|\/sec)$/.test(unit) || /^bytes?(ps|\/s|\/sec)$/i.test(unit)) bitsPerSecond = value * 8;
   else {
-    const fault = /^(b(ps|\/s)?)?$/i.test(unit) ? "is ambiguous" : "has an unknown unit";
+    const fault = /^(b(ps|\/s)?)?$/i.test(unit) ? 'is ambiguous' : 'has an unknown unit';
     throw invalidField(field, `${quote(text)} ${fault}: write ${stem}bps for bits or ${stem}B/s for bytes a second`);
   }
   if (bitsPerSecond < SLOWEST_BITS_PER_SECOND || bitsPerSecond > FASTEST_BITS_PER_SECOND) {
@@ -44,12 +46,12 @@ export function parseRate(text: string, field = "rate"): number {
 }
 
 /** Reads `64Gi`, `64GiB`, `64GB` or a plain count as bytes. K, M and G are powers of 1000, as in Kubernetes. */
-export function parseSize(size: string | number, field = "size"): number {
+export function parseSize(size: string | number, field = 'size'): number {
   const text = String(size);
-  const { value, stem, unit } = parseAmount(text, field, "64GiB or 500MB");
-  if (!/^(B|[Bb]ytes?)?$/.test(unit) && !(unit === "b" && stem.endsWith("i"))) {
-    const decimal = stem.replace(/i$/, "");
-    const binary = /[A-Z]$/.test(decimal) ? `${decimal}iB or ` : "";
+  const { value, stem, unit } = parseAmount(text, field, '64GiB or 500MB');
+  if (!/^(B|[Bb]ytes?)?$/.test(unit) && !(unit === 'b' && stem.endsWith('i'))) {
+    const decimal = stem.replace(/i$/, '');
+    const binary = /[A-Z]$/.test(decimal) ? `${decimal}iB or ` : '';
     throw invalidField(field, `${quote(text)} is not clearly a size in bytes: write ${binary}${decimal}B`);
   }
   if (value > Number.MAX_SAFE_INTEGER) throw invalidField(field, `${quote(text)} is too large: the most is 7PiB`);
@@ -66,13 +68,13 @@ function scaled(value: number, base: number, units: readonly string[]): string {
 }
 
 export function formatRate(bytesPerSecond: number): string {
-  return scaled(bytesPerSecond * 8, 1000, ["bps", "kbps", "Mbps", "Gbps", "Tbps"]);
+  return scaled(bytesPerSecond * 8, 1000, ['bps', 'kbps', 'Mbps', 'Gbps', 'Tbps']);
 }
 
 export function formatSize(bytes: number): string {
-  return scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
+  return scaled(bytes, 1024, ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB']);
 }
 
 export function formatCount(count: number): string {
-  return scaled(count, 1000, ["", "k", "M", "G"]);
+  return scaled(count, 1000, ['', 'k', 'M', 'G']);
 }

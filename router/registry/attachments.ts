@@ -1,0 +1,142 @@
+import { randomBytes } from 'node:crypto';
+import { chmod, mkdir, readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { type Static, Type } from 'typebox';
+import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
+import { LIMITS } from '../../src/common/limits.js';
+import { MAX_SOCKET_PATH_BYTES } from '../../src/common/paths.js';
+import { type AttachmentRequest, AttachmentView, Strict } from '../../src/common/schemas.js';
+import { validate } from '../../src/common/validate.js';
+import { RecordFolder } from '../store/record-folder.js';
+import type { Attachment, AttachmentServer, Endpoint, RegistryContext } from './model.js';
+
+const ID_BYTES = 10;
+const ID_PATTERN = new RegExp(`^[0-9a-f]{${ID_BYTES * 2}}$`);
+
+const { id, held, labels, createdAt } = AttachmentView.properties;
+const AttachmentRecord = Strict({ id, held, labels, createdAt, endpointId: Type.Optional(Type.String()) });
+type AttachmentRecord = Static<typeof AttachmentRecord>;
+
+function recordOf({ id, held, labels, createdAt }: Attachment, endpoint: Endpoint | undefined): AttachmentRecord {
+  return { id, held, labels, createdAt, endpointId: endpoint?.id };
+}
+
+/** This router's attachments and their directories. The registry runs one change at a time. */
+export class AttachmentTable {
+  readonly #context: RegistryContext;
+  readonly #root: string;
+  readonly #records: RecordFolder<AttachmentRecord>;
+  readonly #attachments = new Map<string, AttachmentView>();
+  #server: AttachmentServer | undefined;
+
+  constructor(context: RegistryContext) {
+    this.#context = context;
+    this.#root = join(context.config.runDir, 'attachments');
+    this.#records = new RecordFolder(join(context.config.runDir, 'records/attachments'), {
+      parse: (record) => validate(AttachmentRecord, record, 'record'),
+      onVolatileDamage: (error) => context.log.warn(error.message),
+    });
+  }
+
+  get size(): number {
+    return this.#attachments.size;
+  }
+
+  get(id: string): Attachment | undefined {
+    return this.#attachments.get(id);
+  }
+
+  require(id: string): Attachment {
+    const attachment = this.get(id);
+    if (!attachment) throw new VerbwayError('not-found', `this router has no attachment ${quote(id)}`);
+    return attachment;
+  }
+
+  list(): Attachment[] {
+    return [...this.#attachments.values()];
+  }
+
+  of(endpoint: Endpoint): Attachment[] {
+    return this.list().filter((attachment) => attachment.endpoint === endpoint);
+  }
+
+  /** Serves the previous run's directories again, in place, because running containers have them mounted. */
+  async restore(server: AttachmentServer, endpointOf: (id: string) => Endpoint | undefined): Promise<void> {
+    this.#server = server;
+    const excess = Buffer.byteLength(join(this.#root, 'x'.repeat(ID_BYTES * 2), 'socket')) - MAX_SOCKET_PATH_BYTES;
+    if (excess > 0) {
+      throw new VerbwayError(
+        'invalid',
+        `the run directory's path is ${excess} bytes too long for a socket: shorten it`,
+      );
+    }
+    // A directory's random name is what keeps other users out of it, so nobody else may list them.
+    await mkdir(this.#root, { recursive: true, mode: 0o711 });
+    const directories = new Set((await readdir(this.#root)).filter((name) => ID_PATTERN.test(name)));
+    for (const { endpointId, ...record } of (await this.#records.load()).values()) {
+      const endpoint = endpointId === undefined ? undefined : endpointOf(endpointId);
+      if ((endpointId !== undefined && !endpoint) || !directories.delete(record.id)) {
+        await this.#records.delete(record.id);
+        continue;
+      }
+      const attachment = this.#describe(record, endpoint);
+      await rm(attachment.socket, { force: true });
+      await this.#serve(attachment);
+    }
+    for (const orphan of directories) await rm(join(this.#root, orphan), { recursive: true, force: true });
+  }
+
+  async create({ held = false, labels = {} }: AttachmentRequest, endpoint: Endpoint | undefined): Promise<Attachment> {
+    if (this.size >= LIMITS.attachments) {
+      throw new VerbwayError('limit-reached', `this router already has ${LIMITS.attachments} attachments`);
+    }
+    const id = randomBytes(ID_BYTES).toString('hex');
+    const attachment = this.#describe({ id, held, labels, createdAt: new Date().toISOString() }, endpoint);
+    try {
+      await this.#records.write(id, recordOf(attachment, endpoint));
+      await mkdir(attachment.directory);
+      await chmod(attachment.directory, 0o755);
+      await this.#serve(attachment);
+      return attachment;
+    } catch (cause) {
+      this.retire(attachment);
+      await this.release(attachment);
+      if (cause instanceof VerbwayError) throw cause;
+      throw new VerbwayError('unavailable', `cannot make an attachment: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  async bind(attachment: Attachment, endpoint: Endpoint): Promise<void> {
+    await this.#records.write(attachment.id, recordOf(attachment, endpoint));
+    Object.assign(this.require(attachment.id), { endpoint });
+    this.#context.events.emit('attachment-bound', attachment);
+  }
+
+  /** Takes the attachment out of service at once. `release` must follow. */
+  retire(attachment: Attachment): void {
+    if (!this.#attachments.delete(attachment.id)) return;
+    this.#server?.close(attachment);
+    this.#context.events.emit('attachment-removed', attachment);
+  }
+
+  async release(attachment: Attachment): Promise<void> {
+    try {
+      await this.#records.delete(attachment.id);
+      await rm(attachment.directory, { recursive: true, force: true });
+    } catch (error) {
+      this.#context.log.warn({ attachment: attachment.id, reason: messageOf(error) }, 'clean-up is incomplete');
+    }
+  }
+
+  #describe(record: Omit<AttachmentRecord, 'endpointId'>, endpoint: Endpoint | undefined): AttachmentView {
+    const directory = join(this.#root, record.id);
+    return { ...record, directory, socket: join(directory, 'socket'), endpoint };
+  }
+
+  async #serve(attachment: AttachmentView): Promise<void> {
+    await this.#server?.open(attachment);
+    this.#attachments.set(attachment.id, attachment);
+    this.#context.events.emit('attachment-added', attachment);
+    if (attachment.endpoint) this.#context.events.emit('attachment-bound', attachment);
+  }
+}

@@ -1,0 +1,58 @@
+import type { EventEmitter } from 'node:events';
+import type { Logger } from 'pino';
+import type { RouterConfig } from '../../src/common/config.js';
+import type { AttachmentView, EndpointView, TenantSpec } from '../../src/common/schemas.js';
+import type { TenantSettings } from '../../src/common/tenant.js';
+import type { Store } from '../store/store.js';
+
+/** A snapshot: each change makes a new one. */
+export interface Tenant {
+  readonly name: string;
+  readonly spec: TenantSpec;
+  readonly revision: string;
+  readonly settings: TenantSettings;
+}
+
+/** One object for the endpoint's whole life. Only `qos` and `labels` ever change. */
+export type Endpoint = Readonly<EndpointView>;
+
+/** One object for the attachment's whole life. `endpoint` is set once, when it is bound. */
+export type Attachment = Readonly<AttachmentView>;
+
+/** Listeners run synchronously, after the change and before REST answers. */
+export interface RegistryEvents {
+  /** Also for a new tenant, and for each stored one during `start`. */
+  'tenant-changed': [Tenant];
+  /** After its endpoints have gone. */
+  'tenant-removed': [name: string];
+  'endpoint-added': [Endpoint];
+  'endpoint-changed': [Endpoint];
+  /** After its attachments have gone. */
+  'endpoint-removed': [Endpoint];
+  'attachment-added': [Attachment];
+  /** Also straight after `attachment-added`, for one that is bound from the start. */
+  'attachment-bound': [Attachment];
+  'attachment-removed': [Attachment];
+  /** `mayTalk` may now refuse a pair of tenants that it allowed. */
+  'policy-changed': [];
+  /** The last endpoint and the last attachment have gone. */
+  idle: [];
+}
+
+/** Serves the socket of each attachment. */
+export interface AttachmentServer {
+  /** Listens on `attachment.socket`, in a directory that exists. If it throws, the attachment is not made. */
+  open(attachment: Attachment): void | Promise<void>;
+  /** Stops listening and ends the attachment's clients. */
+  close(attachment: Attachment): void;
+}
+
+export interface RegistryOptions {
+  config: Pick<RouterConfig, 'runDir' | 'stateDir' | 'hostId' | 'backend'>;
+  store: Store;
+  log: Logger;
+}
+
+export interface RegistryContext extends RegistryOptions {
+  events: Pick<EventEmitter<RegistryEvents>, 'emit'>;
+}

@@ -1,0 +1,253 @@
+import { EventEmitter } from 'node:events';
+import { isDeepStrictEqual } from 'node:util';
+import { invalidField, VerbwayError } from '../../src/common/errors.js';
+import type { AttachmentRequest, Binding, EndpointSpec } from '../../src/common/schemas.js';
+import { SerialQueue } from '../../src/common/serial-queue.js';
+import { AttachmentTable } from './attachments.js';
+import { addressesOf } from './endpoint-spec.js';
+import { EndpointTable } from './endpoints.js';
+import { Holders } from './holders.js';
+import type { Attachment, AttachmentServer, Endpoint, RegistryEvents, RegistryOptions, Tenant } from './model.js';
+import { Resolver, type Target, Unreachable } from './resolver.js';
+import { TenantTable } from './tenants.js';
+
+export type { Attachment, AttachmentServer, Endpoint, Tenant } from './model.js';
+export { sourceAddressFor, type Target, Unreachable } from './resolver.js';
+
+/**
+ * Who exists on this router, and who may reach whom. Changes run one at a time, but a removal takes effect at
+ * once and queues only its clean-up, so that a slow store never delays cutting somebody off.
+ */
+export class Registry extends EventEmitter<RegistryEvents> {
+  readonly tenants: TenantTable;
+  readonly resolver: Resolver;
+  readonly #options: RegistryOptions;
+  readonly #endpoints: EndpointTable;
+  readonly #attachments: AttachmentTable;
+  readonly #holders = new Holders((id) => void this.deleteAttachment(id));
+  readonly #changes = new SerialQueue();
+  #stopWatching: (() => void) | undefined;
+
+  constructor(options: RegistryOptions) {
+    super();
+    this.setMaxListeners(0);
+    const context = { ...options, events: this };
+    this.#options = options;
+    this.tenants = new TenantTable(context);
+    this.#endpoints = new EndpointTable(context, this.tenants);
+    this.#attachments = new AttachmentTable(context);
+    this.resolver = new Resolver(options.store, this.tenants, (id) => this.#endpoints.get(id));
+    this.on('attachment-added', ({ id, held }) => held && this.#holders.expect(id));
+    this.on('attachment-removed', ({ id }) => this.#holders.forget(id));
+  }
+
+  /** Follows the store, which must be open, and brings back the previous run's endpoints with the usual events. */
+  async start(server: AttachmentServer): Promise<void> {
+    const { store } = this.#options;
+    this.#stopWatching = store.watch((event) => event.kind === 'tenant' && this.#followTenant(event.name));
+    for (const name of store.tenants().keys()) this.tenants.adopt(name);
+    await this.#changes.run(async () => {
+      await this.#endpoints.restore();
+      await this.#attachments.restore(server, (id) => this.#endpoints.get(id));
+      for (const endpoint of this.endpoints()) await this.#dropIfUnused(endpoint);
+    });
+  }
+
+  /** Leaves endpoints and attachments on disk for the next run. */
+  async close(): Promise<void> {
+    this.keepAttachments();
+    this.#stopWatching?.();
+    await this.#changes.settled();
+  }
+
+  /** Call before closing the holders' connections for a shutdown, which must not look like their death. */
+  keepAttachments(): void {
+    this.#holders.forgetAll();
+  }
+
+  get isIdle(): boolean {
+    return this.#endpoints.size === 0 && this.#attachments.size === 0;
+  }
+
+  tenant(name: string): Tenant | undefined {
+    return this.tenants.get(name);
+  }
+
+  endpoint(id: string): Endpoint | undefined {
+    return this.#endpoints.get(id);
+  }
+
+  endpoints(): Endpoint[] {
+    return this.#endpoints.list();
+  }
+
+  findEndpoint(idOrName: string): Endpoint | undefined {
+    return this.#endpoints.find(idOrName);
+  }
+
+  requireEndpoint(idOrName: string): Endpoint {
+    return this.#endpoints.require(idOrName);
+  }
+
+  attachment(id: string): Attachment | undefined {
+    return this.#attachments.get(id);
+  }
+
+  requireAttachment(id: string): Attachment {
+    return this.#attachments.require(id);
+  }
+
+  attachments(endpoint?: Endpoint): Attachment[] {
+    return endpoint ? this.#attachments.of(endpoint) : this.#attachments.list();
+  }
+
+  /** True within a tenant, and between two that name each other. */
+  mayTalk(first: string, second: string): boolean {
+    return this.tenants.mayTalk(first, second);
+  }
+
+  /** Rejects with `Unreachable`. A miss is checked against the store, so a new endpoint on any host is found. */
+  async resolve(source: Endpoint, ip: string, sourceIp?: string): Promise<Target> {
+    try {
+      return this.resolver.resolve(source, ip, sourceIp);
+    } catch (error) {
+      if (!(error instanceof Unreachable)) throw error;
+      await this.#options.store.refresh();
+      return this.resolver.resolve(source, ip, sourceIp);
+    }
+  }
+
+  /** Also removes its endpoints, here and on every other router. */
+  async deleteTenant(name: string, expectedRevision?: string): Promise<boolean> {
+    const deleted = await this.#options.store.deleteTenant(name, expectedRevision);
+    await this.#changes.settled();
+    return deleted;
+  }
+
+  createEndpoint(spec: EndpointSpec): Promise<Endpoint> {
+    return this.#changes.run(async () => {
+      await this.#catchUpWith(spec.tenant);
+      return this.#endpoints.create(spec, { persistent: true });
+    });
+  }
+
+  /** Creates a named endpoint or replaces one. `check` sees the present one, and may throw to call it off. */
+  putEndpoint(idOrName: string, spec: EndpointSpec, check?: (present?: Endpoint) => void): Promise<Endpoint> {
+    return this.#changes.run(async () => {
+      await this.#catchUpWith(spec.tenant);
+      const present = this.#endpoints.find(idOrName);
+      check?.(present);
+      if (!present) return this.#endpoints.create(spec, { name: idOrName, persistent: true });
+      if (!this.#keepsDevice(present, spec)) return this.#replace(present, spec);
+      await this.#endpoints.amend(present, spec);
+      return present;
+    });
+  }
+
+  async deleteEndpoint(endpoint: Endpoint): Promise<void> {
+    if (endpoint.persistent) await this.#endpoints.erase(endpoint);
+    await this.#changes.run(this.#retire(endpoint));
+  }
+
+  createAttachment(request: AttachmentRequest): Promise<Attachment> {
+    if (!request.endpoint && request.endpointId === undefined) {
+      return this.#changes.run(() => this.#attachments.create(request, undefined));
+    }
+    return this.#attach(request, (endpoint) => this.#attachments.create(request, endpoint));
+  }
+
+  /** Binding again to the same endpoint changes nothing. */
+  bindAttachment(id: string, binding: Binding): Promise<Attachment> {
+    return this.#attach(binding, async (endpoint) => {
+      const attachment = this.#attachments.require(id);
+      if (!attachment.endpoint) await this.#attachments.bind(attachment, endpoint);
+      if (attachment.endpoint === endpoint) return attachment;
+      throw new VerbwayError('conflict', `attachment ${id} is already bound to endpoint ${attachment.endpoint?.id}`);
+    });
+  }
+
+  /** Returns the function to call when the holder has gone. */
+  holdAttachment(id: string): () => void {
+    if (this.#attachments.require(id).held) return this.#holders.hold(id);
+    throw new VerbwayError('conflict', `attachment ${id} was not made with "held"`);
+  }
+
+  async deleteAttachment(id: string): Promise<void> {
+    const attachment = this.#attachments.get(id);
+    if (!attachment) return;
+    this.#attachments.retire(attachment);
+    await this.#changes.run(async () => {
+      await this.#attachments.release(attachment);
+      if (attachment.endpoint) await this.#dropIfUnused(attachment.endpoint);
+      else if (this.isIdle) this.emit('idle');
+    });
+  }
+
+  #followTenant(name: string): void {
+    if (this.#options.store.tenants().has(name)) {
+      this.tenants.adopt(name);
+      return;
+    }
+    for (const endpoint of this.endpoints()) {
+      if (endpoint.tenant === name) void this.#changes.run(this.#retire(endpoint));
+    }
+    this.tenants.forget(name);
+  }
+
+  /** A tenant that was just made through another router may not be in the cache yet. */
+  async #catchUpWith(tenant: string): Promise<void> {
+    if (!this.tenants.get(tenant)) await this.#options.store.refresh();
+  }
+
+  /** Cuts the endpoint off now, and returns the clean-up. */
+  #retire(endpoint: Endpoint): () => Promise<void> {
+    const attachments = this.#attachments.of(endpoint);
+    for (const attachment of attachments) this.#attachments.retire(attachment);
+    this.#endpoints.retire(endpoint);
+    return async () => {
+      await Promise.all([this.#endpoints.release(endpoint), ...attachments.map((a) => this.#attachments.release(a))]);
+      if (this.isIdle) this.emit('idle');
+    };
+  }
+
+  async #dropIfUnused(endpoint: Endpoint): Promise<void> {
+    if (!endpoint.persistent && this.#attachments.of(endpoint).length === 0) await this.#retire(endpoint)();
+  }
+
+  #attach(binding: Binding, attachTo: (endpoint: Endpoint) => Promise<Attachment>): Promise<Attachment> {
+    return this.#changes.run(async () => {
+      const endpoint = await this.#endpointFor(binding);
+      try {
+        const attachment = await attachTo(endpoint);
+        if (this.#endpoints.get(endpoint.id)) return attachment;
+        await this.#retire(endpoint)();
+        throw new VerbwayError('conflict', `endpoint ${endpoint.id} was deleted meanwhile`);
+      } catch (error) {
+        await this.#dropIfUnused(endpoint);
+        throw error;
+      }
+    });
+  }
+
+  async #endpointFor({ endpointId, endpoint: spec, shareKey, createTenant }: Binding): Promise<Endpoint> {
+    if (endpointId !== undefined && !spec) return this.#endpoints.require(endpointId, 'endpointId');
+    if (endpointId !== undefined || !spec) throw invalidField('endpoint', 'give either endpoint or endpointId');
+    const shared = shareKey === undefined ? undefined : this.#endpoints.sharedBy(shareKey, spec);
+    if (shared) return shared;
+    await (createTenant ? this.tenants.ensure(spec.tenant) : this.#catchUpWith(spec.tenant));
+    return this.#endpoints.create(spec, { shareKey, persistent: false });
+  }
+
+  #keepsDevice(present: Endpoint, spec: EndpointSpec): boolean {
+    const asked = this.#endpoints.specOf(present);
+    const kept = (field: 'deviceName' | 'memory'): boolean =>
+      [asked[field], present[field]].some((v) => v === spec[field]);
+    const sameAddresses = isDeepStrictEqual(present.addresses, addressesOf(spec));
+    return present.tenant === spec.tenant && sameAddresses && kept('deviceName') && kept('memory');
+  }
+
+  #replace(present: Endpoint, spec: EndpointSpec): Promise<Endpoint> {
+    if (this.#attachments.of(present).length === 0) return this.#endpoints.replace(present, spec);
+    throw new VerbwayError('conflict', `endpoint ${present.id} is attached, so only its qos and labels can change`);
+  }
+}

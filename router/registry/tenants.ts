@@ -1,0 +1,108 @@
+import { isDeepStrictEqual } from 'node:util';
+import { hasCode, invalidField, quote, VerbwayError } from '../../src/common/errors.js';
+import { LIMITS } from '../../src/common/limits.js';
+import type { TenantSpec } from '../../src/common/schemas.js';
+import { allowsAddress, settingsOf, type TenantSettings } from '../../src/common/tenant.js';
+import type { ExpectedRevision } from '../store/store.js';
+import type { RegistryContext, Tenant } from './model.js';
+
+/** The store's tenants, with their settings worked out. */
+export class TenantTable {
+  readonly #context: RegistryContext;
+  readonly #tenants = new Map<string, Tenant>();
+  readonly #faults = new Map<string, string>();
+
+  constructor(context: RegistryContext) {
+    this.#context = context;
+  }
+
+  get(name: string): Tenant | undefined {
+    return this.#tenants.get(name);
+  }
+
+  require(name: string, field?: string): Tenant {
+    const tenant = this.#tenants.get(name);
+    if (tenant) return tenant;
+    const message = this.#faults.has(name)
+      ? `tenant ${name} cannot be used: ${this.#faults.get(name)}`
+      : `there is no tenant ${quote(name)}: create it with "verbway tenant set NAME"`;
+    throw new VerbwayError('not-found', message, { field });
+  }
+
+  list(): Tenant[] {
+    return [...this.#tenants.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  /** Stored specs that could not be applied, with the reason. Only a write that bypassed REST makes one. */
+  faults(): ReadonlyMap<string, string> {
+    return this.#faults;
+  }
+
+  mayTalk(first: string, second: string): boolean {
+    const a = this.#tenants.get(first);
+    const b = this.#tenants.get(second);
+    if (!a || !b) return false;
+    return a === b || (a.settings.peers.has(second) && b.settings.peers.has(first));
+  }
+
+  async put(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<Tenant> {
+    const { store } = this.#context;
+    const settings = settingsOf(spec);
+    if (!store.tenants().has(name) && store.tenants().size >= LIMITS.tenants) {
+      throw new VerbwayError('limit-reached', `there are already ${LIMITS.tenants} tenants: delete one first`);
+    }
+    if (!isDeepStrictEqual(spec.cidrs, this.get(name)?.spec.cidrs)) this.#checkAddressesStayInside(name, settings);
+    const { revision } = await store.putTenant(name, spec, expected);
+    return { name, spec, revision, settings };
+  }
+
+  /** Creates the tenant with default settings unless it exists. */
+  async ensure(name: string): Promise<void> {
+    if (this.#context.store.tenants().has(name)) return;
+    try {
+      await this.put(name, {}, null);
+      this.#context.log.info({ tenant: name }, 'tenant created on first use');
+    } catch (error) {
+      if (!hasCode(error, 'precondition-failed')) throw error;
+      await this.#context.store.refresh();
+    }
+  }
+
+  /** Takes over the store's version of a tenant. A spec that makes no sense leaves the last good one in force. */
+  adopt(name: string): void {
+    const { store, log, events } = this.#context;
+    const stored = store.tenants().get(name);
+    if (!stored) return;
+    const previous = this.#tenants.get(name);
+    let settings: TenantSettings;
+    try {
+      settings = settingsOf(stored.spec);
+    } catch (error) {
+      if (!hasCode(error, 'invalid')) throw error;
+      this.#faults.set(name, error.message);
+      log.error({ tenant: name, reason: error.message }, 'stored tenant is invalid and was not applied');
+      if (previous) this.#tenants.set(name, { ...previous, revision: stored.revision });
+      return;
+    }
+    const tenant = { name, ...stored, settings };
+    this.#faults.delete(name);
+    this.#tenants.set(name, tenant);
+    events.emit('tenant-changed', tenant);
+    if (previous && !isDeepStrictEqual(previous.settings.peers, settings.peers)) events.emit('policy-changed');
+  }
+
+  forget(name: string): void {
+    this.#faults.delete(name);
+    if (!this.#tenants.delete(name)) return;
+    this.#context.events.emit('policy-changed');
+    this.#context.events.emit('tenant-removed', name);
+  }
+
+  #checkAddressesStayInside(name: string, settings: TenantSettings): void {
+    for (const { tenant, ip, endpointId, host } of this.#context.store.addresses()) {
+      if (tenant !== name || allowsAddress(settings, ip)) continue;
+      const { message, field } = invalidField('cidrs', `endpoint ${endpointId} on ${host} has ${ip}, outside them`);
+      throw new VerbwayError('conflict', `${message}; remove that endpoint first`, { field });
+    }
+  }
+}

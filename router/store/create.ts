@@ -1,0 +1,15 @@
+import type { Logger } from 'pino';
+import type { RouterConfig } from '../../src/common/config.js';
+import { invalidField } from '../../src/common/errors.js';
+import { FileStore } from './file.js';
+import type { Store } from './store.js';
+
+/** The configured store, not yet open. The cluster stores' clients are slow to load, so they are imported on demand. */
+export async function createStore(config: RouterConfig, _log: Logger): Promise<Store> {
+  switch (config.store) {
+    case 'file':
+      return new FileStore(config.stateDir);
+    default:
+      throw invalidField('--store', `${config.store} is not available`);
+  }
+}
