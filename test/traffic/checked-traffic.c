@@ -86,8 +86,7 @@ static struct card trade_cards(struct card card) {
     printf("\n");
     char text[2 * sizeof card + 1];
     CHECK_EQ(read(0, text, sizeof text), sizeof text);
-    for (size_t at = 0; at < sizeof card; at++)
-        bytes[at] = strtoul((char[]){text[2 * at], text[2 * at + 1], 0}, NULL, 16);
+    parse_card(text, &card);
     return card;
 }
 

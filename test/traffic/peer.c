@@ -82,6 +82,11 @@ struct card peer_card(const struct peer *peer) {
     return card;
 }
 
+void parse_card(const char *hex, struct card *card) {
+    for (size_t at = 0; at < sizeof *card; at++)
+        ((uint8_t *)card)[at] = strtoul((char[]){hex[2 * at], hex[2 * at + 1], 0}, NULL, 16);
+}
+
 int peer_to_rtr(struct peer *peer, struct card remote) {
     peer->remote = remote;
     struct ibv_qp_attr attr = {

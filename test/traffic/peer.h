@@ -66,6 +66,7 @@ void peer_open(struct peer *peer, struct peer_options options, void *memory, siz
 void peer_new_qp(struct peer *peer);
 void peer_to_init(struct peer *peer);
 struct card peer_card(const struct peer *peer);
+void parse_card(const char *hex, struct card *card);
 // Returns what ibv_modify_qp does.
 int peer_to_rtr(struct peer *peer, struct card remote);
 void peer_to_rts(struct peer *peer);

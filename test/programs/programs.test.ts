@@ -1,0 +1,15 @@
+import { beforeAll, describe, it } from 'vitest';
+import { oneHost, type SitePair } from '../support/index.js';
+import { suiteScope } from '../support/vitest.js';
+import { ALL_SIZES_CASES, PERFTEST_CASES, PINGPONG_CASES, runCase } from './cases.js';
+
+describe.each([['one host', oneHost]])('stock programs on %s', (_, layout) => {
+  const scope = suiteScope();
+  let pair: SitePair;
+  beforeAll(async () => {
+    pair = await layout(scope);
+  });
+  it.concurrent.each([...ALL_SIZES_CASES, ...PINGPONG_CASES, ...PERFTEST_CASES])('%s', (command) =>
+    runCase(pair, command),
+  );
+});

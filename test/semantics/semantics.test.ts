@@ -1,0 +1,26 @@
+import { beforeAll, describe, it } from 'vitest';
+import { oneHost, type Scope, type SitePair } from '../support/index.js';
+import { suiteScope } from '../support/vitest.js';
+import { type Configuration, EXCEPTIONS } from './exceptions.js';
+import { CASES, SemanticsRunner } from './runner.js';
+
+async function mapped(scope: Scope) {
+  const { server, client } = await oneHost(scope);
+  return { server: server.with({ memory: 'mapped' }), client: client.with({ memory: 'mapped' }) };
+}
+
+const LAYOUTS: [Configuration, (scope: Scope) => Promise<SitePair>][] = [
+  ['staged', oneHost],
+  ['mapped', mapped],
+];
+
+describe.each(LAYOUTS)('%s', (configuration, layout) => {
+  const scope = suiteScope();
+  let runner: SemanticsRunner;
+  beforeAll(async () => {
+    runner = new SemanticsRunner(scope, await layout(scope));
+  });
+  for (const name of CASES.filter((name) => !(name in EXCEPTIONS[configuration]))) {
+    it(name.replaceAll('_', ' '), () => runner.run(name), 180_000);
+  }
+});
