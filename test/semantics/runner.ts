@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
-import { built, type Program, type Scope, type SitePair } from '../support/index.js';
+import { built, type Program, pairWith, type Scope, type SitePair } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
 
 export const CASES = execFileSync(built('semantics'), ['list'], { encoding: 'utf8' }).trim().split('\n');
@@ -24,9 +24,7 @@ export class SemanticsRunner {
 
   async run(name: string) {
     if (!name.includes('another_tenant')) return this.runCase(name, '');
-    const { server, client } = this.pair;
-    const tenant = 'bystander';
-    const traffic = await Traffic.start({ server: server.with({ tenant }), client: client.with({ tenant }) });
+    const traffic = await Traffic.start(pairWith(this.pair, { tenant: 'bystander' }));
     await this.runCase(name, traffic.responder.stdout.split(/\s/)[1]);
     await traffic.advances();
     await traffic.finish();

@@ -1,17 +1,12 @@
 import { beforeAll, describe, it } from 'vitest';
-import { oneHost, type Scope, type SitePair } from '../support/index.js';
+import { oneHost, pairWith, type Scope, type SitePair } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { type Configuration, EXCEPTIONS } from './exceptions.js';
 import { CASES, SemanticsRunner } from './runner.js';
 
-async function mapped(scope: Scope) {
-  const { server, client } = await oneHost(scope);
-  return { server: server.with({ memory: 'mapped' }), client: client.with({ memory: 'mapped' }) };
-}
-
 const LAYOUTS: [Configuration, (scope: Scope) => Promise<SitePair>][] = [
   ['staged', oneHost],
-  ['mapped', mapped],
+  ['mapped', async (scope) => pairWith(await oneHost(scope), { memory: 'mapped' })],
 ];
 
 describe.each(LAYOUTS)('%s', (configuration, layout) => {

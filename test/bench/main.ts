@@ -1,0 +1,68 @@
+// usage: npm run bench -- [SUITE...] [--only REGEX] [--rounds N] [--json] [--chart FILE] [--hardware]
+import { readdirSync, writeFileSync } from 'node:fs';
+import { parseArgs } from 'node:util';
+import { withScope } from '../support/index.js';
+import { chart, type Result, table } from './report.js';
+import type { Probe, Row, Suite } from './row.js';
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    only: { type: 'string', default: '' },
+    rounds: { type: 'string', default: '3' },
+    json: { type: 'boolean' },
+    chart: { type: 'string' },
+    hardware: { type: 'boolean' },
+  },
+});
+
+function median(runs: number[]) {
+  const sorted = runs.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+/** Each round runs every probe once, so that a slow spell of the machine falls on case and baseline alike. */
+async function measure(suite: string, rows: Row[]): Promise<Result[]> {
+  const probes = rows.flatMap((row) => (row.baseline ? [row.baseline, row.probe] : [row.probe]));
+  const runs = new Map<Probe, number[]>(probes.map((probe) => [probe, []]));
+  for (let round = 0; round < Number(values.rounds); round++) {
+    for (const [probe, figures] of runs) {
+      figures.push(await probe.measure());
+      console.error(`${suite}: ${probe.name}: ${figures.at(-1)} ${probe.unit}`);
+    }
+  }
+  const summary = (probe: Probe) => ({
+    name: probe.name,
+    runs: runs.get(probe) ?? [],
+    median: median(runs.get(probe) ?? []),
+  });
+  return rows.map(({ probe, baseline, goal }) => {
+    const [own, base] = [summary(probe), baseline && summary(baseline)];
+    const ratio = base && own.median / base.median;
+    const judged = ratio ?? own.median;
+    const reached = goal && judged >= (goal.min ?? -Infinity) && judged <= (goal.max ?? Infinity);
+    return { suite, ...own, unit: probe.unit, baseline: base, ratio, goal, reached };
+  });
+}
+
+const known = readdirSync(new URL('suites', import.meta.url)).map((file) => file.replace('.ts', ''));
+const chosen =
+  positionals.length > 0 ? positionals : known.filter((name) => (name === 'hardware') === !!values.hardware);
+const unknown = chosen.filter((name) => !known.includes(name));
+if (unknown.length > 0) throw new Error(`no suite ${unknown.join(', ')}; there are: ${known.join(', ')}`);
+
+const results: Result[] = [];
+for (const name of chosen) {
+  const suite: Suite = (await import(`./suites/${name}.js`)).default;
+  const wanted = (row: Row) => new RegExp(values.only).test(row.probe.name);
+  try {
+    const measured = await withScope(async (scope) => measure(name, (await suite(scope)).filter(wanted)));
+    results.push(...measured);
+    if (!values.json && measured.length > 0) console.log(`\n### ${name}\n\n${table(measured)}`);
+  } catch (error) {
+    console.error(`${name} failed:`, error);
+    process.exitCode = 1;
+  }
+}
+if (values.json) console.log(JSON.stringify(results, null, 2));
+if (values.chart) writeFileSync(values.chart, chart(results));
