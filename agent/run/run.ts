@@ -2,7 +2,7 @@ import { realpathSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RestClient } from '../../src/common/rest-client.js';
 import type { AttachmentView, EndpointSpec } from '../../src/common/schemas.js';
-import { bindToNetwork } from '../wiring/binding.js';
+import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
 import { readNetwork } from '../wiring/network.js';
 import { withRouter } from './auto-start.js';
 import { exitLike, type Outcome, runChild } from './child.js';
@@ -39,7 +39,7 @@ export async function run(request: RunRequest): Promise<never> {
   const network = readNetwork('self');
   const attachment = await withRouter(request.runDir, () =>
     bindToNetwork(client, network, request.endpoint, (binding) =>
-      client.createAttachment({ ...binding, held: true, ...(binding.endpoint && { createTenant: true }) }),
+      client.createAttachment({ ...creatingTenant(binding), held: true }),
     ),
   );
   const release = client.holdAttachment(attachment.id);

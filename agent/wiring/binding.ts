@@ -35,3 +35,7 @@ export async function bindToNetwork(
     return attach({ endpointId: neighbour.id });
   }
 }
+
+export function creatingTenant(binding: Binding): Binding {
+  return binding.endpoint ? { ...binding, createTenant: true } : binding;
+}

@@ -1,5 +1,5 @@
 /** Learns a network namespace's addresses from the kernel. */
-import { readFileSync, statSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { LIMITS } from '../../src/common/limits.js';
 import { runHelper } from './helper.js';
 
@@ -19,32 +19,31 @@ export interface Network {
 
 const LOCAL_ONLY = /^(127\.|::1$|fe[89ab][0-9a-f]:)/;
 
-function defaultInterface(pid: number | 'self'): string | undefined {
-  try {
-    return /^(\S+)\t00000000\t/m.exec(readFileSync(`/proc/${pid}/net/route`, 'utf8'))?.[1];
-  } catch {
-    return undefined;
-  }
+export function networkOf(key: string, addresses: InterfaceAddress[]): Network {
+  const interfaceOf = (ip: string): string => {
+    const nearest = addresses.find((address) => address.ip === ip) ?? addresses[0];
+    return nearest && !LOCAL_ONLY.test(ip) ? nearest.interfaceName : 'lo';
+  };
+  return { key, addresses, interfaceOf };
 }
 
-export function readNetwork(pid: number | 'self'): Network {
-  const namespace = `/proc/${pid}/ns/net`;
+/** `namespace` is a file such as /proc/PID/ns/net or /run/netns/NAME. */
+export function readNetworkAt(namespace: string): Network {
   const key = `netns:${statSync(namespace).ino}`;
-  const outward = defaultInterface(pid);
+  const output = runHelper('addresses', [namespace]);
+  const outward = /^(\S+)\t00000000\t/m.exec(output)?.[1];
   const rank = ({ interfaceName, ip }: InterfaceAddress): number =>
     (interfaceName === 'lo' || ip.startsWith('169.254.') ? 4 : 0) +
     (ip.includes(':') ? 2 : 0) +
     (interfaceName === outward ? 0 : 1);
 
   const byIp = new Map<string, InterfaceAddress>();
-  for (const line of runHelper('addresses', pid === 'self' ? [] : [namespace]).split('\n')) {
-    const [interfaceName, ip] = line.split(' ');
-    if (interfaceName && ip && !LOCAL_ONLY.test(ip) && !byIp.has(ip)) byIp.set(ip, { interfaceName, ip });
+  for (const [, interfaceName = '', ip = ''] of output.matchAll(/^(\S+) (\S+)$/gm)) {
+    if (!LOCAL_ONLY.test(ip) && !byIp.has(ip)) byIp.set(ip, { interfaceName, ip });
   }
-  const addresses = [...byIp.values()].sort((a, b) => rank(a) - rank(b)).slice(0, LIMITS.addressesPerEndpoint);
-  return {
-    key,
-    addresses,
-    interfaceOf: (ip) => (byIp.get(ip) ?? (LOCAL_ONLY.test(ip) ? undefined : addresses[0]))?.interfaceName ?? 'lo',
-  };
+  return networkOf(key, [...byIp.values()].sort((a, b) => rank(a) - rank(b)).slice(0, LIMITS.addressesPerEndpoint));
+}
+
+export function readNetwork(pid: number | 'self'): Network {
+  return readNetworkAt(`/proc/${pid}/ns/net`);
 }

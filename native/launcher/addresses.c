@@ -1,7 +1,7 @@
-// verbway-addresses [NETWORK_NAMESPACE_FILE]
+// verbway-addresses NETWORK_NAMESPACE_FILE
 //
-// Prints "INTERFACE ADDRESS" for each address of each interface that is up. Node's own list lacks
-// interfaces whose carrier the kernel has yet to report, which a new veth's often is.
+// Prints "INTERFACE ADDRESS" for each address of each interface that is up, then the IPv4 routes.
+// Node's own list lacks interfaces whose carrier the kernel has yet to report, which a new veth's often is.
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
@@ -46,5 +46,12 @@ int main(int count, char **arguments) {
         printf("%.*s %s\n", (int)strcspn(entry->ifa_name, ": \n"), entry->ifa_name, text);
     }
     freeifaddrs(list);
+
+    FILE *routes = fopen("/proc/self/net/route", "re");
+    if (!routes)
+        return 0;
+    for (char line[256]; fgets(line, sizeof line, routes);)
+        (void)fputs(line, stdout);
+    (void)fclose(routes);
     return 0;
 }

@@ -1,0 +1,112 @@
+/** Wires an OCI bundle by editing its config.json, for gVisor and for runtimes without CDI. */
+import { readFile, realpath, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { parse, stringify } from 'lossless-json';
+import { messageOf, VerbwayError } from '../../src/common/errors.js';
+import { RestClient } from '../../src/common/rest-client.js';
+import type { EndpointSpec } from '../../src/common/schemas.js';
+import { isMapping } from '../../src/common/yaml-file.js';
+import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
+import { bindOptions, CONTAINER_ENVIRONMENT, deviceMounts, type Mount } from '../wiring/edits.js';
+import { CONTAINER_ATTACHMENT_DIR, DEVICE_NODE, SYSFS_CLASSES } from '../wiring/layout.js';
+import { type Network, networkOf, readNetwork, readNetworkAt } from '../wiring/network.js';
+import { staticMounts, writeStaticFiles } from '../wiring/static-files.js';
+import { BUNDLE_LABEL, digestOf, removeAttachments } from './containers.js';
+import { writeAtomically } from './spec.js';
+import { hook } from './virtual-spec.js';
+
+export interface BundleRequest {
+  directory: string;
+  runDir: string;
+  endpoint: EndpointSpec;
+  runtime: 'runsc' | 'runc';
+}
+
+interface OciConfig {
+  process: { env?: string[] };
+  mounts?: { destination: string; type?: string; source?: string; options?: string[] }[];
+  hooks?: { poststop?: { path: string; args?: string[] }[] };
+  linux?: { namespaces?: { type: string; path?: string }[] };
+}
+
+function isListOf(value: unknown, check: (entry: unknown) => boolean = isMapping): boolean {
+  return value === undefined || value === null || (Array.isArray(value) && value.every(check));
+}
+
+async function readConfig(path: string): Promise<OciConfig> {
+  try {
+    // Limits are often 2^64 - 1, which a number would round up to a value that no runtime accepts.
+    const config = parse(new TextDecoder().decode(await readFile(path))) as Partial<OciConfig> | null;
+    if (!isMapping(config?.process)) throw new Error('"process" is missing');
+    const { process, mounts, hooks, linux } = config;
+    if (!isListOf(process.env, (entry) => typeof entry === 'string')) throw new Error('"env" must list strings');
+    if (![mounts, hooks?.poststop, linux?.namespaces].every((list) => isListOf(list))) {
+      throw new Error('"mounts", "poststop" and "namespaces" must list objects');
+    }
+    return config as OciConfig;
+  } catch (cause) {
+    throw new VerbwayError('invalid', `${path} is not an OCI configuration: ${messageOf(cause)}`, { cause });
+  }
+}
+
+function networkOfBundle(config: OciConfig, bundleLabel: string): Network {
+  const namespace = config.linux?.namespaces?.find(({ type }) => type === 'network');
+  if (!namespace) return readNetwork('self');
+  return namespace.path ? readNetworkAt(namespace.path) : networkOf(`bundle:${bundleLabel}`, []);
+}
+
+async function mountsFor({ runtime, runDir }: BundleRequest, attachmentDir: string): Promise<Mount[]> {
+  if (runtime === 'runc') {
+    const shared = join(runDir, 'bundles');
+    await writeStaticFiles(shared);
+    return staticMounts(shared, attachmentDir);
+  }
+  // gVisor's sysfs takes new mount points.
+  const classes = SYSFS_CLASSES.map((name) => `/sys/class/${name}`);
+  return [
+    ...deviceMounts(attachmentDir),
+    ...classes.map((path) => ({ hostPath: join(attachmentDir, path), containerPath: path, readOnly: true })),
+  ];
+}
+
+function removeEarlierWiring(config: OciConfig): void {
+  if (!config.mounts?.some(({ destination }) => destination === CONTAINER_ATTACHMENT_DIR)) return;
+  const isOurs = (path: string): boolean =>
+    path === DEVICE_NODE || /^\/dev\/verbway(-lib)?$|^\/sys\/class(\/infiniband(_verbs)?)?$/.test(path);
+  config.mounts = config.mounts.filter(({ destination }) => !isOurs(destination));
+  if (config.hooks?.poststop) {
+    config.hooks.poststop = config.hooks.poststop.filter(({ args }) => !args?.includes('stop-bundle'));
+  }
+}
+
+/** Good for one run of the container: its poststop hook deletes the attachment. */
+export async function wireBundle(request: BundleRequest): Promise<void> {
+  const path = join(await realpath(request.directory), 'config.json');
+  const config = await readConfig(path);
+  const client = new RestClient({ runDir: request.runDir });
+  const label = digestOf(path);
+  const network = networkOfBundle(config, label);
+  await removeAttachments(client, (labels) => labels[BUNDLE_LABEL] === label);
+  const attachment = await bindToNetwork(client, network, request.endpoint, (binding) =>
+    client.createAttachment({ ...creatingTenant(binding), labels: { [BUNDLE_LABEL]: label } }),
+  );
+
+  try {
+    removeEarlierWiring(config);
+    config.mounts ??= [];
+    for (const mount of await mountsFor(request, attachment.directory)) {
+      const { containerPath: destination, hostPath: source } = mount;
+      config.mounts.push({ destination, type: 'bind', source, options: bindOptions(mount) });
+    }
+    for (const [name, value] of Object.entries(CONTAINER_ENVIRONMENT)) {
+      const others = (config.process.env ?? []).filter((entry) => !entry.startsWith(`${name}=`));
+      config.process.env = [...others, `${name}=${value}`];
+    }
+    const { hookName: _, ...stop } = hook('poststop', request.runDir, 'stop-bundle', label);
+    config.hooks = { ...config.hooks, poststop: [...(config.hooks?.poststop ?? []), stop] };
+    await writeAtomically(path, `${stringify(config, null, 2)}\n`, (await stat(path)).mode & 0o777);
+  } catch (error) {
+    await client.deleteAttachment(attachment.id);
+    throw error;
+  }
+}
