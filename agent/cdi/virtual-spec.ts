@@ -31,9 +31,9 @@ export async function virtualSpec(runDir: string): Promise<Spec> {
     ...tenants.map(({ name }) => name),
     ...endpoints.flatMap(({ name }) => (name ? [ENDPOINT_PREFIX + name] : [])),
   ]);
-  const devices = [...names].sort().map(
-    (name): Device => ({ name, containerEdits: { hooks: [hook('createRuntime', runDir, 'create', name)] } }),
-  );
+  const devices = [...names]
+    .sort()
+    .map((name): Device => ({ name, containerEdits: { hooks: [hook('createRuntime', runDir, 'create', name)] } }));
   return specOf(VIRTUAL_KIND, devices, {
     env: Object.entries(CONTAINER_ENVIRONMENT).map(([name, value]) => `${name}=${value}`),
     // Any harmless directory will do for the attachment: the hook mounts the container's own over it.

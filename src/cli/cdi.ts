@@ -38,7 +38,8 @@ async function generate(flags: Flags): Promise<void> {
     throw new VerbwayError('invalid', `runtimes read only .json and .yaml files, not ${quote(path)}`);
   }
   await writeAtomically(path, jsonText(spec));
-  if (!flags.passthrough) await (await import('../../agent/cdi/follow.js')).followFile(resolveRunDir(flags.runDir), path);
+  if (!flags.passthrough)
+    await (await import('../../agent/cdi/follow.js')).followFile(resolveRunDir(flags.runDir), path);
   console.log(`wrote ${path}: ${spec.kind} has ${spec.devices.length} device${spec.devices.length > 1 ? 's' : ''}`);
 }
 
@@ -52,14 +53,18 @@ async function validate(file: string | undefined, flags: Flags): Promise<void> {
   const { differences, readSpec } = await import('../../agent/cdi/validate.js');
   const { PASSTHROUGH_KIND } = await import('../../agent/cdi/passthrough/spec.js');
   const paths = file ? [file] : [VIRTUAL_FILE, PASSTHROUGH_FILE].filter((path) => existsSync(path));
-  if (paths.length === 0) throw new VerbwayError('not-found', `no spec in ${SPEC_DIRECTORY}: run "verbway cdi generate"`);
+  if (paths.length === 0)
+    throw new VerbwayError('not-found', `no spec in ${SPEC_DIRECTORY}: run "verbway cdi generate"`);
   for (const path of paths) {
     const written = await readSpec(path);
     const passthrough = written.kind === PASSTHROUGH_KIND;
     if (!passthrough && written.kind !== VIRTUAL_KIND) {
       throw new VerbwayError('invalid', `${path} is not Verbway's: its kind is ${quote(written.kind)}`);
     }
-    const found = differences(written, await currentSpec(passthrough ? { ...flags, passthrough } : { runDir: flags.runDir }));
+    const found = differences(
+      written,
+      await currentSpec(passthrough ? { ...flags, passthrough } : { runDir: flags.runDir }),
+    );
     if (found.length > 0) process.exitCode = 1;
     const verdict = found.length > 0 ? 'is out of date; generate it again:' : 'matches the host';
     console.log([`${path} ${verdict}`, ...found].join('\n  '));
@@ -68,7 +73,12 @@ async function validate(file: string | undefined, flags: Flags): Promise<void> {
 
 async function bundle(directory: string, flags: Flags & EndpointFlags & { runtime: 'runsc' | 'runc' }): Promise<void> {
   const { wireBundle } = await import('../../agent/cdi/bundle.js');
-  await wireBundle({ directory, runDir: resolveRunDir(flags.runDir), endpoint: endpointOf(flags), runtime: flags.runtime });
+  await wireBundle({
+    directory,
+    runDir: resolveRunDir(flags.runDir),
+    endpoint: endpointOf(flags),
+    runtime: flags.runtime,
+  });
 }
 
 /** Specs and bundles that an earlier release wrote still call these. */

@@ -27,10 +27,13 @@ function parse(file: Buffer): DynamicSection | undefined {
   };
 
   const [table = -1] = values(DT_STRTAB);
-  const home = segments.find(({ type, address, size }) => type === PT_LOAD && table >= address && table < address + size);
+  const home = segments.find(
+    ({ type, address, size }) => type === PT_LOAD && table >= address && table < address + size,
+  );
   if (!home) return undefined;
   const strings = file.subarray(table - home.address + home.offset);
-  const names = (tag: number): string[] => values(tag).map((at) => strings.toString('utf8', at, strings.indexOf(0, at)));
+  const names = (tag: number): string[] =>
+    values(tag).map((at) => strings.toString('utf8', at, strings.indexOf(0, at)));
   return { soname: names(DT_SONAME)[0], needed: names(DT_NEEDED) };
 }
 

@@ -38,13 +38,16 @@ export class RdmaCore {
     this.#tree = tree;
     this.#warn = warn;
     const verbs = this.#find('libibverbs.so.1');
-    if (!verbs) throw new VerbwayError('not-found', 'the host has no libibverbs.so.1: install libibverbs1 or libibverbs');
+    if (!verbs)
+      throw new VerbwayError('not-found', 'the host has no libibverbs.so.1: install libibverbs1 or libibverbs');
     this.providers = this.#findProviders(verbs);
   }
 
   /** Programs also link vendors' libraries, such as libmlx5, and those load only beside the libibverbs of their release. */
   sharedMounts(): Mount[] {
-    const vendorLibraries = this.providers.flatMap(({ library: { soname } }) => (soname?.match(/\.so\.\d/) ? soname : []));
+    const vendorLibraries = this.providers.flatMap(({ library: { soname } }) =>
+      soname?.match(/\.so\.\d/) ? soname : [],
+    );
     return this.#mountsWithDependencies(['libibverbs.so.1', 'librdmacm.so.1', ...vendorLibraries]);
   }
 

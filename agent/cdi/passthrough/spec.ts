@@ -49,7 +49,11 @@ export function passthroughSpec(root: string): { spec: Spec; warnings: string[] 
     const nodes = [verbsNode ?? [], madNodes].flat();
     return { name, nodes, mounts: installed ? core.providerMounts(installed) : [] };
   });
-  const all = { name: 'all', nodes: parts.flatMap(({ nodes }) => nodes), mounts: parts.flatMap(({ mounts }) => mounts) };
+  const all = {
+    name: 'all',
+    nodes: parts.flatMap(({ nodes }) => nodes),
+    mounts: parts.flatMap(({ mounts }) => mounts),
+  };
 
   const devices = [...parts, all].map(({ name, nodes, mounts }): Device => {
     const own = new Map(mounts.map((mount) => [mount.containerPath, mount]));

@@ -1,0 +1,67 @@
+/** What the kernel would show in /sys/class for an endpoint's device. The constants match native/verbs/query.c. */
+import { gidOf, gidTableOf, isLoopback } from '../../src/common/addresses.js';
+import { INTERFACES_LABEL } from '../../src/common/interfaces.js';
+import type { Endpoint } from '../registry/registry.js';
+
+/** Contents by path below /sys/class, without the final newline. */
+export type SysfsFiles = Map<string, string>;
+
+const CAPABILITIES = '0x04010000'; // IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS
+
+function inGroupsOfFour(hex: string): string {
+  return hex.replace(/.{4}(?!$)/g, '$&:');
+}
+
+/** The name becomes part of a path, and the label is a caller's text. */
+function interfaceOf(endpoint: Endpoint, ip: string): string {
+  const name = endpoint.labels[INTERFACES_LABEL]?.split('/')[endpoint.addresses.indexOf(ip)] ?? '';
+  if (/^[!-~]{1,15}$/.test(name) && name !== '.' && name !== '..') return name;
+  return isLoopback(ip) ? 'lo' : 'eth0';
+}
+
+export function portStateFiles({ deviceName }: Endpoint, portDown: boolean): SysfsFiles {
+  return new Map([
+    [`infiniband/${deviceName}/ports/1/state`, portDown ? '1: DOWN' : '4: ACTIVE'],
+    [`infiniband/${deviceName}/ports/1/phys_state`, portDown ? '3: Disabled' : '5: LinkUp'],
+  ]);
+}
+
+/** The files that never change. */
+export function deviceFiles(endpoint: Endpoint): SysfsFiles {
+  const guid = inGroupsOfFour(endpoint.nodeGuid);
+  const device: Record<string, string> = {
+    node_type: '1: CA',
+    node_desc: 'Verbway virtual device',
+    node_guid: guid,
+    sys_image_guid: guid,
+    fw_ver: '1.0.0',
+    hw_rev: '0x0',
+    hca_type: 'Verbway',
+    'device/numa_node': '-1',
+    'ports/1/link_layer': 'Ethernet',
+    'ports/1/rate': '100 Gb/sec (4X EDR)',
+    'ports/1/cap_mask': CAPABILITIES,
+    'ports/1/lid': '0x0',
+    'ports/1/lid_mask_count': '0',
+    'ports/1/sm_lid': '0x0',
+    'ports/1/sm_sl': '0',
+    'ports/1/pkeys/0': '0xffff',
+  };
+  const gids = gidTableOf(endpoint.addresses);
+  for (const [index, ip] of gids.entries()) {
+    device[`ports/1/gids/${index}`] = inGroupsOfFour(Buffer.from(gidOf(ip)).toString('hex'));
+    device[`ports/1/gid_attrs/types/${index}`] = 'RoCE v2';
+    device[`ports/1/gid_attrs/ndevs/${index}`] = interfaceOf(endpoint, ip);
+  }
+  // Programs take the first entry here for the device's interface, so it has only the primary one.
+  device[`device/net/${device['ports/1/gid_attrs/ndevs/0']}/dev_port`] = '0';
+
+  return new Map([
+    ...Object.entries(device).map(([path, text]) => [`infiniband/${endpoint.deviceName}/${path}`, text] as const),
+    ['infiniband_verbs/abi_version', '6'],
+    ['infiniband_verbs/uverbs0/abi_version', '1'],
+    ['infiniband_verbs/uverbs0/ibdev', endpoint.deviceName],
+    // The node is /dev/null under another name.
+    ['infiniband_verbs/uverbs0/dev', '1:3'],
+  ]);
+}

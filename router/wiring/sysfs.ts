@@ -1,0 +1,89 @@
+/** Keeps a sysfs tree in each attachment's directory. Containers mount it read-only. */
+import { chmodSync, existsSync, linkSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import type { Logger } from 'pino';
+import { messageOf } from '../../src/common/errors.js';
+import type { Attachment, Registry } from '../registry/registry.js';
+import { deviceFiles, portStateFiles, type SysfsFiles } from './sysfs-files.js';
+
+/** Modes are set outright, because the container's user must read the tree whatever our umask is. */
+function makeDirectory(path: string): void {
+  if (existsSync(path)) return;
+  makeDirectory(dirname(path));
+  mkdirSync(path);
+  chmodSync(path, 0o755);
+}
+
+function writeReadable(path: string, text: string): void {
+  writeFileSync(path, `${text}\n`);
+  chmodSync(path, 0o644);
+}
+
+/** Files with equal contents share an inode, since each would take a page of a tmpfs. */
+function writeOnce(root: string, files: SysfsFiles): void {
+  const firstWith = new Map<string, string>();
+  for (const [name, text] of files) {
+    const path = join(root, name);
+    makeDirectory(dirname(path));
+    const twin = firstWith.get(text);
+    if (twin) linkSync(twin, path);
+    else writeReadable(path, text);
+    firstWith.set(text, path);
+  }
+}
+
+function replace(root: string, files: SysfsFiles, scratch: string): void {
+  for (const [name, text] of files) {
+    writeReadable(scratch, text);
+    renameSync(scratch, join(root, name));
+  }
+}
+
+/** Writes synchronously, so that the tree is there before REST answers or a waiting program wakes. */
+export class SysfsTrees {
+  readonly #registry: Registry;
+  readonly #log: Logger;
+  readonly #down = new Set<string>();
+
+  /** Construct it before `registry.start`. */
+  constructor(registry: Registry, log: Logger) {
+    this.#registry = registry;
+    this.#log = log;
+    registry.on('attachment-added', (attachment) => attachment.endpoint ?? this.#write(attachment));
+    registry.prependListener('attachment-bound', (attachment) => this.#write(attachment));
+    registry.on('endpoint-removed', ({ id }) => this.#down.delete(id));
+  }
+
+  setPortDown(endpointId: string, down: boolean): void {
+    const endpoint = this.#registry.endpoint(endpointId);
+    if (!endpoint || down === this.#down.has(endpointId)) return;
+    if (down) this.#down.add(endpointId);
+    else this.#down.delete(endpointId);
+    for (const attachment of this.#registry.attachments(endpoint)) this.#write(attachment);
+  }
+
+  #write({ id, directory, endpoint }: Attachment): void {
+    const root = join(directory, 'sys/class');
+    const scratch = join(directory, 'sys/.new');
+    try {
+      // A pending attachment's container mounts these two, and must see them fill.
+      for (const name of ['infiniband', 'infiniband_verbs']) makeDirectory(join(root, name));
+      if (!endpoint) return;
+      const state = portStateFiles(endpoint, this.#down.has(endpoint.id));
+      const device = join('infiniband', endpoint.deviceName);
+      if (existsSync(join(root, device))) {
+        replace(root, state, scratch);
+        return;
+      }
+      // Built aside, so that nobody sees half a device. The device's own directory goes in last.
+      rmSync(scratch, { recursive: true, force: true });
+      writeOnce(scratch, new Map([...deviceFiles(endpoint), ...state]));
+      for (const name of ['infiniband_verbs/abi_version', 'infiniband_verbs/uverbs0', device]) {
+        if (!existsSync(join(root, name))) renameSync(join(scratch, name), join(root, name));
+      }
+      rmSync(scratch, { recursive: true });
+    } catch (error) {
+      this.#log.warn({ attachment: id, reason: messageOf(error) }, 'cannot write the sysfs tree');
+    }
+  }
+}
