@@ -1,5 +1,5 @@
 // Builds TypeScript into dist/ and the native code into build/.
-// usage: node native/build.js [--ts] [--tests] [--target NAME]...
+// usage: node native/build.js [--ts] [--tests] [--target NAME]... [--if-missing]
 import { spawnSync } from 'node:child_process';
 import { chmodSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -7,6 +7,8 @@ import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { BUILT_MARK } from './first-use.js';
+import { missingPrerequisites, NODE_INCLUDE_DIR } from './prerequisites.js';
 
 const root = dirname(dirname(fileURLToPath(import.meta.url)));
 const build = join(root, 'build');
@@ -20,9 +22,10 @@ function run(program, args) {
   if (result.status !== 0) process.exit(1);
 }
 
-/** @returns {void} */
-function compileTypeScript() {
-  run(join(root, 'node_modules/.bin/tsc'), []);
+/** @param {boolean} checked An installed package lacks the type definitions. @returns {void} */
+function compileTypeScript(checked) {
+  const compiler = join(dirname(require.resolve('typescript/package.json')), 'bin/tsc');
+  run(process.execPath, [compiler, ...(checked ? [] : ['--noCheck'])]);
   const cli = join(root, 'dist/src/cli/main.js');
   if (existsSync(cli)) chmodSync(cli, 0o755);
 }
@@ -40,19 +43,31 @@ function generateCommandHeader() {
 
 /** @param {boolean} tests @param {string[]} targets @returns {void} */
 function compileNative(tests, targets) {
+  const missing = missingPrerequisites();
+  if (missing) {
+    console.error(missing);
+    process.exit(1);
+  }
   run('cmake', [
     ...['-S', 'native', '-B', build, '-G', 'Ninja'],
     `-DVERBWAY_TESTS=${tests ? 'ON' : 'OFF'}`,
-    `-DNODE_INCLUDE_DIR=${join(dirname(dirname(process.execPath)), 'include/node')}`,
+    `-DNODE_INCLUDE_DIR=${NODE_INCLUDE_DIR}`,
     `-DNODE_ADDON_API_DIR=${dirname(require.resolve('node-addon-api'))}`,
   ]);
   run('ninja', ['-C', build, '-j', String(availableParallelism()), ...targets]);
+  if (targets.length === 0) writeFileSync(BUILT_MARK, '');
 }
 
 const { values } = parseArgs({
-  options: { ts: { type: 'boolean' }, tests: { type: 'boolean' }, target: { type: 'string', multiple: true } },
+  options: {
+    'if-missing': { type: 'boolean' },
+    ts: { type: 'boolean' },
+    tests: { type: 'boolean' },
+    target: { type: 'string', multiple: true },
+  },
 });
-if (existsSync(join(root, 'tsconfig.json'))) compileTypeScript();
+if (values['if-missing'] && existsSync(BUILT_MARK)) process.exit(0);
+compileTypeScript(!values['if-missing']);
 if (!values.ts) {
   generateCommandHeader();
   compileNative(values.tests ?? false, values.target ?? []);

@@ -1,5 +1,5 @@
 /** Host files for runtimes that take bind mounts but run no hook of ours, such as kubelet's. */
-import { copyFile, mkdir, readdir, readlink, rename, symlink } from 'node:fs/promises';
+import { chmod, copyFile, mkdir, readdir, readlink, rename, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errnoOf } from '../../src/common/errors.js';
 import { deviceMounts, type Mount } from './edits.js';
@@ -11,13 +11,20 @@ async function link(target: string, path: string): Promise<void> {
   });
 }
 
+/** The container's user must get in, whatever our umask is. */
+async function makeDirectory(path: string): Promise<void> {
+  await mkdir(path, { recursive: true });
+  await chmod(path, 0o755);
+}
+
 /** Replaces each file whole, so that running programs keep the copy they have mapped. */
 async function copyLibraries(directory: string): Promise<void> {
-  await mkdir(directory, { recursive: true, mode: 0o755 });
+  await makeDirectory(directory);
+  const scratch = `.new-${process.pid}`;
   for (const name of await readdir(HOST_LIBRARY_DIR)) {
     if (!name.includes('.so')) continue;
-    await copyFile(join(HOST_LIBRARY_DIR, name), join(directory, '.new'));
-    await rename(join(directory, '.new'), join(directory, name));
+    await copyFile(join(HOST_LIBRARY_DIR, name), join(directory, scratch));
+    await rename(join(directory, scratch), join(directory, name));
   }
 }
 
@@ -26,12 +33,12 @@ async function copyLibraries(directory: string): Promise<void> {
  * so lead into the container's own sysfs.
  */
 async function writeClassDirectory(directory: string): Promise<void> {
-  await mkdir(directory, { recursive: true, mode: 0o755 });
+  await makeDirectory(directory);
   for (const name of SYSFS_CLASSES) await link(`${CONTAINER_ATTACHMENT_DIR}/sys/class/${name}`, join(directory, name));
   await link('../devices/virtual/net', join(directory, 'net'));
   for (const name of await readdir('/sys/class')) {
     if (name === 'net' || name.startsWith('infiniband')) continue;
-    await mkdir(join(directory, name), { recursive: true, mode: 0o755 });
+    await makeDirectory(join(directory, name));
     for (const device of await readdir(join('/sys/class', name)).catch(() => [])) {
       const target = await readlink(join('/sys/class', name, device)).catch(() => undefined);
       if (target) await link(target, join(directory, name, device));

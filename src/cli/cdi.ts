@@ -1,11 +1,14 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Argument, type Command, Option } from 'commander';
 import { bindLate, bundleLabelOf, onCreate, onStop, parseState } from '../../agent/cdi/hooks.js';
 import { jsonText, SPEC_DIRECTORY, type Spec, writeAtomically } from '../../agent/cdi/spec.js';
 import { VIRTUAL_KIND, virtualSpec } from '../../agent/cdi/virtual-spec.js';
+import { integer } from '../common/config-values.js';
 import { quote, VerbwayError } from '../common/errors.js';
 import { resolveRunDir } from '../common/paths.js';
+import { RestClient } from '../common/rest-client.js';
 import { addEndpointOptions, type EndpointFlags, endpointOf } from './endpoint-options.js';
 
 interface Flags {
@@ -14,6 +17,7 @@ interface Flags {
   root?: string;
   output?: string;
   json?: boolean;
+  wait?: number;
 }
 
 const VIRTUAL_FILE = join(SPEC_DIRECTORY, 'verbway.json');
@@ -30,7 +34,13 @@ async function currentSpec(flags: Flags): Promise<Spec> {
   return spec;
 }
 
+async function waitForRouter(runDir: string, seconds: number): Promise<void> {
+  const deadline = performance.now() + seconds * 1000;
+  while (!(await new RestClient({ runDir }).isReady()) && performance.now() < deadline) await sleep(100);
+}
+
 async function generate(flags: Flags): Promise<void> {
+  if (flags.wait && !flags.passthrough) await waitForRouter(resolveRunDir(flags.runDir), flags.wait);
   const spec = await currentSpec(flags);
   if (flags.output === '-' || flags.output === '/dev/stdout') return void process.stdout.write(jsonText(spec));
   const path = resolve(flags.output ?? (flags.passthrough ? PASSTHROUGH_FILE : VIRTUAL_FILE));
@@ -97,6 +107,7 @@ export function define(cdi: Command): void {
 
   add('generate', 'write a spec for podman and Docker; the router keeps it up to date')
     .option('--output <file>', `where to write, or - (default: in ${SPEC_DIRECTORY})`)
+    .option('--wait <seconds>', 'wait this long for the router to start', (text) => integer(0, 3600)(text, '--wait'))
     .addOption(passthrough())
     .addOption(root())
     .action(generate);
