@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { invalidField, VerbwayError } from '../../src/common/errors.js';
-import type { AttachmentRequest, Binding, EndpointSpec } from '../../src/common/schemas.js';
+import type { AttachmentRequest, Binding, EndpointQos, EndpointSpec } from '../../src/common/schemas.js';
 import { SerialQueue } from '../../src/common/serial-queue.js';
 import { AttachmentTable } from './attachments.js';
 import { addressesOf } from './endpoint-spec.js';
@@ -141,6 +141,14 @@ export class Registry extends EventEmitter<RegistryEvents> {
       if (!this.#keepsDevice(present, spec)) return this.#replace(present, spec);
       await this.#endpoints.amend(present, spec);
       return present;
+    });
+  }
+
+  /** `check` runs just before the change, and may throw to call it off. */
+  limitEndpoint(endpoint: Endpoint, qos: EndpointQos, check?: () => void): Promise<void> {
+    return this.#changes.run(async () => {
+      check?.();
+      await this.#endpoints.amend(endpoint, { qos, labels: endpoint.labels });
     });
   }
 

@@ -36,9 +36,9 @@ export interface TenantSettings {
   readonly dataPath: DataPath | undefined;
 }
 
-export function rateLimitsOf(qos: EndpointQos = {}): RateLimits {
+export function rateLimitsOf(qos: EndpointQos = {}, field = 'qos.rateLimit'): RateLimits {
   return {
-    bytesPerSecond: qos.rateLimit === undefined ? 0 : parseRate(qos.rateLimit, 'qos.rateLimit'),
+    bytesPerSecond: qos.rateLimit === undefined ? 0 : parseRate(qos.rateLimit, field),
     messagesPerSecond: qos.messageRate ?? 0,
   };
 }

@@ -1,0 +1,154 @@
+import { readdir } from 'node:fs/promises';
+import { Counter, Gauge, Registry } from 'prom-client';
+import type { TrafficTotals } from '../../src/common/report-schemas.js';
+import { RESOURCES } from '../introspection.js';
+import { readCertificates } from './certificates.js';
+import type { ObservedParts } from './parts.js';
+import { localStatus } from './status.js';
+import type { TrafficMeter } from './traffic.js';
+
+type Labels = Record<string, string | number>;
+type Sample = [labels: Labels, value: number];
+type Traffic = Awaited<ReturnType<TrafficMeter['totals']>>;
+
+const TRAFFIC_COUNTERS = [
+  ['bytesPosted', 'posted_bytes_total', 'Bytes of the operations posted, READs included'],
+  ['operationsPosted', 'operations_total', 'Operations posted'],
+  ['bytesReceived', 'received_bytes_total', 'Bytes received'],
+  ['datagramsDropped', 'dropped_datagrams_total', 'Datagrams dropped'],
+  ['retransmissions', 'retransmissions_total', 'Retransmissions'],
+  ['throttledSeconds', 'throttled_seconds_total', 'Time spent waiting for a rate limit'],
+] as const;
+
+/** One scrape. It is built afresh each time, so a series goes when its tenant or endpoint does. */
+class Page {
+  readonly registry = new Registry();
+
+  counter(name: string, help: string, samples: Sample[]): void {
+    const counter = new Counter(this.#describe(name, help, samples));
+    for (const [labels, value] of samples) counter.inc(labels, value);
+  }
+
+  gauge(name: string, help: string, samples: Sample[] | number): void {
+    const series: Sample[] = typeof samples === 'number' ? [[{}, samples]] : samples;
+    const gauge = new Gauge(this.#describe(name, help, series));
+    for (const [labels, value] of series) gauge.set(labels, value);
+  }
+
+  #describe(
+    name: string,
+    help: string,
+    samples: Sample[],
+  ): ConstructorParameters<typeof Gauge>[0] & { collect?: never } {
+    // With no label names, prom-client would invent a sample of zero for a metric that has none.
+    const labelNames = Object.keys(samples[0]?.[0] ?? { none: '' });
+    return { name: `verbway_${name}`, help, labelNames, registers: [this.registry] };
+  }
+}
+
+function spread(labels: Labels, label: string, amounts: Record<string, number>): Sample[] {
+  return Object.entries(amounts).map(([key, value]) => [{ ...labels, [label]: key }, value]);
+}
+
+function addTraffic(page: Page, level: 'tenant' | 'endpoint', sources: [Labels, TrafficTotals][]): void {
+  for (const [field, name, help] of TRAFFIC_COUNTERS) {
+    page.counter(
+      `${level}_${name}`,
+      help,
+      sources.map(([labels, totals]) => [labels, totals[field]]),
+    );
+  }
+  const errors = sources.flatMap(([labels, totals]) => spread(labels, 'status', totals.errors));
+  page.counter(`${level}_errors_total`, 'Error completions', errors);
+}
+
+function addTenants(page: Page, { registry, control }: ObservedParts, tenants: Traffic['tenants']): void {
+  const each = (samples: (labels: { tenant: string }) => Sample[]): Sample[] =>
+    tenants.flatMap(({ name }) => samples({ tenant: name }));
+  const byResource = (amounts: 'usage' | 'limits'): Sample[] =>
+    each((labels) => {
+      const values = control[amounts](labels.tenant);
+      return RESOURCES.map((resource) => [{ ...labels, resource }, values[resource]]);
+    });
+  const limit = (field: 'bytesPerSecond' | 'messagesPerSecond'): Sample[] =>
+    each((labels) => {
+      const value = registry.tenant(labels.tenant)?.settings.qos[field];
+      return value ? [[labels, value]] : [];
+    });
+
+  addTraffic(
+    page,
+    'tenant',
+    tenants.map(({ name, totals }) => [{ tenant: name }, totals]),
+  );
+  page.gauge('tenant_usage', 'Objects, or bytes, in use', byResource('usage'));
+  page.gauge('tenant_quota', 'The most that may be in use', byResource('limits'));
+  page.gauge('tenant_rate_limit_bytes_per_second', 'The rate limit, where one is set', limit('bytesPerSecond'));
+  page.gauge(
+    'tenant_rate_limit_operations_per_second',
+    'The message rate limit, where set',
+    limit('messagesPerSecond'),
+  );
+  const refusals = each((labels) => spread(labels, 'reason', control.refusalCounts(labels.tenant)));
+  page.counter('tenant_refusals_total', 'Commands refused', refusals);
+}
+
+/** The oldest endpoints get the series, so that a burst of short-lived ones displaces none. */
+function addEndpoints(page: Page, { config, control }: ObservedParts, endpoints: Traffic['endpoints']): void {
+  const shown = endpoints.slice(0, config.metricsEndpoints).map(({ id, tenant, address, totals }) => ({
+    labels: { tenant, endpoint: id, address },
+    totals,
+  }));
+  addTraffic(
+    page,
+    'endpoint',
+    shown.map(({ labels, totals }) => [labels, totals]),
+  );
+  const clients = shown.map(({ labels }): Sample => [labels, control.clientCount(labels.endpoint)]);
+  page.gauge('endpoint_clients', 'Processes that have the device open', clients);
+  page.gauge('endpoints_without_series', 'Endpoints beyond metricsEndpoints', endpoints.length - shown.length);
+}
+
+async function addRouter(page: Page, parts: ObservedParts, threads: Traffic['threads']): Promise<void> {
+  const status = localStatus(parts);
+  const { host, version, backend } = status;
+  const perThread = (field: 'busySeconds' | 'cpuSeconds'): Sample[] =>
+    threads.map((counters, thread) => [{ thread }, counters[field]]);
+  const expiries = (await readCertificates(parts.config)).flatMap(({ use, expires }): Sample[] =>
+    expires ? [[{ use }, expires.getTime() / 1000]] : [],
+  );
+  const { user, system } = process.cpuUsage();
+
+  page.gauge('router_info', 'Always 1', [[{ host, version, backend, store: status.store.kind }, 1]]);
+  page.gauge('router_start_time_seconds', 'When the router started', Date.parse(status.startedAt) / 1000);
+  page.gauge('router_draining', '1 while new clients are refused', Number(status.draining));
+  page.gauge('router_resident_bytes', 'Resident memory', process.memoryUsage.rss());
+  page.gauge('router_open_descriptors', 'Open file descriptors', (await readdir('/proc/self/fd')).length - 1);
+  page.counter('router_cpu_seconds_total', 'CPU time of all threads', [[{}, (user + system) / 1e6]]);
+  page.gauge('store_reachable', '1 while the store answers', Number(status.store.reachable));
+  page.gauge('hosts', 'Routers in the cluster', parts.store.hosts().size);
+  page.gauge('endpoints', 'Endpoints on this router', status.endpoints);
+  page.gauge('clients', 'Connected processes', status.clients);
+  page.counter('engine_busy_seconds_total', 'Time an engine thread spent on work', perThread('busySeconds'));
+  page.counter('engine_cpu_seconds_total', 'CPU time of an engine thread, with spinning', perThread('cpuSeconds'));
+  page.gauge('certificate_expiry_timestamp_seconds', 'When a certificate expires', expiries);
+}
+
+/** The Prometheus text page: everything, or only the series of one tenant. */
+export async function renderMetrics(parts: ObservedParts, meter: TrafficMeter, onlyTenant?: string): Promise<string> {
+  const { tenants, endpoints, threads } = await meter.totals();
+  const visible = (tenant: string): boolean => onlyTenant === undefined || tenant === onlyTenant;
+  const page = new Page();
+  addTenants(
+    page,
+    parts,
+    tenants.filter(({ name }) => visible(name)),
+  );
+  addEndpoints(
+    page,
+    parts,
+    endpoints.filter(({ tenant }) => visible(tenant)),
+  );
+  if (onlyTenant === undefined) await addRouter(page, parts, threads);
+  return page.registry.metrics();
+}

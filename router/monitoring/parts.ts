@@ -1,0 +1,18 @@
+import type { Logger } from 'pino';
+import type { RouterConfig } from '../../src/common/config.js';
+import type { Engine } from '../engine/addon.js';
+import type { RouterControl } from '../introspection.js';
+import type { Peers } from '../peers/peers.js';
+import type { Registry } from '../registry/registry.js';
+import type { Store } from '../store/store.js';
+
+/** The parts of a running router that REST and monitoring look at. */
+export interface ObservedParts {
+  config: RouterConfig;
+  log: Logger;
+  store: Store;
+  registry: Registry;
+  control: RouterControl;
+  engine: Pick<Engine, 'counters'>;
+  peers: Peers;
+}

@@ -1,0 +1,107 @@
+/** Answers "why can't A reach B?" for an operator, who may be told more than a container is. */
+import { isIP } from 'node:net';
+import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
+import { invalidField, quote, VerbwayError } from '../../src/common/errors.js';
+import { fault, ok } from '../../src/common/findings.js';
+import type { Finding } from '../../src/common/report-schemas.js';
+import { sourceAddressFor } from '../registry/registry.js';
+import type { PublishedAddress } from '../store/store.js';
+import { checkFaults, checkHost, checkStore } from './checks.js';
+import type { ObservedParts } from './parts.js';
+import { askHost } from './status.js';
+
+/** Reads an endpoint's id or name, `TENANT/IP` or a bare IP, and gives every address that it could mean. */
+function lookUp({ registry, store }: ObservedParts, reference: string, field: string): PublishedAddress[] {
+  const local = registry.findEndpoint(reference);
+  if (local) return local.addresses.map((ip) => ({ tenant: local.tenant, ip, endpointId: local.id, host: local.host }));
+  const [, tenant, address = ''] = /^(?:([^/]*)\/)?(.*)$/s.exec(reference) ?? [];
+  if (tenant === undefined && isIP(address) === 0) {
+    return [...store.addresses()].filter(({ endpointId }) => endpointId === reference);
+  }
+  const ip = canonicalIp(address, field);
+  return [...store.addresses()].filter((known) => known.ip === ip && (tenant ?? known.tenant) === known.tenant);
+}
+
+function findSource(parts: ObservedParts, reference: string): PublishedAddress {
+  const [source, ...others] = lookUp(parts, reference, 'from');
+  if (!source) throw new VerbwayError('not-found', `from: no endpoint is ${quote(reference)}`, { field: 'from' });
+  if (others.every(({ endpointId }) => endpointId === source.endpointId)) return source;
+  throw invalidField('from', `several tenants use ${reference}: write it like ${source.tenant}/${source.ip}`);
+}
+
+function checkPolicy({ registry }: ObservedParts, from: string, to: string): Finding {
+  if (from === to) return ok('policy', `both are in tenant ${from}`);
+  const silent = [
+    [from, to],
+    [to, from],
+  ].filter(([tenant = '', peer = '']) => !registry.tenant(tenant)?.settings.peers.has(peer));
+  if (silent.length === 0) return ok('policy', `${from} and ${to} name each other as peers`);
+  return fault(
+    'policy',
+    silent.map(([tenant, peer]) => `tenant ${tenant} does not name ${peer} as a peer`).join(', and '),
+    silent.map(([tenant, peer]) => `verbway tenant set ${tenant} --add-peer ${peer}`).join('; '),
+  );
+}
+
+function checkResolution(parts: ObservedParts, subject: string, tenant: string, wanted: PublishedAddress): Finding {
+  const { ip, endpointId } = wanted;
+  if (isLoopback(ip)) return fault(subject, `${endpointId} has only loopback`, 'give it an address with --ip');
+  const candidates = parts.registry.resolver.candidates(tenant, ip);
+  const rivals = candidates.filter((candidate) => candidate.endpointId !== endpointId);
+  if (rivals.length > 0) {
+    const owners = rivals.map((rival) => `${rival.endpointId} of tenant ${rival.tenant}`).join(' and ');
+    const meaning = candidates.length > 1 ? `is ambiguous: it also means ${owners}` : `means ${owners}`;
+    return fault(subject, `in tenant ${tenant}, ${ip} ${meaning}`, 'give one of them another address');
+  }
+  if (candidates.length === 1) return ok(subject, `in tenant ${tenant}, ${ip} means ${endpointId}`);
+  return fault(subject, `${ip} is unpublished or outside its tenant's cidrs`, `verbway doctor ${endpointId}`);
+}
+
+function checkDataPaths({ registry, store }: ObservedParts, ends: PublishedAddress[]): Finding {
+  const [first, second] = ends.map(
+    ({ endpointId, tenant, host }) =>
+      registry.endpoint(endpointId)?.dataPath ??
+      registry.tenant(tenant)?.settings.dataPath ??
+      (store.hosts().get(host)?.backend === 'verbs' ? 'nic' : 'soft'),
+  );
+  if (first === second) return ok('data path', `both use the ${first} path`);
+  return fault('data path', `one uses the ${first} path, the other the ${second}`, 'give both tenants one dataPath');
+}
+
+async function checkLocation(parts: ObservedParts, { endpointId, host }: PublishedAddress): Promise<Finding[]> {
+  const local = parts.registry.endpoint(endpointId);
+  if (local) return checkFaults(parts, local);
+  const record = parts.store.hosts().get(host);
+  return [record ? checkHost(await askHost(parts, record)) : fault(`peer ${host}`, 'has left the cluster', 'start it')];
+}
+
+export async function checkReachability(parts: ObservedParts, from: string, to: string): Promise<Finding[]> {
+  const { registry, store } = parts;
+  await store.refresh();
+  let source = findSource(parts, from);
+  const targets = lookUp(parts, to, 'to');
+  const target =
+    targets.find(({ tenant }) => tenant === source.tenant) ??
+    targets.find(({ tenant }) => registry.mayTalk(source.tenant, tenant)) ??
+    targets[0];
+  const outage = store.health().reachable ? [] : [checkStore(parts)];
+  if (!target) {
+    const fix = 'start its container first; "verbway endpoint list" on its host shows the addresses in use';
+    return [...outage, fault('target', `no endpoint on any host is ${quote(to)}`, fix)];
+  }
+  const local = registry.findEndpoint(from);
+  if (local) source = { ...source, ip: sourceAddressFor(local, target.ip) };
+  const found = ok('target', `${target.ip} is ${target.endpointId} of tenant ${target.tenant}, on ${target.host}`);
+  if (target.endpointId === source.endpointId) return [found, ...(await checkLocation(parts, source))];
+  const policy = checkPolicy(parts, source.tenant, target.tenant);
+  if (policy.outcome !== 'ok') return [...outage, found, policy];
+  return [
+    ...outage,
+    found,
+    policy,
+    checkResolution(parts, 'address', source.tenant, target),
+    checkResolution(parts, 'return address', target.tenant, source),
+    checkDataPaths(parts, [source, target]),
+    ...(await Promise.all([source, target].map((end) => checkLocation(parts, end)))).flat(),
+  ];
+}

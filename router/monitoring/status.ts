@@ -1,0 +1,45 @@
+import { Type } from 'typebox';
+import { messageOf } from '../../src/common/errors.js';
+import { type HostView, StatusView } from '../../src/common/report-schemas.js';
+import { VERSION } from '../../src/common/version.js';
+import { peerMethod } from '../peers/peers.js';
+import type { HostRecord } from '../store/store.js';
+import type { ObservedParts } from './parts.js';
+
+const GET_STATUS = peerMethod('status.get', Type.Object({}), StatusView);
+const STARTED_AT = new Date(performance.timeOrigin).toISOString();
+
+export function localStatus({ config, store, registry, control }: ObservedParts): StatusView {
+  const tenants = registry.tenants.list();
+  return {
+    host: config.hostId,
+    version: VERSION,
+    backend: config.backend,
+    startedAt: STARTED_AT,
+    draining: control.draining,
+    store: { kind: store.kind, ...store.health() },
+    tenants: tenants.length,
+    endpoints: registry.endpoints().length,
+    clients: control.clientCount(),
+    qps: tenants.reduce((sum, { name }) => sum + control.usage(name).qps, 0),
+  };
+}
+
+export function answerStatusRequests(parts: ObservedParts): void {
+  parts.peers.handle(GET_STATUS, () => localStatus(parts));
+}
+
+/** Asks a router for its status, over the same connection that rdma_cm uses. */
+export async function askHost({ peers }: ObservedParts, { id, version, address }: HostRecord): Promise<HostView> {
+  try {
+    return { id, version, address, status: await peers.request(id, GET_STATUS, {}) };
+  } catch (error) {
+    return { id, version, address, error: messageOf(error) };
+  }
+}
+
+export async function askAllHosts(parts: ObservedParts): Promise<HostView[]> {
+  await parts.store.refresh();
+  const hosts = [...parts.store.hosts().values()].sort((a, b) => a.id.localeCompare(b.id, 'en', { numeric: true }));
+  return Promise.all(hosts.map((host) => askHost(parts, host)));
+}

@@ -1,0 +1,91 @@
+/** Who is calling, and what they may do. */
+import { isIP } from 'node:net';
+import type { FastifyRequest } from 'fastify';
+import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
+import { quote, VerbwayError } from '../../src/common/errors.js';
+import type { Endpoint, Registry } from '../registry/registry.js';
+import type { TokenFile } from './tokens.js';
+
+export interface Caller {
+  /** For the log of changes. */
+  name: string;
+  /** The owner calls on the Unix socket. */
+  role: 'owner' | 'admin' | 'viewer';
+  /** The only tenant that a viewer may see. */
+  tenant?: string;
+}
+
+/**
+ * A route with no access of its own is for admins, and if it only reads, for viewers of all tenants.
+ * A `tenant` route also admits a viewer of one tenant, and must show that caller nothing else.
+ */
+export type Access = 'public' | 'tenant' | 'owner';
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    access?: Access;
+  }
+  interface FastifyRequest {
+    /** Not set on public routes. */
+    caller: Caller;
+  }
+}
+
+export type Authenticator = (request: FastifyRequest) => Promise<Caller>;
+
+export const socketOwner: Authenticator = async () => ({ name: `uid ${process.geteuid?.()}`, role: 'owner' });
+
+export function isLoopbackHost(host: string): boolean {
+  return host === 'localhost' || (isIP(host) !== 0 && !host.includes('%') && isLoopback(canonicalIp(host)));
+}
+
+/** A web page can make a browser call loopback under the page's own host name, so other names are refused. */
+export const anyLoopbackCaller: Authenticator = async (request) => {
+  if (isLoopbackHost(request.hostname.replace(/^\[|\]$/g, '')) && request.headers.origin === undefined) {
+    return { name: 'anonymous', role: 'admin' };
+  }
+  throw new VerbwayError('forbidden', 'with no --api-token-file, only direct calls to a loopback address are served');
+};
+
+export function bearerOf(tokens: TokenFile): Authenticator {
+  return async (request) => {
+    const token = /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? '')?.[1];
+    if (!token) throw new VerbwayError('unauthenticated', 'send a token as "Authorization: Bearer TOKEN"');
+    const caller = await tokens.callerOf(token);
+    if (!caller) throw new VerbwayError('unauthenticated', "this token is not in the router's token file");
+    return caller;
+  };
+}
+
+export function onlyReads({ method }: FastifyRequest): boolean {
+  return method === 'GET' || method === 'HEAD';
+}
+
+export function authorize(request: FastifyRequest): void {
+  const { name, role, tenant } = request.caller;
+  const { access } = request.routeOptions.config;
+  if (access === 'owner' && role !== 'owner') {
+    throw new VerbwayError('forbidden', "attachments are served only on the router's Unix socket");
+  }
+  if (role === 'viewer' && !onlyReads(request)) throw new VerbwayError('forbidden', `token ${name} is read-only`);
+  if (tenant !== undefined && access !== 'tenant' && !request.is404) throw limitedTo(request.caller);
+}
+
+function limitedTo({ name, tenant }: Caller): VerbwayError {
+  return new VerbwayError('forbidden', `token ${name} is limited to tenant ${tenant}`);
+}
+
+export function maySee({ caller }: FastifyRequest, tenant: string): boolean {
+  return caller.tenant === undefined || caller.tenant === tenant;
+}
+
+export function requireSight(request: FastifyRequest, tenant: string): void {
+  if (!maySee(request, tenant)) throw limitedTo(request.caller);
+}
+
+/** Another tenant's endpoint looks just like one that does not exist. */
+export function visibleEndpoint(request: FastifyRequest & { params: { id: string } }, registry: Registry): Endpoint {
+  const endpoint = registry.findEndpoint(request.params.id);
+  if (endpoint && maySee(request, endpoint.tenant)) return endpoint;
+  throw new VerbwayError('not-found', `this router has no endpoint ${quote(request.params.id)}`);
+}

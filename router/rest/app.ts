@@ -1,0 +1,103 @@
+import type { Server } from 'node:http';
+import type { TypeBoxTypeProvider } from '@fastify/type-provider-typebox';
+import Fastify, {
+  type FastifyBaseLogger,
+  type FastifyInstance,
+  type FastifyServerOptions,
+  type RawReplyDefaultExpression,
+  type RawRequestDefaultExpression,
+} from 'fastify';
+import type { TSchema } from 'typebox';
+import { invalidField, messageOf, quote, VerbwayError } from '../../src/common/errors.js';
+import { LIMITS } from '../../src/common/limits.js';
+import { validate } from '../../src/common/validate.js';
+import type { ObservedParts } from '../monitoring/parts.js';
+import type { TrafficMeter } from '../monitoring/traffic.js';
+import { type Authenticator, authorize, onlyReads } from './access.js';
+import { explainError, sendProblem } from './problems.js';
+
+export type App = FastifyInstance<
+  Server,
+  RawRequestDefaultExpression,
+  RawReplyDefaultExpression,
+  FastifyBaseLogger,
+  TypeBoxTypeProvider
+>;
+
+export interface RestParts extends ObservedParts {
+  meter: TrafficMeter;
+}
+
+const REQUEST_TIMEOUT_MS = 30_000;
+
+type Compilers = NonNullable<FastifyServerOptions['schemaController']>['compilersFactory'];
+
+/** Fastify's own validator coerces types and drops unknown keys, and its compilers slow the router's start. */
+const COMPILERS = {
+  buildValidator:
+    () =>
+    ({ schema, httpPart }: { schema: TSchema; httpPart: string }) =>
+    (value: unknown): { value: unknown } | { error: unknown } => {
+      try {
+        return { value: validate(schema, value, httpPart) };
+      } catch (error) {
+        return { error };
+      }
+    },
+  buildSerializer: () => () => JSON.stringify,
+} as unknown as Compilers;
+
+async function parseJson(_request: unknown, body: Buffer): Promise<unknown> {
+  try {
+    return body.length === 0 ? undefined : JSON.parse(new TextDecoder().decode(body));
+  } catch (error) {
+    throw invalidField('body', `is not JSON: ${messageOf(error)}`);
+  }
+}
+
+/** A server with validation, access control, problem documents and the log of changes, but no routes. */
+export function createApp({ log }: RestParts, authenticate: Authenticator, options: FastifyServerOptions = {}): App {
+  const app = Fastify({
+    bodyLimit: LIMITS.requestBytes,
+    requestTimeout: REQUEST_TIMEOUT_MS,
+    forceCloseConnections: true,
+    return503OnClosing: false,
+    routerOptions: { ignoreTrailingSlash: true, maxParamLength: 1024 },
+    schemaController: { compilersFactory: COMPILERS },
+    frameworkErrors: (error, _request, reply) => sendProblem(reply, invalidField('path', error.message.slice(0, 200))),
+    ...options,
+  }).withTypeProvider<TypeBoxTypeProvider>();
+
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('application/json', { parseAs: 'buffer' }, parseJson);
+  app.decorateRequest('caller');
+
+  app.addHook('onRequest', async (request) => {
+    if (request.routeOptions.config.access === 'public') return;
+    request.caller = await authenticate(request);
+    authorize(request);
+  });
+
+  app.addHook('onSend', async (request, reply) => {
+    if (onlyReads(request) || reply.statusCode >= 300) return;
+    // An attachment's id names a directory that other users must not find, so it stays out of the log.
+    const path = request.routeOptions.config.access === 'owner' ? request.routeOptions.url : request.url;
+    log.info(
+      { by: request.caller.name, from: request.ip, method: request.method, path, body: request.body },
+      'changed',
+    );
+  });
+
+  app.setNotFoundHandler(async ({ method, url }) => {
+    throw new VerbwayError('not-found', `there is no route ${method} ${quote(url)}: /openapi.json lists them`);
+  });
+
+  app.setErrorHandler((error, { method, routeOptions }, reply) => {
+    const explained = explainError(error);
+    if (!explained || explained.code === 'storage-failed') {
+      log.error({ err: error, method, route: routeOptions.url }, 'a REST call failed');
+    }
+    sendProblem(reply, explained ?? new VerbwayError('internal', "the call failed: see the router's log"));
+  });
+  return app;
+}

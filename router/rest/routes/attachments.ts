@@ -1,0 +1,89 @@
+import { Type } from 'typebox';
+import { VerbwayError } from '../../../src/common/errors.js';
+import { AttachmentRequest, AttachmentView, Binding, Strict } from '../../../src/common/schemas.js';
+import type { App, RestParts } from '../app.js';
+
+const params = Strict({ id: Type.String({ maxLength: 64 }) });
+const config = { access: 'owner' } as const;
+
+export function addAttachmentRoutes(app: App, { registry, control }: RestParts): void {
+  app.get(
+    '/v1/attachments',
+    { config, schema: { summary: 'List the attachments', response: { 200: Type.Array(AttachmentView) } } },
+    async () => registry.attachments(),
+  );
+
+  app.post(
+    '/v1/attachments',
+    {
+      config,
+      schema: {
+        summary: 'Make a socket directory for a container, bound or pending',
+        body: AttachmentRequest,
+        response: { 201: AttachmentView },
+      },
+    },
+    async ({ body }, reply) => {
+      // A pending one is still made, because refusing kubelet would fail the pod for good.
+      if (control.draining && (body.endpoint || body.endpointId)) {
+        throw new VerbwayError(
+          'draining',
+          'the router is draining: try again after its restart or "verbway drain --cancel"',
+        );
+      }
+      const attachment = await registry.createAttachment(body);
+      void reply.code(201).header('location', `/v1/attachments/${attachment.id}`);
+      return attachment;
+    },
+  );
+
+  app.get(
+    '/v1/attachments/:id',
+    { config, schema: { summary: 'Read an attachment', params, response: { 200: AttachmentView } } },
+    async (request) => registry.requireAttachment(request.params.id),
+  );
+
+  app.put(
+    '/v1/attachments/:id/binding',
+    {
+      config,
+      schema: { summary: 'Bind a pending attachment', params, body: Binding, response: { 200: AttachmentView } },
+    },
+    async (request) => registry.bindAttachment(registry.requireAttachment(request.params.id).id, request.body),
+  );
+
+  app.get(
+    '/v1/attachments/:id/hold',
+    {
+      config,
+      exposeHeadRoute: false,
+      schema: { summary: 'Keep a held attachment until this connection closes', params },
+    },
+    (request, reply) => {
+      const { id } = request.params;
+      const letGo = registry.holdAttachment(id);
+      const { socket } = request.raw;
+      const endWithAttachment = (removed: { id: string }): void => {
+        if (removed.id === id) socket.destroy();
+      };
+      const onClose = (): void => {
+        registry.off('attachment-removed', endWithAttachment);
+        letGo();
+      };
+      void reply.hijack();
+      if (socket.destroyed) return onClose();
+      registry.on('attachment-removed', endWithAttachment);
+      socket.once('close', onClose);
+      reply.raw.writeHead(200, { 'content-type': 'text/plain' }).flushHeaders();
+    },
+  );
+
+  app.delete(
+    '/v1/attachments/:id',
+    { config, schema: { summary: 'Remove an attachment and end its clients', params, response: { 204: Type.Null() } } },
+    async (request, reply) => {
+      await registry.deleteAttachment(registry.requireAttachment(request.params.id).id);
+      return reply.code(204).send(null);
+    },
+  );
+}

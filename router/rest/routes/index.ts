@@ -1,0 +1,19 @@
+import type { App, RestParts } from '../app.js';
+import { addAttachmentRoutes } from './attachments.js';
+import { addEndpointRoutes } from './endpoints.js';
+import { addFaultRoutes } from './faults.js';
+import { addRouterRoutes } from './router.js';
+import { addTenantRoutes } from './tenants.js';
+
+export function addRoutes(app: App, parts: RestParts): App {
+  addRouterRoutes(app, parts);
+  addTenantRoutes(app, parts);
+  addEndpointRoutes(app, parts);
+  addFaultRoutes(app, parts);
+  addAttachmentRoutes(app, parts);
+  app.get('/openapi.json', { config: { access: 'public' }, schema: { summary: 'This description' } }, async () => {
+    const { describeApi } = await import('../openapi.js');
+    return describeApi(parts);
+  });
+  return app;
+}

@@ -1,0 +1,115 @@
+import { Type } from 'typebox';
+import { VerbwayError } from '../../../src/common/errors.js';
+import { DrainView, Finding, HostView, StatusView, TrafficView } from '../../../src/common/report-schemas.js';
+import { Strict } from '../../../src/common/schemas.js';
+import { checkEndpoint, checkRouter } from '../../monitoring/checks.js';
+import { checkReachability } from '../../monitoring/reachability.js';
+import { askAllHosts, localStatus } from '../../monitoring/status.js';
+import { maySee, visibleEndpoint } from '../access.js';
+import type { App, RestParts } from '../app.js';
+import { EndpointParams } from './endpoints.js';
+
+const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
+
+const Probe = Strict({ status: Type.Literal('ok') });
+const Findings = Type.Array(Finding);
+const Reference = Type.String({ minLength: 1, maxLength: 128, description: 'An endpoint id or name, IP or TENANT/IP' });
+
+function addProbes(app: App, { control, store }: RestParts): void {
+  const config = { access: 'public' } as const;
+  const response = { 200: Probe };
+
+  app.get('/healthz', { config, schema: { summary: 'The router is alive', response } }, async () => ({
+    status: 'ok' as const,
+  }));
+
+  app.get('/readyz', { config, schema: { summary: 'A new container could use the device', response } }, async () => {
+    if (control.draining) throw new VerbwayError('draining', 'the router is draining');
+    if (!store.health().reachable) throw new VerbwayError('unavailable', `the ${store.kind} store does not answer`);
+    return { status: 'ok' as const };
+  });
+}
+
+function addReports(app: App, parts: RestParts): void {
+  const { meter } = parts;
+  const config = { access: 'tenant' } as const;
+
+  app.get('/metrics', { config, schema: { summary: 'Prometheus metrics' } }, async (request, reply) => {
+    const { renderMetrics } = await import('../../monitoring/metrics.js');
+    return reply.type(PROMETHEUS_TEXT).send(await renderMetrics(parts, meter, request.caller.tenant));
+  });
+
+  app.get('/v1/status', { schema: { summary: 'This router', response: { 200: StatusView } } }, async () =>
+    localStatus(parts),
+  );
+
+  app.get('/v1/hosts', { schema: { summary: 'Every router', response: { 200: Type.Array(HostView) } } }, () =>
+    askAllHosts(parts),
+  );
+
+  app.get(
+    '/v1/traffic',
+    { config, schema: { summary: 'Running totals and connections on this host', response: { 200: TrafficView } } },
+    async (request) => {
+      const totals = await meter.totals();
+      const endpoints = totals.endpoints.filter(({ tenant }) => maySee(request, tenant));
+      const visible = new Set(endpoints.map(({ id }) => id));
+      return {
+        uptimeSeconds: totals.uptimeSeconds,
+        threads: request.caller.tenant === undefined ? totals.threads : [],
+        tenants: totals.tenants.filter(({ name }) => maySee(request, name)),
+        endpoints,
+        connections: meter.connections().filter(({ endpoint }) => visible.has(endpoint)),
+      };
+    },
+  );
+}
+
+function addChecks(app: App, parts: RestParts): void {
+  const response = { 200: Findings };
+
+  app.get('/v1/checks', { schema: { summary: 'Check the router, store, peers and tenants', response } }, () =>
+    checkRouter(parts),
+  );
+
+  app.get(
+    '/v1/endpoints/:id/checks',
+    { schema: { summary: "Check an endpoint's addresses and wiring", params: EndpointParams, response } },
+    async (request) => checkEndpoint(parts, visibleEndpoint(request, parts.registry)),
+  );
+
+  app.get(
+    '/v1/reachability',
+    {
+      schema: {
+        summary: 'Check whether one endpoint can reach another',
+        querystring: Strict({ from: Reference, to: Reference }),
+        response,
+      },
+    },
+    ({ query }) => checkReachability(parts, query.from, query.to),
+  );
+}
+
+function addDraining(app: App, { control }: RestParts): void {
+  const response = { 200: DrainView };
+  const view = (): DrainView => ({ draining: control.draining, clients: control.clientCount() });
+
+  app.get('/v1/drain', { schema: { summary: 'Whether the router is draining', response } }, async () => view());
+
+  app.put(
+    '/v1/drain',
+    { schema: { summary: 'Start or stop refusing new clients', body: Strict({ draining: Type.Boolean() }), response } },
+    async ({ body }) => {
+      control.setDraining(body.draining);
+      return view();
+    },
+  );
+}
+
+export function addRouterRoutes(app: App, parts: RestParts): void {
+  addProbes(app, parts);
+  addReports(app, parts);
+  addChecks(app, parts);
+  addDraining(app, parts);
+}

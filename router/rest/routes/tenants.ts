@@ -1,0 +1,172 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { Type } from 'typebox';
+import { canonicalIp } from '../../../src/common/addresses.js';
+import { hasCode, invalidField, VerbwayError } from '../../../src/common/errors.js';
+import { UsageView } from '../../../src/common/report-schemas.js';
+import { AddressView, IpAddress, Name, Qos, Strict, TenantSpec, TenantView } from '../../../src/common/schemas.js';
+import { SerialQueue } from '../../../src/common/serial-queue.js';
+import { rateLimitsOf } from '../../../src/common/tenant.js';
+import type { Tenant } from '../../registry/registry.js';
+import { maySee, requireSight } from '../access.js';
+import type { App, RestParts } from '../app.js';
+import { checkConditions, etagOf, isConditional } from '../conditions.js';
+
+const MAX_WRITE_ATTEMPTS = 16;
+
+const params = Strict({ name: Name });
+const config = { access: 'tenant' } as const;
+/** `name` is allowed so that what GET gave can be PUT back. */
+const TenantBody = Strict({ name: Type.Optional(Name), ...TenantSpec.properties });
+
+type TenantRequest = FastifyRequest & { params: { name: string } };
+
+function viewOf({ name, spec }: Tenant): TenantView {
+  return { name, ...spec };
+}
+
+export function addTenantRoutes(app: App, { registry, store, control }: RestParts): void {
+  const writes = new SerialQueue();
+
+  /** Up to date with writes through other routers. */
+  async function readTenant(request: TenantRequest): Promise<Tenant> {
+    requireSight(request, request.params.name);
+    await store.refresh();
+    return registry.tenants.require(request.params.name);
+  }
+
+  async function readTagged(request: TenantRequest, reply: FastifyReply): Promise<Tenant> {
+    const tenant = await readTenant(request);
+    void reply.header('etag', etagOf(tenant.revision));
+    return tenant;
+  }
+
+  /** Calls `write` with the revision that it must replace, again if another router's write gets in between. */
+  function change<Result>(request: TenantRequest, write: (revision?: string) => Promise<Result>): Promise<Result> {
+    const { name } = request.params;
+    return writes.run(async () => {
+      for (let attempt = 1; ; attempt++) {
+        await store.refresh();
+        const revision = store.tenants().get(name)?.revision;
+        checkConditions(request, `tenant ${name}`, revision);
+        try {
+          return await write(revision);
+        } catch (error) {
+          const final = isConditional(request) || attempt === MAX_WRITE_ATTEMPTS;
+          if (final || !hasCode(error, 'precondition-failed')) throw error;
+        }
+      }
+    });
+  }
+
+  app.get(
+    '/v1/tenants',
+    { config, schema: { summary: 'List the tenants', response: { 200: Type.Array(TenantView) } } },
+    async (request) => {
+      await store.refresh();
+      const tenants = registry.tenants.list();
+      return tenants.filter(({ name }) => maySee(request, name)).map(viewOf);
+    },
+  );
+
+  app.get(
+    '/v1/tenants/:name',
+    { config, schema: { summary: 'Read a tenant', params, response: { 200: TenantView } } },
+    async (request, reply) => viewOf(await readTagged(request, reply)),
+  );
+
+  app.put(
+    '/v1/tenants/:name',
+    {
+      schema: {
+        summary: 'Create or replace a tenant',
+        params,
+        body: TenantBody,
+        response: { 200: TenantView, 201: TenantView },
+      },
+    },
+    async (request, reply) => {
+      const { name = request.params.name, ...spec } = request.body;
+      if (name !== request.params.name) throw invalidField('name', `must be ${request.params.name}, as in the path`);
+      return change(request, async (revision) => {
+        const tenant = await registry.tenants.put(name, spec, revision ?? null);
+        void reply.code(revision === undefined ? 201 : 200).header('etag', etagOf(tenant.revision));
+        return viewOf(tenant);
+      });
+    },
+  );
+
+  app.delete(
+    '/v1/tenants/:name',
+    { schema: { summary: 'Delete a tenant and its endpoints', params, response: { 204: Type.Null() } } },
+    async (request, reply) => {
+      const { name } = request.params;
+      const deleted = await change(request, (revision) => registry.deleteTenant(name, revision));
+      if (!deleted) throw new VerbwayError('not-found', `there is no tenant "${name}"`);
+      return reply.code(204).send(null);
+    },
+  );
+
+  app.get(
+    '/v1/tenants/:name/qos',
+    { config, schema: { summary: "Read a tenant's QoS", params, response: { 200: Qos } } },
+    async (request, reply) => (await readTagged(request, reply)).spec.qos ?? {},
+  );
+
+  app.put(
+    '/v1/tenants/:name/qos',
+    { schema: { summary: "Replace a tenant's QoS", params, body: Qos, response: { 200: Qos } } },
+    async (request, reply) => {
+      const { name } = request.params;
+      rateLimitsOf(request.body, 'rateLimit');
+      return change(request, async (revision) => {
+        const { spec } = store.tenants().get(name) ?? registry.tenants.require(name);
+        const tenant = await registry.tenants.put(name, { ...spec, qos: request.body }, revision);
+        void reply.header('etag', etagOf(tenant.revision));
+        return request.body;
+      });
+    },
+  );
+
+  app.get(
+    '/v1/tenants/:name/usage',
+    { config, schema: { summary: 'Objects in use on this host, and the quota', params, response: { 200: UsageView } } },
+    async (request) => {
+      const { name } = await readTenant(request);
+      return { used: control.usage(name), limits: control.limits(name) };
+    },
+  );
+
+  app.get(
+    '/v1/tenants/:name/addresses',
+    {
+      config,
+      schema: { summary: "List a tenant's addresses on all hosts", params, response: { 200: Type.Array(AddressView) } },
+    },
+    async (request) => {
+      const { name } = await readTenant(request);
+      return [...store.addresses()].filter(({ tenant }) => tenant === name);
+    },
+  );
+
+  app.get(
+    '/v1/tenants/:name/addresses/:ip',
+    {
+      config,
+      schema: {
+        summary: 'Resolve an address as the tenant would',
+        params: Strict({ name: Name, ip: IpAddress }),
+        response: { 200: AddressView },
+      },
+    },
+    async (request) => {
+      const ip = canonicalIp(request.params.ip, 'ip');
+      const { name } = await readTenant(request);
+      const candidates = registry.resolver.candidates(name, ip);
+      const [address] = candidates;
+      if (!address) throw new VerbwayError('not-found', `no endpoint has ${ip} in tenant ${name} or its peers`);
+      if (candidates.length === 1) return address;
+      const owners = candidates.map(({ tenant }) => tenant).join(' and ');
+      throw new VerbwayError('conflict', `${ip} is ambiguous: the peers ${owners} use it`);
+    },
+  );
+}

@@ -1,0 +1,88 @@
+import { createHash } from 'node:crypto';
+import { stat } from 'node:fs/promises';
+import type { Logger } from 'pino';
+import { Type } from 'typebox';
+import { invalidField, messageOf, VerbwayError } from '../../src/common/errors.js';
+import { Name, Strict } from '../../src/common/schemas.js';
+import { validate } from '../../src/common/validate.js';
+import { isMapping, readDocuments } from '../../src/common/yaml-file.js';
+import type { Caller } from './access.js';
+
+/** RFC 6750's token syntax. */
+const TOKEN_PATTERN = /^[\w.~+/-]{16,512}=*$/;
+
+const Grant = Strict({
+  name: Type.String({ minLength: 1, maxLength: 63 }),
+  role: Type.Enum(['admin', 'viewer']),
+  tenant: Type.Optional(Name),
+});
+
+/** Tokens are looked up by digest, so the time that a lookup takes says nothing about them. */
+function digestOf(token: string): string {
+  return createHash('sha256').update(token).digest('hex');
+}
+
+/** No message quotes a token. */
+function parseEntry(entry: unknown): [digest: string, caller: Caller] {
+  const { token, ...grant } = isMapping(entry) ? entry : { token: entry, name: 'admin', role: 'admin' };
+  if (typeof token !== 'string' || !TOKEN_PATTERN.test(token)) {
+    throw invalidField('token', 'must be text of 16 to 512 characters, as from "openssl rand -hex 24"');
+  }
+  const caller = validate(Grant, grant, 'entry');
+  if (caller.role === 'admin' && caller.tenant) throw invalidField('tenant', 'only a viewer can be limited to one');
+  return [digestOf(token), caller];
+}
+
+async function readTokens(path: string): Promise<Map<string, Caller>> {
+  const callers = new Map<string, Caller>();
+  for (const [index, entry] of (await readDocuments(path)).flat().entries()) {
+    try {
+      const [digest, caller] = parseEntry(entry);
+      if (callers.has(digest)) throw invalidField('token', 'an earlier entry has the same one');
+      callers.set(digest, caller);
+    } catch (cause) {
+      throw new VerbwayError('invalid', `${path}: entry ${index + 1}: ${messageOf(cause)}`, { cause });
+    }
+  }
+  return callers;
+}
+
+async function versionOf(path: string): Promise<string> {
+  const file = await stat(path, { bigint: true }).catch(() => undefined);
+  return `${file?.ino} ${file?.size} ${file?.ctimeNs}`;
+}
+
+/** The token file, read again whenever it changes, so that a token is added or revoked without a restart. */
+export class TokenFile {
+  readonly #path: string;
+  readonly #log: Logger;
+  #version: string;
+  #callers: Promise<Map<string, Caller>>;
+
+  private constructor(path: string, log: Logger, version: string, callers: Map<string, Caller>) {
+    this.#path = path;
+    this.#log = log;
+    this.#version = version;
+    this.#callers = Promise.resolve(callers);
+  }
+
+  static async open(path: string, log: Logger): Promise<TokenFile> {
+    const version = await versionOf(path);
+    const callers = await readTokens(path);
+    if (callers.size === 0) throw invalidField(path, 'holds no token');
+    return new TokenFile(path, log, version, callers);
+  }
+
+  async callerOf(token: string): Promise<Caller | undefined> {
+    const version = await versionOf(this.#path);
+    if (version !== this.#version) {
+      this.#version = version;
+      // The edit may have been meant to revoke a token, so a broken file admits nobody.
+      this.#callers = readTokens(this.#path).catch((error: unknown) => {
+        this.#log.error({ reason: messageOf(error) }, 'no token is accepted until the token file is corrected');
+        return new Map();
+      });
+    }
+    return (await this.#callers).get(digestOf(token));
+  }
+}

@@ -1,0 +1,13 @@
+import type { Finding } from './report-schemas.js';
+
+export function ok(subject: string, detail: string): Finding {
+  return { subject, outcome: 'ok', detail };
+}
+
+export function warning(subject: string, detail: string, fix: string): Finding {
+  return { subject, outcome: 'warning', detail, fix };
+}
+
+export function fault(subject: string, detail: string, fix: string): Finding {
+  return { subject, outcome: 'fault', detail, fix };
+}

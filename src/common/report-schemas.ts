@@ -1,0 +1,107 @@
+/** What the router reports about itself, and the switches that an operator throws while it runs. */
+import { type Static, Type } from 'typebox';
+import { LIMITS } from './limits.js';
+import { Strict } from './schemas.js';
+
+const { Optional } = Type;
+const Text = Type.String();
+const Amount = Type.Number();
+const Amounts = Type.Record(Text, Amount);
+
+/** Open to further fields, because routers of different releases exchange it. */
+export const StatusView = Type.Object({
+  host: Text,
+  version: Text,
+  backend: Text,
+  startedAt: Text,
+  draining: Type.Boolean(),
+  store: Type.Object({ kind: Text, reachable: Type.Boolean(), detail: Optional(Text) }),
+  tenants: Amount,
+  endpoints: Amount,
+  clients: Amount,
+  qps: Amount,
+});
+export type StatusView = Static<typeof StatusView>;
+
+export const HostView = Strict({
+  id: Text,
+  version: Text,
+  address: Optional(Text),
+  status: Optional(StatusView),
+  /** Why there is no status. */
+  error: Optional(Text),
+});
+export type HostView = Static<typeof HostView>;
+
+export const UsageView = Strict({ used: Amounts, limits: Amounts });
+export type UsageView = Static<typeof UsageView>;
+
+export const QpView = Type.Object({
+  qpNum: Amount,
+  endpoint: Text,
+  tenant: Text,
+  client: Amount,
+  type: Text,
+  state: Text,
+  peer: Optional(Type.Object({ address: Text, qpNum: Amount, endpoint: Text, tenant: Text })),
+});
+export type QpView = Static<typeof QpView>;
+
+export const RefusalView = Type.Object({
+  time: Text,
+  command: Text,
+  errno: Text,
+  reason: Text,
+  message: Text,
+  count: Amount,
+});
+export type RefusalView = Static<typeof RefusalView>;
+
+export const Faults = Strict({
+  portDown: Optional(Type.Boolean()),
+  delayMicroseconds: Optional(Type.Integer({ minimum: 0, maximum: LIMITS.faultDelayMs * 1000 })),
+  datagramLoss: Optional(Type.Number({ minimum: 0, maximum: 1, description: 'The share of UD datagrams lost' })),
+});
+export type Faults = Static<typeof Faults>;
+
+export const TrafficTotals = Strict({
+  bytesPosted: Amount,
+  operationsPosted: Amount,
+  bytesReceived: Amount,
+  datagramsDropped: Amount,
+  retransmissions: Amount,
+  throttledSeconds: Amount,
+  /** Error completions by status. */
+  errors: Amounts,
+});
+export type TrafficTotals = Static<typeof TrafficTotals>;
+
+/** Running totals: a rate is the difference between two of these. */
+export const TrafficView = Strict({
+  uptimeSeconds: Amount,
+  threads: Type.Array(Strict({ busySeconds: Amount, cpuSeconds: Amount })),
+  tenants: Type.Array(Strict({ name: Text, rateLimit: Optional(Text), qps: Amount, totals: TrafficTotals })),
+  endpoints: Type.Array(Strict({ id: Text, tenant: Text, address: Text, totals: TrafficTotals })),
+  connections: Type.Array(Strict({ endpoint: Text, peerTenant: Text, peerAddress: Text, state: Text, qps: Amount })),
+});
+export type TrafficView = Static<typeof TrafficView>;
+
+export const DrainView = Strict({ draining: Type.Boolean(), clients: Amount });
+export type DrainView = Static<typeof DrainView>;
+
+export const Finding = Strict({
+  subject: Text,
+  outcome: Type.Enum(['ok', 'warning', 'fault']),
+  detail: Text,
+  fix: Optional(Text),
+});
+export type Finding = Static<typeof Finding>;
+
+export const ProblemDocument = Strict({
+  type: Text,
+  title: Text,
+  status: Type.Integer(),
+  detail: Text,
+  code: Text,
+  field: Optional(Text),
+});
