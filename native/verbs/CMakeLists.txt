@@ -1,0 +1,27 @@
+# libibverbs.so.1. Libraries that link the target `ibverbs` inherit its glibc symbol versions.
+file(GLOB sources CONFIGURE_DEPENDS *.c mapped/*.c ../client/*.c)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  list(FILTER sources EXCLUDE REGEX "/guard_portable\\.c$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/guard_x86_64\\.c$")
+endif()
+
+# Providers such as libmlx5 ask for the private version of their own rdma-core release.
+set(PRIVATE_VERSION_NODES "")
+foreach(release RANGE 17 129)
+  string(APPEND PRIVATE_VERSION_NODES "IBVERBS_PRIVATE_${release} {};\n")
+endforeach()
+configure_file(libibverbs.map.in libibverbs.map @ONLY)
+set(version_script ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
+
+add_library(ibverbs SHARED ${sources})
+set_target_properties(ibverbs PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET hidden LINK_DEPENDS ${version_script})
+target_compile_options(ibverbs
+  PUBLIC "SHELL:-include ${CMAKE_SOURCE_DIR}/client/glibc.h"
+  # Keeps loops from becoming calls of memcpy: see guard.h.
+  PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
+# nodelete: the progress thread and the fault handlers outlive a dlclose.
+target_link_options(ibverbs PRIVATE
+  LINKER:--version-script=${version_script},-Bsymbolic-functions,-z,defs,-z,now,-z,nodelete)
+# Before glibc 2.34, threads are in a library of their own.
+target_link_libraries(ibverbs PUBLIC -Wl,--push-state,--no-as-needed,-l:libpthread.so.0,--pop-state)
