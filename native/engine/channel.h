@@ -6,7 +6,9 @@
 #include <memory>
 #include <string>
 
+#include "engine/list.h"
 #include "engine/packet.h"
+#include "engine/timers.h"
 
 namespace verbway {
 
@@ -32,6 +34,16 @@ public:
     virtual void on_ready(uint32_t /*events*/) {}
     // At the end of a round in which it called Loop::defer (the time to flush), or its time came.
     virtual void on_turn() {}
+
+private:
+    friend class Shard;
+    struct Alarm final : Timer {
+        explicit Alarm(Task &owner) : task(owner) {}
+        void on_timer() override { task.on_turn(); }
+        Task &task;
+    };
+    Alarm alarm_{*this};
+    ListNode<Task> turn_{this};
 };
 
 struct Event {

@@ -1,0 +1,14 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+# The tests compile these again, with sanitizers.
+set(VERBWAY_ENGINE_SOURCES ${sources} CACHE INTERNAL "")
+
+find_package(Threads REQUIRED)
+add_library(verbway_engine STATIC ${sources})
+# One translation unit lets the per-message path be inlined across files, and compiles faster.
+file(GLOB core CONFIGURE_DEPENDS *.cpp)
+set(parts ${sources})
+list(REMOVE_ITEM parts ${core})
+set(VERBWAY_ENGINE_PARTS ${parts} CACHE INTERNAL "")
+set_source_files_properties(${parts} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(verbway_engine PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(verbway_engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,160 @@
+// One process: its rings, its objects, and the memory access that its library does for the engine.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "engine/channel.h"
+#include "engine/endpoint.h"
+#include "engine/fifo.h"
+#include "engine/keys.h"
+#include "engine/limits.h"
+#include "engine/list.h"
+#include "engine/requests.h"
+#include "engine/system.h"
+#include "engine/work_queue.h"
+
+namespace verbway {
+
+class QueuePair;
+class Shard;
+
+// What to do with the library's answer to a fetch or an atomic.
+struct Expected {
+    enum class Use : uint8_t { kRequest, kRead, kRepeatedRead, kAtomic };
+    QueuePair *qp;        // null once cancelled
+    SendRequest *request; // kRequest only
+    uint32_t psn;
+    uint32_t length;
+    Use use;
+    uint64_t position = 0; // of its record's end; Client fills it in
+};
+
+class Client : private Task, private Timer {
+public:
+    Client(Shard &owner, Endpoint &device, ClientId client, ClientMemory memory);
+    ~Client() override;
+
+    // Control calls (client_objects.cpp). Shard::client has caught up with the rings before each.
+    void set_address_handle(uint32_t handle, uint32_t pd, const Route &route);
+    void remove_address_handle(uint32_t handle);
+    void create_srq(const SrqSpec &spec);
+    uint32_t modify_srq(uint32_t srq_id, std::optional<uint32_t> max_wr, std::optional<uint32_t> limit);
+    void destroy_srq(uint32_t srq_id);
+    void create_qp(const QpSpec &spec);
+    QueuePair &qp(uint32_t qpn);
+    void destroy_qp(uint32_t qpn);
+    // Calls `done` once the library has served everything queued so far, or never will.
+    void settle(std::function<void()> done);
+
+    // The rings (client.cpp, client_submit.cpp). Those that return bool say whether there was work.
+    bool serve();
+    bool take_submissions(uint32_t most = UINT32_MAX);
+    void publish();
+    // Asks the library for a wake-up and leaves the active list. False if there is work after all.
+    bool park();
+    void activate();
+    [[nodiscard]] Nanoseconds last_busy() const { return last_busy_; }
+    // Stops serving it at the end of this round. `reason` is a literal.
+    void fail(const char *reason);
+    [[nodiscard]] const char *failure() const { return failure_; }
+    void shut_down();
+
+    // Work for the library (client_memory.cpp).
+    void complete(vw_completion completion, uint16_t flags);
+    void raise(uint32_t event_type, uint32_t object);
+    // True if the library has copies to make, false if the bytes are already in place.
+    bool store(std::span<const Piece> pieces, const uint8_t *bytes, bool direct, uint32_t qpn, uint16_t flags);
+    void fetch(std::span<const Piece> pieces, const Expected &expected);
+    void atomic(uint64_t address, uint32_t opcode, const AtomicOperands &operands, const Expected &expected);
+    // Calls Responder::on_served once the library has served everything queued so far.
+    void mark(QueuePair &qp, uint32_t psn);
+    void cancel_request_fetches(const QueuePair &qp);
+    void cancel_responses(const QueuePair &qp);
+
+    // Flow control.
+    [[nodiscard]] bool can_fetch() const {
+        return fetch_bytes_ < limits::kFetchBytes && expected_.size() < limits::kFetches;
+    }
+    [[nodiscard]] bool can_store() const { return work_.backlog() < limits::kBacklogPauseBytes; }
+    [[nodiscard]] bool overloaded() const {
+        return work_.overflowing() && (work_.backlog() > limits::kBacklogRefuseBytes ||
+                                       endpoint.tenant.held_bytes > limits::kTenantRefuseBytes);
+    }
+    [[nodiscard]] bool stalled() const;
+    void wait_to_fetch(QueuePair &qp);
+    void wait_to_store(QueuePair &qp);
+
+    template <typename Request> void free_request(Request *request) { release(request, request->allocated); }
+
+    Shard &shard;
+    Endpoint &endpoint;
+    const ClientId id;
+    KeyTable keys;
+    uint32_t sending_qps = 0; // with something in their send queue
+    ListNode<Client> active{this};
+    ListNode<Client> failing{this};
+
+private:
+    struct AddressHandle {
+        uint32_t pd;
+        Route route;
+    };
+    struct Mark {
+        uint64_t position;
+        QueuePair *qp; // null once cancelled
+        uint32_t psn;
+    };
+    struct Settling {
+        uint64_t position;
+        std::function<void()> done;
+    };
+
+    void on_ready(uint32_t events) override;
+    void on_timer() override { activate(); }
+    bool take_replies();
+    void take_reply(const vw_record &header, const uint8_t *record);
+    void take_store_fault(const vw_record &header, const uint8_t *record);
+    void pass_marks(uint64_t served);
+    void finish_settling(uint64_t served);
+    bool wake_waiters();
+    [[nodiscard]] Nanoseconds wake_library_at() const;
+
+    void take_submission(const vw_record &header, const uint8_t *record);
+    void take_send(const vw_record &header, const uint8_t *record);
+    void take_receive(const vw_record &header, const uint8_t *record);
+    QueuePair *find_qp(uint32_t qpn);
+    SharedReceiveQueue &srq(uint32_t srq_id);
+    void *allocate(size_t bytes);
+    void release(void *block, size_t bytes);
+
+    void *append(uint16_t type, uint16_t flags, size_t bytes);
+    void expect(Expected expected);
+
+    ClientMemory memory_;
+    vw_shared &shared_;
+    vw_ring submit_{};
+    vw_ring reply_{};
+    WorkQueue work_;
+    const char *failure_ = nullptr;
+    bool parked_ = false;
+
+    Nanoseconds last_busy_ = 0;
+    Nanoseconds unserved_since_ = 0; // the library has had work, and served none, since then
+    uint64_t served_ = 0;            // the library's cursor, as far as it has been acted on
+    uint64_t urgent_until_ = 0;      // somebody waits for the records before this position
+
+    Fifo<Expected> expected_;
+    uint32_t fetch_bytes_ = 0;
+    Fifo<Mark> marks_;
+    std::vector<Settling> settling_;
+    List<QueuePair> fetch_waiters_;
+    List<QueuePair> store_waiters_;
+
+    std::unordered_map<uint32_t, AddressHandle> address_handles_;
+    std::unordered_map<uint32_t, SharedReceiveQueue> srqs_;
+    std::unordered_map<uint32_t, std::unique_ptr<QueuePair>> qps_;
+    QueuePair *recent_qp_ = nullptr;
+};
+
+} // namespace verbway

@@ -1,0 +1,18 @@
+// The addresses in a datagram: its global route header, and its multicast group.
+#pragma once
+
+#include "engine/objects.h"
+
+namespace verbway {
+
+bool is_multicast(const Gid &gid);
+
+// Writes VW_GRH_BYTES as a RoCE v2 device gives them to the receiver: an IPv6 header, or 20 unused
+// bytes and an IPv4 header.
+void write_grh(const Route &route, const Packet &packet, uint8_t *grh);
+
+// A multicast packet has no destination endpoint or address, so those fields carry the group.
+void set_group(Packet &packet, const Gid &group);
+Gid group_of(const Packet &packet);
+
+} // namespace verbway

@@ -1,0 +1,170 @@
+// One round of an engine thread.
+#include "engine/shard.h"
+
+#include <sys/syscall.h>
+
+namespace verbway {
+
+namespace {
+// A round is short, so that newly posted work, which may have priority, is seen soon.
+constexpr uint64_t kBytesPerRound = 256U << 10;
+constexpr uint32_t kTurnsPerRound = 64;
+} // namespace
+
+Shard::Shard(Surroundings &surroundings, Nanoseconds now)
+    : surroundings_(surroundings), epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")), now_(now),
+      scratch_(limits::kChunkBytes) {}
+
+Shard::~Shard() {
+    for (auto &[id, open] : clients_) {
+        open->shut_down();
+    }
+    links_.clear();
+}
+
+bool Shard::watch(int fd, uint32_t events, Task &task) {
+    epoll_event interest{events, {.ptr = &task}};
+    return epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &interest) == 0 ||
+           (errno == ENOENT && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &interest) == 0);
+}
+
+void Shard::unwatch(int fd) {
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void Shard::defer(Task &task) {
+    if (!task.turn_.linked()) {
+        turns_.push_back(task.turn_);
+    }
+}
+
+void Shard::defer_until(Task &task, Nanoseconds when) {
+    if (when == kNever) {
+        task.alarm_.cancel_timer();
+    } else {
+        timers_.set(task.alarm_, std::max(when, now_ + 1));
+    }
+}
+
+void Shard::forget(Task &task) {
+    task.turn_.unlink();
+    task.alarm_.cancel_timer();
+    for (epoll_event &event : std::span(ready_.data(), ready_count_)) {
+        if (event.data.ptr == &task) {
+            event.data.ptr = nullptr;
+        }
+    }
+}
+
+void Shard::report(Event::Kind kind, ClientId client_id, uint32_t qpn, uint32_t status, const char *reason) {
+    try {
+        report({kind, client_id, qpn, status, reason});
+    } catch (const std::bad_alloc &) {
+        // The router still finds the state when it next asks.
+    }
+}
+
+bool Shard::poll(Nanoseconds timeout) {
+    constexpr Nanoseconds kSecond = 1000 * kMillisecond;
+    const auto capacity = static_cast<int>(ready_.size());
+    timeout = std::min(timeout, 3600 * kSecond);
+    int count = -1;
+    if (timeout != 0 && precise_wait_) {
+        const timespec time{static_cast<time_t>(timeout / kSecond), static_cast<long>(timeout % kSecond)};
+        count = static_cast<int>(syscall(SYS_epoll_pwait2, epoll_.get(), ready_.data(), capacity, &time, nullptr, 0));
+        precise_wait_ = count >= 0 || errno == EINTR;
+    } else {
+        const auto milliseconds = static_cast<int>((timeout + kMillisecond - 1) / kMillisecond);
+        count = epoll_wait(epoll_.get(), ready_.data(), capacity, milliseconds);
+    }
+    ready_count_ = std::max(count, 0);
+    return ready_count_ != 0;
+}
+
+bool Shard::dispatch_ready() {
+    for (const epoll_event &event : std::span(ready_.data(), ready_count_)) {
+        if (auto *task = static_cast<Task *>(event.data.ptr)) {
+            task->on_ready(event.events);
+        }
+    }
+    return std::exchange(ready_count_, 0) != 0;
+}
+
+bool Shard::run_round() {
+    bool worked = dispatch_ready();
+    active_.for_each([&](Client &each) { worked = each.serve() || worked; });
+    worked = run_deferred_qps() || worked;
+    // After the rings and sockets, so that a thread that lost the CPU sees its answers before it
+    // gives up on them.
+    timers_.run(now_);
+    worked = run_flows() || worked;
+    worked = run_deferred_qps() || worked;
+    end_failed_clients();
+    active_.for_each([](Client &each) { each.publish(); });
+    run_turns();
+    wake_uncongested();
+    return worked;
+}
+
+bool Shard::run_flows() {
+    const auto now = static_cast<qos::Nanos>(now_);
+    uint64_t bytes = 0;
+    bool worked = false;
+    for (uint32_t turn = 0; turn < kTurnsPerRound && bytes < kBytesPerRound; ++turn) {
+        const qos::Grant grant = scheduler_.next(now);
+        if (!grant) {
+            break;
+        }
+        qos::Usage usage;
+        const qos::Outcome outcome = static_cast<Requester *>(grant.flow->owner())->serve(grant, usage);
+        scheduler_.finish(grant, usage, outcome, now);
+        bytes += usage.bytes * (latency_first() ? kBytesPerRound / limits::kChunkBytes : 1);
+        worked = worked || usage.bytes != 0 || usage.messages != 0;
+    }
+    return worked;
+}
+
+bool Shard::run_deferred_qps() {
+    const bool any = !deferred_qps_.empty();
+    while (QueuePair *qp = deferred_qps_.pop_front()) {
+        qp->run_deferred();
+    }
+    return any;
+}
+
+void Shard::end_failed_clients() {
+    while (Client *failed = failing_.pop_front()) {
+        failed->shut_down();
+        report(Event::Kind::kClientFailed, failed->id, 0, 0, failed->failure());
+    }
+}
+
+void Shard::run_turns() {
+    List<Task> due;
+    while (Task *task = turns_.front()) {
+        due.push_back(task->turn_);
+    }
+    while (Task *task = due.pop_front()) {
+        task->on_turn();
+    }
+}
+
+bool Shard::park_clients(Nanoseconds idle_time) {
+    bool quiet = true;
+    active_.for_each([&](Client &each) {
+        if (now_ - each.last_busy() >= idle_time) {
+            quiet = each.park() && quiet;
+        }
+    });
+    return quiet;
+}
+
+Nanoseconds Shard::deadline() const {
+    if (!turns_.empty() || !deferred_qps_.empty() || !failing_.empty()) {
+        return 0;
+    }
+    const qos::Nanos next_turn = scheduler_.deadline();
+    return std::min(timers_.next(), next_turn == qos::kNever ? kNever : static_cast<Nanoseconds>(next_turn));
+}
+
+} // namespace verbway
