@@ -5,10 +5,12 @@ import { FileStore } from './file.js';
 import type { Store } from './store.js';
 
 /** The configured store, not yet open. The cluster stores' clients are slow to load, so they are imported on demand. */
-export async function createStore(config: RouterConfig, _log: Logger): Promise<Store> {
+export async function createStore(config: RouterConfig, log: Logger): Promise<Store> {
   switch (config.store) {
     case 'file':
       return new FileStore(config.stateDir);
+    case 'etcd':
+      return new (await import('./etcd/etcd-store.js')).EtcdStore(config, log);
     default:
       throw invalidField('--store', `${config.store} is not available`);
   }

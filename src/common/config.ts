@@ -45,6 +45,7 @@ export const SETTINGS = {
 
   store: preset(read.oneOf('file', 'etcd', 'kubernetes'), 'file|etcd|kubernetes', 'where tenants live', 'file'),
   etcd: optional(read.listOf(read.text), 'URL', "etcd's client URLs, separated by commas"),
+  etcdTlsDir: optional(read.path, 'DIR', 'ca.crt, tls.crt and tls.key for talking to etcd'),
   leaseSeconds: preset(read.integer(2, 300), 'SECONDS', "how long a silent router's addresses stay published", 10),
   advertise: optional(read.ip, 'IP', 'the address at which other routers reach this one'),
   tlsDir: optional(read.path, 'DIR', 'ca.crt, tls.crt and tls.key for talking to other routers'),
