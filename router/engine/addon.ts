@@ -86,6 +86,14 @@ export interface Engine {
   /** Raises an asynchronous event in the client, such as a port event (object 1). */
   postEvent(client: ClientRef, type: number, object: number): Promise<void>;
 
+  /**
+   * Gives a link, which it creates if need be, a connected TCP socket in place of any earlier one.
+   * The descriptor is duplicated before this returns.
+   */
+  connectLink(tenant: number, link: number, fd: number, dialled: boolean, dscp: number): Promise<void>;
+  markLink(tenant: number, link: number, dscp: number): Promise<void>;
+  closeLink(tenant: number, link: number): Promise<void>;
+
   /** One entry for each engine thread. */
   counters(): Promise<ThreadCounters[]>;
   /** Ends the threads. Later calls reject with ESHUTDOWN. */
