@@ -1,3 +1,4 @@
+export * from './cluster.js';
 export * from './eventually.js';
 export * from './layouts.js';
 export * from './needs.js';
