@@ -16,7 +16,7 @@ export const RESOURCES = [
   'descriptors',
   'mappings',
   'registeredBytes',
-  'sharedMemoryBytes',
+  'sharedBytes',
 ] as const;
 export type Resource = (typeof RESOURCES)[number];
 export type Amounts = Record<Resource, number>;

@@ -3,7 +3,7 @@ import { bytes, text, u8, u32, u64 } from '../layout.js';
 import { command } from './command.js';
 
 export const MemoryMode = { staged: 0, mapped: 1 } as const;
-export const DataPath = { soft: 0, verbs: 1 } as const;
+export const DataPath = { soft: 0, nic: 1 } as const;
 
 /** The first command, and the only one whose layout holds in every version. It never waits. */
 export const hello = command('hello', {

@@ -2,7 +2,7 @@
  * Verbs commands: codes 16 to 63. Enumerations, flags and masks have the values of <infiniband/verbs.h>.
  * A handle is never zero, is unique in its connection whatever its kind, and works only in its own context.
  */
-import { bool, bytes, struct, u8, u16, u32, u64 } from '../layout.js';
+import { bool, bytes, struct, u8, u16, u32, u64, type ValueOf } from '../layout.js';
 import { command } from './command.js';
 
 const inContext = true;
@@ -30,7 +30,7 @@ const qpCapacity = struct('qp_capacity', {
 });
 
 /** Fields outside the mask are ignored, so they are checked by the handler and not here. */
-const qpAttributes = struct('qp_attributes', {
+export const qpAttributes = struct('qp_attributes', {
   qpState: u32(),
   curQpState: u32(),
   pathMtu: u32(),
@@ -52,6 +52,10 @@ const qpAttributes = struct('qp_attributes', {
   retryCnt: u8(),
   rnrRetry: u8(),
 });
+
+export type AddressVector = ValueOf<typeof addressVector>;
+export type QpCapacity = ValueOf<typeof qpCapacity>;
+export type QpAttributes = ValueOf<typeof qpAttributes>;
 
 export const queryDevice = command('queryDevice', {
   code: 16,
@@ -84,7 +88,7 @@ export const queryPort = command('queryPort', {
   reply: { state: u32(), activeMtu: u32(), gidTblLen: u32(), maxMsgSz: u32() },
 });
 
-/** An unused index below `gidTblLen` gives a GID of zeros. Every GID is RoCE v2. */
+/** Every index below `gidTblLen` holds a GID, and every GID is RoCE v2. */
 export const queryGid = command('queryGid', {
   code: 18,
   request: { portNum: u32(), index: u32() },

@@ -1,0 +1,104 @@
+import type { Amounts } from '../introspection.js';
+import type { Client } from './client.js';
+import { Refusal } from './refusal.js';
+
+/** Users come before what they use, so this is the order of teardown. */
+const KINDS = ['QP', 'MW', 'AH', 'SRQ', 'MR', 'CQ', 'PD'] as const;
+export type Kind = (typeof KINDS)[number];
+
+/** How many objects are torn down in one turn of the scheduler. */
+const TEARDOWN_BATCH = 64;
+
+/** Something that a context owns. `Context.add` and `Context.destroy` do the accounting. */
+export abstract class Owned {
+  abstract readonly kind: Kind;
+  readonly handle: number;
+  /** How many objects depend on this one. */
+  users = 0;
+
+  constructor(readonly context: Context) {
+    this.handle = context.client.newHandle();
+  }
+
+  get client(): Client {
+    return this.context.client;
+  }
+
+  abstract get charge(): Partial<Amounts>;
+
+  get dependencies(): Owned[] {
+    return [];
+  }
+
+  /** Makes it real in the data plane. */
+  async activate(): Promise<void> {}
+
+  /** Takes it out of the data plane, and may refuse. Skipped once the client's rings have closed. */
+  async deactivate(): Promise<void> {}
+
+  /** Gives back its numbers, once the data plane no longer knows it, or never did. */
+  release(): void | Promise<void> {}
+}
+
+/** One `ibv_open_device`. */
+export class Context {
+  readonly handle: number;
+  private readonly objects = new Map<number, Owned>();
+
+  constructor(readonly client: Client) {
+    this.handle = client.newHandle();
+  }
+
+  get<T extends Owned>(type: abstract new (...args: never[]) => T, handle: number): T {
+    const object = this.objects.get(handle);
+    if (object instanceof type) return object;
+    const message = `${type.name} ${handle} is destroyed or belongs to another context`;
+    throw new Refusal('EINVAL', 'bad_handle', message);
+  }
+
+  async add<T extends Owned>(object: T): Promise<T> {
+    const { quotas } = this.client.parts;
+    quotas.take(this.client.tenant, object.charge);
+    try {
+      await object.activate();
+    } catch (error) {
+      await object.release();
+      quotas.give(this.client.tenant, object.charge);
+      throw error;
+    }
+    for (const dependency of object.dependencies) dependency.users++;
+    this.objects.set(object.handle, object);
+    return object;
+  }
+
+  async destroy(object: Owned): Promise<void> {
+    if (object.users > 0) {
+      const message = `this ${object.kind} still has ${object.users} user(s); destroy those first`;
+      throw new Refusal('EBUSY', 'object_in_use', message);
+    }
+    await this.remove(object);
+  }
+
+  /** Destroys everything, a little at a time, so that other tenants' commands are served meanwhile. */
+  async clear(): Promise<void> {
+    const byKind = new Map<Kind, Owned[]>(KINDS.map((kind) => [kind, []]));
+    for (const object of this.objects.values()) byKind.get(object.kind)?.push(object);
+    for (const objects of byKind.values()) {
+      while (objects.length > 0) {
+        const batch = objects.splice(-TEARDOWN_BATCH);
+        const outcomes = await Promise.allSettled(batch.map((object) => this.remove(object)));
+        const failure = outcomes.find((outcome) => outcome.status === 'rejected');
+        if (failure) throw failure.reason;
+        if (objects.length > 0) await this.client.nextTurn();
+      }
+    }
+  }
+
+  private async remove(object: Owned): Promise<void> {
+    if (!this.client.closed) await object.deactivate();
+    this.objects.delete(object.handle);
+    for (const dependency of object.dependencies) dependency.users--;
+    await object.release();
+    this.client.parts.quotas.give(this.client.tenant, object.charge);
+  }
+}

@@ -1,0 +1,119 @@
+import { readFileSync } from 'node:fs';
+import type { QuotaSettings } from '../../src/common/tenant.js';
+import { type Amounts, RESOURCES, type Resource } from '../introspection.js';
+import { Refusal } from './refusal.js';
+
+/** Kept back from the process's limits for REST, peers, the store, listeners and Node itself. */
+const RESERVED_SHARE = 0.25;
+
+function amounts(of: (resource: Resource) => number): Amounts {
+  return Object.fromEntries(RESOURCES.map((resource) => [resource, of(resource)])) as Amounts;
+}
+
+function systemLimit(file: string, pattern: RegExp, fallback: number): number {
+  try {
+    return Number(pattern.exec(readFileSync(file, 'utf8'))?.[1] ?? fallback);
+  } catch {
+    return fallback;
+  }
+}
+
+/** For all tenants together. The counts keep the router's own records of the objects within its heap. */
+export function routerCaps(maxSharedBytes: number): Amounts {
+  const usable = (limit: number): number => Math.floor(limit * (1 - RESERVED_SHARE));
+  return {
+    clients: 65536,
+    contexts: 65536,
+    pds: 2 ** 19,
+    qps: 2 ** 18,
+    cqs: 2 ** 19,
+    srqs: 2 ** 18,
+    mrs: 2 ** 21,
+    mws: 2 ** 20,
+    ahs: 2 ** 19,
+    multicastAttachments: 65536,
+    cmIds: 2 ** 18,
+    descriptors: usable(systemLimit('/proc/self/limits', /^Max open files\s+(\d+)/m, 1024)),
+    mappings: usable(systemLimit('/proc/sys/vm/max_map_count', /(\d+)/, 65530)),
+    registeredBytes: Number.MAX_SAFE_INTEGER,
+    sharedBytes: maxSharedBytes,
+  };
+}
+
+/** Counts what each tenant holds on this host. Lowering a quota takes nothing away; it refuses more. */
+export class Quotas {
+  private readonly used = new Map<string, Amounts>();
+  private readonly total = amounts(() => 0);
+  private readonly derived = new WeakMap<QuotaSettings, Amounts>();
+
+  constructor(
+    private readonly quotaOf: (tenant: string) => QuotaSettings,
+    private readonly caps: Amounts,
+  ) {}
+
+  usage(tenant: string): Amounts {
+    return { ...(this.used.get(tenant) ?? amounts(() => 0)) };
+  }
+
+  limits(tenant: string): Amounts {
+    const quota = this.quotaOf(tenant);
+    const limits = this.derived.get(quota) ?? {
+      ...quota,
+      clients: 8192,
+      pds: 65536,
+      srqs: 32768,
+      mws: 131072,
+      ahs: 65536,
+      multicastAttachments: 8192,
+      descriptors: Math.min(65536, Math.floor(this.caps.descriptors / 2)),
+      mappings: Math.floor(this.caps.mappings / 4),
+    };
+    this.derived.set(quota, limits);
+    return limits;
+  }
+
+  /** Takes all of `wanted`, or refuses and takes none. */
+  take(tenant: string, wanted: Partial<Amounts>): void {
+    const used = this.used.get(tenant) ?? amounts(() => 0);
+    const limits = this.limits(tenant);
+    const entries = Object.entries(wanted) as [Resource, number][];
+    for (const [resource, amount] of entries) {
+      if (amount === 0) continue;
+      if (used[resource] + amount > limits[resource]) {
+        const cure = resource in this.quotaOf(tenant) ? `, or ask the operator to raise quota.${resource}` : '';
+        const figures = `${used[resource]} of ${limits[resource]} in use, ${amount} more wanted`;
+        const message = `tenant ${tenant} is at its quota of ${resource} (${figures}); release some${cure}`;
+        throw new Refusal('ENOMEM', 'quota_exceeded', message);
+      }
+      if (this.total[resource] + amount > this.caps[resource]) {
+        const message = `the router has no more ${resource} for any tenant; release some, or tell the operator`;
+        throw new Refusal('ENOMEM', 'router_full', message);
+      }
+    }
+    for (const [resource, amount] of entries) {
+      used[resource] += amount;
+      this.total[resource] += amount;
+    }
+    this.used.set(tenant, used);
+  }
+
+  give(tenant: string, held: Partial<Amounts>): void {
+    const used = this.used.get(tenant);
+    if (!used) return;
+    for (const [resource, amount] of Object.entries(held) as [Resource, number][]) {
+      used[resource] -= amount;
+      this.total[resource] -= amount;
+    }
+    if (RESOURCES.every((resource) => used[resource] === 0)) this.used.delete(tenant);
+  }
+
+  /** `take`, returning the function that gives it back. Calling that twice gives once. */
+  charge(tenant: string, resource: Resource, amount = 1): () => void {
+    let held = { [resource]: amount };
+    this.take(tenant, held);
+    return () => {
+      this.give(tenant, held);
+      held = {};
+    };
+  }
+}

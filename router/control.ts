@@ -1,0 +1,73 @@
+import type { Clients } from './clients/clients.js';
+import type { Amounts, EndpointFaults, QpSummary, RefusalRecord, RouterControl } from './introspection.js';
+import type { Parts } from './parts.js';
+import { PortEvent } from './verbs/constants.js';
+import { PORT_NUMBER } from './verbs/limits.js';
+import type { Verbs } from './verbs/verbs.js';
+import type { SysfsTrees } from './wiring/sysfs.js';
+
+/** The operator's view of the clients, and fault injection. */
+export class Control implements RouterControl {
+  constructor(
+    private readonly parts: Parts,
+    private readonly clients: Clients,
+    private readonly verbs: Verbs,
+    private readonly sysfs: SysfsTrees,
+  ) {}
+
+  usage(tenant: string): Amounts {
+    return this.parts.quotas.usage(tenant);
+  }
+
+  limits(tenant: string): Amounts {
+    return { ...this.parts.quotas.limits(tenant) };
+  }
+
+  clientCount(endpointId?: string): number {
+    return (endpointId === undefined ? this.clients.all() : this.clients.of(endpointId)).length;
+  }
+
+  qps(endpointId?: string): QpSummary[] {
+    return [...this.verbs.qps.values()]
+      .filter((qp) => endpointId === undefined || qp.client.endpointId === endpointId)
+      .map((qp) => qp.summary());
+  }
+
+  refusals(endpointId: string): RefusalRecord[] {
+    return this.parts.refusals.recent(endpointId);
+  }
+
+  refusalCounts(tenant: string): Record<string, number> {
+    return this.parts.refusals.counts(tenant);
+  }
+
+  get draining(): boolean {
+    return this.clients.draining;
+  }
+
+  setDraining(draining: boolean): void {
+    this.clients.draining = draining;
+  }
+
+  failQp(endpointId: string, qpNum: number): boolean {
+    const qp = this.verbs.findQp(endpointId, qpNum);
+    qp?.fail();
+    return qp !== undefined;
+  }
+
+  faults(endpointId: string): EndpointFaults {
+    return this.parts.tenants.faultsOf(endpointId);
+  }
+
+  setFaults(endpointId: string, faults: EndpointFaults): void {
+    const { registry, tenants, engine } = this.parts;
+    const wasDown = tenants.faultsOf(endpointId).portDown;
+    tenants.setFaults(registry.requireEndpoint(endpointId), faults);
+    if (faults.portDown === wasDown) return;
+    this.sysfs.setPortDown(endpointId, faults.portDown);
+    const event = faults.portDown ? PortEvent.ERR : PortEvent.ACTIVE;
+    for (const client of this.clients.of(endpointId)) {
+      if (client.hasRings) tenants.report(engine.postEvent(client.rings, event, PORT_NUMBER));
+    }
+  }
+}

@@ -1,0 +1,56 @@
+import { type Logger, pino } from 'pino';
+import type { RouterConfig } from '../src/common/config.js';
+import { VERSION } from '../src/common/version.js';
+import type { Registry } from './registry/registry.js';
+import { startRouter } from './router.js';
+
+/** Lets the next command of a script find the router still there. */
+const IDLE_LINGER_MS = 2000;
+/** How long a router that is to exit when idle waits for its first endpoint. */
+const FIRST_USE_MS = 30_000;
+const SHUTDOWN_MS = 8000;
+/** Lines beyond this are dropped while standard error is blocked or its disk is full. */
+const LOG_BACKLOG_BYTES = 2 ** 20;
+
+function createLog(level: RouterConfig['logLevel']): Logger {
+  const destination = pino.destination({ dest: 2, sync: true, maxLength: LOG_BACKLOG_BYTES, retryEAGAIN: () => false });
+  // A log that cannot be written must not end the tenants' connections.
+  destination.on('error', () => {});
+  const formatters = { level: (label: string) => ({ level: label }) };
+  return pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, destination);
+}
+
+function whenIdle(registry: Registry, action: () => void): void {
+  let timer: NodeJS.Timeout | undefined;
+  const lookAfter = (delayMs: number): void => {
+    clearTimeout(timer);
+    timer = setTimeout(() => registry.isIdle && action(), delayMs).unref();
+  };
+  lookAfter(FIRST_USE_MS);
+  registry.on('idle', () => lookAfter(IDLE_LINGER_MS));
+}
+
+/** Serves until SIGTERM or SIGINT, or with `exitWhenIdle` until the last endpoint has gone. */
+export async function runRouter(config: RouterConfig): Promise<void> {
+  const log = createLog(config.logLevel);
+  // One lost promise is a bug to fix, but no reason to cut every tenant off.
+  process.on('unhandledRejection', (err) => log.error({ err }, 'unhandled rejection'));
+  let stop = (_reason: string): void => {};
+  const stopped = new Promise<string>((resolve) => {
+    stop = resolve;
+  });
+  for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop(signal));
+
+  const router = await startRouter(config, log);
+  const { runDir, hostId, store, backend } = config;
+  log.info({ version: VERSION, runDir, hostId, store, backend }, 'router ready');
+  if (config.exitWhenIdle) whenIdle(router.parts.registry, () => stop('idle'));
+
+  log.info({ reason: await stopped }, 'shutting down');
+  const deadline = setTimeout(() => {
+    log.error(`the shutdown did not finish in ${SHUTDOWN_MS} ms`);
+    process.exit(1);
+  }, SHUTDOWN_MS);
+  await router.close();
+  clearTimeout(deadline);
+}

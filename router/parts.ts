@@ -1,0 +1,27 @@
+import type { Logger } from 'pino';
+import type { RouterConfig } from '../src/common/config.js';
+import type { Quotas } from './clients/quotas.js';
+import type { RefusalLog } from './clients/refusal-log.js';
+import type { FairScheduler } from './clients/scheduler.js';
+import type { CommandTable } from './clients/table.js';
+import type { Addon, Engine } from './engine/addon.js';
+import type { EngineTenants } from './engine-tenants.js';
+import type { Peers } from './peers/peers.js';
+import type { Registry } from './registry/registry.js';
+import type { Store } from './store/store.js';
+
+/** What every part of a router is built on. */
+export interface Parts {
+  readonly config: RouterConfig;
+  readonly log: Logger;
+  readonly addon: Addon;
+  readonly engine: Engine;
+  readonly tenants: EngineTenants;
+  readonly store: Store;
+  readonly registry: Registry;
+  readonly peers: Peers;
+  readonly quotas: Quotas;
+  readonly refusals: RefusalLog;
+  readonly scheduler: FairScheduler;
+  readonly table: CommandTable;
+}

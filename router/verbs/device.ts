@@ -1,0 +1,60 @@
+import { gidOf, gidTableOf } from '../../src/common/addresses.js';
+import type { Client } from '../clients/client.js';
+import { queryDevice, queryGid, queryPort } from '../clients/commands/verbs.js';
+import { Refusal } from '../clients/refusal.js';
+import { DeviceCap, Mtu, PortState } from './constants.js';
+import { checkPort } from './limits.js';
+import type { Verbs } from './verbs.js';
+
+const CAPABILITIES = Object.values(DeviceCap).reduce((all, flag) => all | flag, 0);
+
+export function isPortDown({ parts, endpointId }: Client): boolean {
+  return parts.tenants.faultsOf(endpointId).portDown;
+}
+
+export function addDeviceCommands(verbs: Verbs): void {
+  const { table, quotas } = verbs.parts;
+
+  table.add(queryDevice, (_, { client }) => {
+    const limits = verbs.limitsFor(client);
+    const quota = quotas.limits(client.tenant);
+    return {
+      maxMrSize: BigInt(limits.maxMrSize),
+      maxQp: quota.qps,
+      maxQpWr: limits.maxQueueDepth,
+      maxSge: limits.maxSge,
+      maxInlineData: limits.maxInlineData,
+      maxCq: quota.cqs,
+      maxCqe: limits.maxCqe,
+      maxMr: quota.mrs,
+      maxMw: quota.mws,
+      maxPd: quota.pds,
+      maxAh: quota.ahs,
+      maxSrq: quota.srqs,
+      maxSrqWr: limits.maxQueueDepth,
+      maxSrqSge: limits.maxSge,
+      maxQpRdAtom: limits.maxReadAtomic,
+      maxMcastGrp: quota.multicastAttachments,
+      maxMcastQpAttach: limits.maxMulticastMembers,
+      deviceCapFlags: CAPABILITIES,
+    };
+  });
+
+  table.add(queryPort, ({ portNum }, { client }) => {
+    checkPort(portNum, { quiet: true });
+    return {
+      state: isPortDown(client) ? PortState.DOWN : PortState.ACTIVE,
+      activeMtu: Mtu[4096],
+      gidTblLen: gidTableOf(client.endpoint.addresses).length,
+      maxMsgSz: verbs.limitsFor(client).maxMessageBytes,
+    };
+  });
+
+  table.add(queryGid, ({ portNum, index }, { client }) => {
+    checkPort(portNum, { quiet: true });
+    const address = gidTableOf(client.endpoint.addresses)[index];
+    if (address === undefined)
+      throw new Refusal('EINVAL', 'bad_gid_index', `no GID has index ${index}`, { quiet: true });
+    return { gid: Buffer.from(gidOf(address)) };
+  });
+}

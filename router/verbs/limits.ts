@@ -1,0 +1,37 @@
+import { Refusal } from '../clients/refusal.js';
+
+/** What one object may be. The data-path figures are those of abi/records.h. */
+export const SOFT_DEVICE_LIMITS = {
+  maxMrSize: 2 ** 47,
+  maxMessageBytes: 2 ** 30,
+  maxQueueDepth: 32768,
+  maxSge: 32,
+  maxInlineData: 1024,
+  maxCqe: 2 ** 22 - 1,
+  maxReadAtomic: 16,
+  maxMulticastMembers: 256,
+};
+export type DeviceLimits = typeof SOFT_DEVICE_LIMITS;
+
+export const PORT_NUMBER = 1;
+
+/** Programs find limits by asking for too much, so only the router's log hears of it. */
+export function checkLimit(name: string, value: number | bigint, most: number): void {
+  if (value <= most) return;
+  throw new Refusal('EINVAL', 'over_device_limit', `${name} is ${value}; the device's most is ${most}`, {
+    quiet: true,
+  });
+}
+
+export function checkPort(portNum: number, options?: { quiet: boolean }): void {
+  if (portNum === PORT_NUMBER) return;
+  throw new Refusal('EINVAL', 'bad_port', `the device has no port ${portNum}; use port ${PORT_NUMBER}`, options);
+}
+
+const ENTRY_BYTES = 64;
+const SGE_BYTES = 16;
+
+/** The most that the engine can come to hold for a full queue, which is charged to `sharedBytes` up front. */
+export function queueBytes(depth: number, sges: number, payloadBytes = 0): number {
+  return depth * (ENTRY_BYTES + sges * SGE_BYTES + payloadBytes);
+}

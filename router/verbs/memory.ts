@@ -1,0 +1,196 @@
+/** Protection domains, memory regions and memory windows. */
+import { randomInt } from 'node:crypto';
+import { errnoOf } from '../../src/common/errors.js';
+import type { Client } from '../clients/client.js';
+import { allocMw, allocPd, deallocMw, deallocPd, deregMr, regMr, reregMr } from '../clients/commands/verbs.js';
+import { type Context, Owned } from '../clients/context.js';
+import { Refusal } from '../clients/refusal.js';
+import type { Region } from '../engine/addon.js';
+import type { Amounts } from '../introspection.js';
+import { Access, OPTIONAL_ACCESS, Rereg } from './constants.js';
+import { checkLimit, type DeviceLimits } from './limits.js';
+import { RandomIds } from './random-ids.js';
+import type { Verbs } from './verbs.js';
+
+const KNOWN_ACCESS = Object.values(Access).reduce((all, flag) => all | flag, OPTIONAL_ACCESS);
+const ADDRESS_SPACE = 2n ** 64n;
+
+/** A key is a random 24-bit index, unique in its client, and a random byte that binding a window changes. */
+const keyIndexes = new WeakMap<Client, RandomIds>();
+
+function takeKey(client: Client): number {
+  const indexes = keyIndexes.get(client) ?? new RandomIds(1, 0xfffffe);
+  keyIndexes.set(client, indexes);
+  return indexes.take() * 256 + randomInt(256);
+}
+
+function releaseKey(client: Client, key: number): void {
+  keyIndexes.get(client)?.release(key >>> 8);
+}
+
+async function unlessBound(change: Promise<void>): Promise<void> {
+  try {
+    await change;
+  } catch (error) {
+    if (errnoOf(error) !== 'EBUSY') throw error;
+    throw new Refusal('EBUSY', 'object_in_use', 'a memory window is bound to this region; unbind or free it first');
+  }
+}
+
+export class ProtectionDomain extends Owned {
+  readonly kind = 'PD';
+
+  get charge(): Partial<Amounts> {
+    return { pds: 1 };
+  }
+}
+
+interface RegionSettings {
+  pd: ProtectionDomain;
+  address: bigint;
+  length: bigint;
+  iova: bigint;
+  access: number;
+}
+
+function checkRegion({ address, length, iova, access }: RegionSettings, limits: DeviceLimits): void {
+  if (access & ~KNOWN_ACCESS)
+    throw new Refusal('EINVAL', 'bad_access', `unknown access flags 0x${access.toString(16)}`);
+  if (access & Access.ON_DEMAND) {
+    throw new Refusal('EOPNOTSUPP', 'unsupported', 'the device has no on-demand paging', { quiet: true });
+  }
+  if (access & (Access.REMOTE_WRITE | Access.REMOTE_ATOMIC) && !(access & Access.LOCAL_WRITE)) {
+    throw new Refusal('EINVAL', 'bad_access', 'remote write and atomic access need IBV_ACCESS_LOCAL_WRITE; add it');
+  }
+  checkLimit('the length', length, limits.maxMrSize);
+  if (address + length >= ADDRESS_SPACE || iova + length >= ADDRESS_SPACE) {
+    throw new Refusal('EINVAL', 'bad_range', 'the region wraps around the address space');
+  }
+}
+
+export class MemoryRegion extends Owned {
+  readonly kind = 'MR';
+  key = 0;
+
+  constructor(
+    context: Context,
+    public settings: RegionSettings,
+  ) {
+    super(context);
+  }
+
+  get charge(): Partial<Amounts> {
+    return { mrs: 1, registeredBytes: Number(this.settings.length) };
+  }
+
+  override get dependencies(): Owned[] {
+    return [this.settings.pd];
+  }
+
+  override async activate(): Promise<void> {
+    this.key = takeKey(this.client);
+    await this.client.parts.engine.addRegion(this.client.rings, this.describe(this.settings));
+  }
+
+  /** A refusal leaves the region as it was. */
+  async replace(next: RegionSettings): Promise<void> {
+    const { parts, tenant, rings } = this.client;
+    const growth = Number(next.length - this.settings.length);
+    const added = { registeredBytes: Math.max(growth, 0) };
+    parts.quotas.take(tenant, added);
+    try {
+      await unlessBound(parts.engine.replaceRegion(rings, this.key, this.describe(next)));
+    } catch (error) {
+      parts.quotas.give(tenant, added);
+      throw error;
+    }
+    parts.quotas.give(tenant, { registeredBytes: Math.max(-growth, 0) });
+    this.settings.pd.users--;
+    next.pd.users++;
+    this.settings = next;
+  }
+
+  override deactivate(): Promise<void> {
+    return unlessBound(this.client.parts.engine.removeKey(this.client.rings, this.key));
+  }
+
+  override release(): void {
+    releaseKey(this.client, this.key);
+  }
+
+  private describe({ pd, address, length, iova, access }: RegionSettings): Region {
+    return {
+      key: this.key,
+      pd: pd.handle,
+      address,
+      length,
+      iova: access & Access.ZERO_BASED ? 0n : iova,
+      access: access & ~OPTIONAL_ACCESS,
+    };
+  }
+}
+
+export class MemoryWindow extends Owned {
+  readonly kind = 'MW';
+  key = 0;
+
+  constructor(
+    readonly pd: ProtectionDomain,
+    readonly type: 1 | 2,
+  ) {
+    super(pd.context);
+  }
+
+  get charge(): Partial<Amounts> {
+    return { mws: 1 };
+  }
+
+  override get dependencies(): Owned[] {
+    return [this.pd];
+  }
+
+  override async activate(): Promise<void> {
+    this.key = takeKey(this.client);
+    await this.client.parts.engine.addWindow(this.client.rings, { key: this.key, pd: this.pd.handle, type: this.type });
+  }
+
+  override deactivate(): Promise<void> {
+    return this.client.parts.engine.removeKey(this.client.rings, this.key);
+  }
+
+  override release(): void {
+    releaseKey(this.client, this.key);
+  }
+}
+
+export function addMemoryCommands(verbs: Verbs): void {
+  const { table } = verbs.parts;
+
+  table.add(allocPd, async (_, { context }) => ({ pd: (await context.add(new ProtectionDomain(context))).handle }));
+  table.add(deallocPd, ({ pd }, { context }) => context.destroy(context.get(ProtectionDomain, pd)));
+
+  table.add(regMr, async ({ pd, ...range }, { client, context }) => {
+    const settings = { ...range, pd: context.get(ProtectionDomain, pd) };
+    checkRegion(settings, verbs.limitsFor(client));
+    const { handle, key } = await context.add(new MemoryRegion(context, settings));
+    return { mr: handle, lkey: key, rkey: key };
+  });
+
+  table.add(reregMr, async ({ mr, flags, pd, access, ...range }, { client, context }) => {
+    const region = context.get(MemoryRegion, mr);
+    const next = { ...region.settings, ...(flags & Rereg.TRANSLATION ? range : {}) };
+    if (flags & Rereg.PD) next.pd = context.get(ProtectionDomain, pd);
+    if (flags & Rereg.ACCESS) next.access = access;
+    checkRegion(next, verbs.limitsFor(client));
+    await region.replace(next);
+    return { lkey: region.key, rkey: region.key };
+  });
+
+  table.add(deregMr, ({ mr }, { context }) => context.destroy(context.get(MemoryRegion, mr)));
+
+  table.add(allocMw, async ({ pd, type }, { context }) => {
+    const window = await context.add(new MemoryWindow(context.get(ProtectionDomain, pd), type as 1 | 2));
+    return { mw: window.handle, rkey: window.key };
+  });
+  table.add(deallocMw, ({ mw }, { context }) => context.destroy(context.get(MemoryWindow, mw)));
+}

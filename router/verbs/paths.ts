@@ -1,0 +1,69 @@
+/** Turns the address vector that a program gives into a route for the engine. */
+import { gidOf, gidTableOf, ipOfGid, isIpv6, isLoopback } from '../../src/common/addresses.js';
+import type { Client } from '../clients/client.js';
+import type { AddressVector } from '../clients/commands/verbs.js';
+import { Refusal } from '../clients/refusal.js';
+import { endpointKey, type Route } from '../engine/addon.js';
+import { sourceAddressFor, type Target, Unreachable } from '../registry/registry.js';
+import { checkPort } from './limits.js';
+
+/** The engine's connections to other hosts. */
+export interface Links {
+  idOf(tenant: string, target: { host: string; tenant: string }): number;
+  /** `idOf`, after a bounded wait for the first connection. */
+  open(tenant: string, target: { host: string; tenant: string }): Promise<number>;
+}
+
+export interface Path {
+  route: Route;
+  /** None for a multicast group. */
+  target?: Target;
+}
+
+/** IPv6 multicast, or IPv4 multicast in its mapped form. */
+export function isMulticastGid(gid: Uint8Array): boolean {
+  return gid[0] === 0xff || ((gid[12] ?? 0) >> 4 === 0xe && !isIpv6(ipOfGid(gid)));
+}
+
+function sourceOf(client: Client, { isGlobal, portNum, sgidIndex }: AddressVector, destination: string): string {
+  if (!isGlobal) {
+    const message =
+      'no GRH given, and this RoCE port has no LIDs; pass a GID index ' +
+      '(such as -g 0 or -x 0), or set ah_attr.is_global and grh.dgid';
+    throw new Refusal('EINVAL', 'no_grh', message);
+  }
+  checkPort(portNum);
+  const table = gidTableOf(client.endpoint.addresses);
+  const chosen = table[sgidIndex];
+  if (chosen === undefined) {
+    throw new Refusal('EINVAL', 'bad_gid_index', `GID index ${sgidIndex} is empty; use 0 to ${table.length - 1}`);
+  }
+  const fits = isIpv6(chosen) === isIpv6(destination) && !isLoopback(chosen);
+  return fits ? chosen : sourceAddressFor(client.endpoint, destination);
+}
+
+async function resolve(client: Client, destination: string, source: string): Promise<Target> {
+  try {
+    return await client.parts.registry.resolve(client.endpoint, destination, source);
+  } catch (error) {
+    throw error instanceof Unreachable ? new Refusal('EHOSTUNREACH', error.reason, error.message) : error;
+  }
+}
+
+export async function findPath(client: Client, vector: AddressVector, links: Links | undefined): Promise<Path> {
+  const destination = ipOfGid(vector.dgid);
+  const source = sourceOf(client, vector, destination);
+  const { dgid: destinationGid, trafficClass, hopLimit } = vector;
+  const flowLabel = vector.flowLabel & 0xfffff;
+  const header = { destinationGid, flowLabel, trafficClass, hopLimit, serviceLevel: vector.sl & 0xf };
+  if (isMulticastGid(vector.dgid)) return { route: { ...header, endpoint: 0n, sourceGid: gidOf(source) } };
+
+  const target = await resolve(client, destination, source);
+  const link = target.local ? 0 : await links?.open(client.tenant, target);
+  // Policy may have changed while the link was being opened.
+  if (link === undefined || !client.parts.registry.mayTalk(client.tenant, target.tenant)) {
+    throw new Refusal('EHOSTUNREACH', 'unknown_address', `${destination} can no longer be reached`);
+  }
+  const route = { ...header, endpoint: endpointKey(target.endpointId), link, sourceGid: gidOf(target.sourceIp) };
+  return { route, target };
+}

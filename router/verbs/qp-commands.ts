@@ -1,0 +1,76 @@
+import {
+  attachMulticast,
+  createQp,
+  destroyQp,
+  detachMulticast,
+  modifyQp,
+  type QpCapacity,
+  queryQp,
+} from '../clients/commands/verbs.js';
+import { Refusal } from '../clients/refusal.js';
+import { nameOf, QpState, QpType } from './constants.js';
+import { checkLimit, type DeviceLimits } from './limits.js';
+import { ProtectionDomain } from './memory.js';
+import { QueuePair } from './queue-pair.js';
+import { CompletionQueue, SharedReceiveQueue } from './queues.js';
+import type { Verbs } from './verbs.js';
+
+/** A QP with an SRQ has no receive queue, and its receive capacities are ignored. */
+function grantCapacity(asked: QpCapacity, hasSrq: boolean, limits: DeviceLimits): QpCapacity {
+  const cap = {
+    ...asked,
+    maxSendSge: Math.max(asked.maxSendSge, 1),
+    maxRecvWr: hasSrq ? 0 : asked.maxRecvWr,
+    maxRecvSge: hasSrq ? 0 : Math.max(asked.maxRecvSge, 1),
+  };
+  checkLimit('max_send_wr', cap.maxSendWr, limits.maxQueueDepth);
+  checkLimit('max_recv_wr', cap.maxRecvWr, limits.maxQueueDepth);
+  checkLimit('max_send_sge', cap.maxSendSge, limits.maxSge);
+  checkLimit('max_recv_sge', cap.maxRecvSge, limits.maxSge);
+  checkLimit('max_inline_data', cap.maxInlineData, limits.maxInlineData);
+  return cap;
+}
+
+export function addQpCommands(verbs: Verbs): void {
+  const { table } = verbs.parts;
+
+  table.add(createQp, async (request, { client, context }) => {
+    const type = nameOf(QpType, request.qpType);
+    if (!type) {
+      const message = `QP type ${request.qpType} is not supported; use RC, UC or UD`;
+      throw new Refusal('EOPNOTSUPP', 'unsupported', message, { quiet: true });
+    }
+    const qp = new QueuePair(verbs, {
+      type,
+      pd: context.get(ProtectionDomain, request.pd),
+      sendCq: context.get(CompletionQueue, request.sendCq),
+      recvCq: context.get(CompletionQueue, request.recvCq),
+      srq: request.srq === 0 ? undefined : context.get(SharedReceiveQueue, request.srq),
+      cap: grantCapacity(request.cap, request.srq !== 0, verbs.limitsFor(client)),
+    });
+    await context.add(qp);
+    return { qp: qp.handle, qpNum: qp.qpNum, cap: qp.settings.cap };
+  });
+
+  table.add(modifyQp, async (request, { context }) => {
+    const qp = context.get(QueuePair, request.qp);
+    await qp.modify(request.mask, request.attr);
+    return { qpState: QpState[qp.state] };
+  });
+
+  table.add(queryQp, async (request, { context }) => {
+    const qp = context.get(QueuePair, request.qp);
+    return { attr: await qp.query(), cap: qp.settings.cap };
+  });
+
+  table.add(destroyQp, (request, { context }) => {
+    const qp = context.get(QueuePair, request.qp);
+    if (verbs.multicast.isAttached(qp)) {
+      throw new Refusal('EBUSY', 'object_in_use', 'the QP is attached to a multicast group; detach it first');
+    }
+    return context.destroy(qp);
+  });
+
+  table.add(attachMulticast, ({ qp, gid }, { context }) => verbs.multicast.attach(context.get(QueuePair, qp), gid));
+  table.add(detachMulticast, ({ qp, gid }, { context }) => verbs.multicast.detach(context.get(QueuePair, qp), gid));
+}

@@ -1,0 +1,25 @@
+import { randomInt } from 'node:crypto';
+
+/** Hands out unpredictable numbers, each to one holder at a time. Quotas keep the range sparse. */
+export class RandomIds {
+  private readonly taken = new Set<number>();
+
+  /** The range is `least` to `most`, both included. */
+  constructor(
+    private readonly least: number,
+    private readonly most: number,
+  ) {}
+
+  take(): number {
+    for (;;) {
+      const id = randomInt(this.least, this.most + 1);
+      if (this.taken.has(id)) continue;
+      this.taken.add(id);
+      return id;
+    }
+  }
+
+  release(id: number): void {
+    this.taken.delete(id);
+  }
+}
