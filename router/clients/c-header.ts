@@ -1,5 +1,5 @@
 import { replyHeader, requestHeader } from './commands/command.js';
-import { allCommands, sharedConstants, sharedEnums } from './commands/index.js';
+import { allCommands, sharedConstants, sharedEnums, sharedStructs } from './commands/index.js';
 import { type Struct, snakeCase } from './layout.js';
 
 function macroName(name: string): string {
@@ -32,7 +32,12 @@ function renderStruct({ cName, members, padding, size }: Struct<unknown>): strin
 
 /** The text of abi/commands.h. */
 export function renderHeader(): string {
-  const layouts = [requestHeader, replyHeader, ...allCommands.flatMap(({ request, reply }) => [request, reply])];
+  const layouts = [
+    requestHeader,
+    replyHeader,
+    ...sharedStructs,
+    ...allCommands.flatMap(({ request, reply }) => [request, reply]),
+  ];
   const sections = [
     '// Generated from router/clients/commands. Do not edit.\n#pragma once\n#include <assert.h>\n#include <stdint.h>',
     Object.entries(sharedConstants)

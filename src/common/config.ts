@@ -42,6 +42,7 @@ export const SETTINGS = {
   busyPoll: optional(read.cpuList, 'CPUS', 'dedicate these cores to the engine, one thread each'),
   maxSharedBytes: preset(read.size, 'SIZE', 'most shared memory for all tenants together', 64 * 2 ** 30),
   pendingTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long opening an unbound device waits', 30),
+  connectTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long rdma_connect waits for an answer', 30),
 
   store: preset(read.oneOf('file', 'etcd', 'kubernetes'), 'file|etcd|kubernetes', 'where tenants live', 'file'),
   etcd: optional(read.listOf(read.text), 'URL', "etcd's client URLs, separated by commas"),

@@ -1,4 +1,7 @@
 /** Everything that the generated header holds. Codes: session 1-15, verbs 16-63, rdma_cm 64-127, memory 128-159. */
+
+import type { Struct } from '../layout.js';
+import { CM_INCOMING_ID_BIT, cmCommands, cmEvent } from './cm.js';
 import {
   type Command,
   MAX_EXPLANATION_BYTES,
@@ -11,7 +14,10 @@ import {
 import { DataPath, MemoryMode, sessionCommands } from './session.js';
 import { verbsCommands } from './verbs.js';
 
-export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands];
+export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands, ...cmCommands];
+
+/** Records that travel outside commands. */
+export const sharedStructs: readonly Struct<unknown>[] = [cmEvent];
 
 /** `NAME` becomes `VW_NAME`. */
 export const sharedConstants: Readonly<Record<string, number>> = {
@@ -21,6 +27,7 @@ export const sharedConstants: Readonly<Record<string, number>> = {
   MAX_PACKET_BYTES: MAX_MESSAGE_BYTES,
   MAX_EXPLANATION_BYTES,
   MAX_REPLY_DESCRIPTORS,
+  CM_INCOMING_ID_BIT,
 };
 
 /** `memoryMode: { staged }` becomes `enum vw_memory_mode { VW_MEMORY_MODE_STAGED }`. */

@@ -1,0 +1,199 @@
+// The process's device, and the thread that sorts the router's events into channels.
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cm/cm.h"
+
+enum { RECORDS_PER_READ = 64 };
+
+// Taken before the library's lock, and held across the commands that open the session.
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static struct cm_device device;
+static int events_fd = -1;
+static bool reader_running;
+
+const struct cm_device *cm_device(void) {
+    return &device;
+}
+
+bool cm_is_inherited(const struct cm_id *id) {
+    return id->generation != vw_client_generation();
+}
+
+int cm_command(const struct cm_id *id, const char *verb, uint32_t command, const void *request, size_t request_size,
+               void *reply, size_t reply_size) {
+    if (cm_is_inherited(id)) {
+        vw_explain("%s: this rdma_cm id belongs to the parent process; create ids after fork", verb);
+        return EIO;
+    }
+    return vw_client_command(verb, command, request, request_size, reply, reply_size);
+}
+
+// An event for an id that is gone crossed its destruction, and the router has dropped it too.
+static void sort_record(const struct vw_cm_event *record) {
+    const bool is_request = record->type == RDMA_CM_EVENT_CONNECT_REQUEST;
+    struct cm_id *owner = cm_id_find(is_request ? record->listener : record->id);
+    if (!owner)
+        return;
+    struct cm_event *event = cm_event_new(owner, (int)record->type, record->status);
+    struct cm_id *subject = owner;
+    if (event && is_request) {
+        subject = cm_id_new(record->id, owner->public.channel, owner->public.ps, owner->public.qp_type);
+    }
+    if (!event || !subject) {
+        vw_explain("out of memory: an rdma_cm event was lost");
+        free(event);
+        return;
+    }
+    if (is_request) {
+        subject->known_to_router = true;
+        event->public.id = &subject->public;
+        event->public.listen_id = &owner->public;
+    }
+    event->record = *record;
+    cm_event_queue(event);
+}
+
+static void report_removal(struct cm_id *id) {
+    struct cm_event *event = id->known_to_router ? cm_event_new(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0) : NULL;
+    if (event)
+        cm_event_queue(event);
+}
+
+static void *read_events(void *unused) {
+    (void)unused;
+    static struct vw_cm_event records[RECORDS_PER_READ];
+    size_t filled = 0;
+    for (;;) {
+        const ssize_t received = read(events_fd, (char *)records + filled, sizeof records - filled);
+        if (received < 0 && errno == EINTR)
+            continue;
+        if (received <= 0)
+            break;
+        filled += (size_t)received;
+        const size_t count = filled / sizeof records[0];
+        cm_lock();
+        for (size_t index = 0; index < count; index++)
+            sort_record(&records[index]);
+        cm_unlock();
+        filled %= sizeof records[0];
+        memmove(records, records + count, filled);
+    }
+    cm_lock();
+    cm_id_for_each(report_removal);
+    cm_unlock();
+    return NULL;
+}
+
+static int start_reader(void) {
+    // The program's handlers must run on the program's threads.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    const int error = pthread_create(&thread, NULL, read_events, NULL);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error == 0)
+        pthread_detach(thread);
+    reader_running = error == 0;
+    return error;
+}
+
+static int open_event_socket(void) {
+    const struct vw_cm_open_request request = {0};
+    struct vw_cm_open_reply reply;
+    struct vw_call call = {.command = VW_CMD_CM_OPEN,
+                           .request = &request,
+                           .request_size = sizeof request,
+                           .response = &reply,
+                           .response_size = sizeof reply,
+                           .verb = "rdma_create_event_channel"};
+    const int error = vw_client_call(&call);
+    if (error)
+        return error;
+    if (call.fd_count != VW_CM_OPEN_FD_COUNT)
+        return EMFILE;
+    events_fd = call.fds[VW_CM_OPEN_FD_EVENTS];
+    return 0;
+}
+
+static uint8_t depth_limit(int depth) {
+    return depth < RDMA_MAX_RESP_RES ? depth : RDMA_MAX_RESP_RES - 1;
+}
+
+// The context and its default PD last as long as the process: programs keep objects in them.
+static int open_device(void) {
+    struct ibv_device **list = ibv_get_device_list(NULL);
+    if (!list)
+        return ENODEV;
+    errno = ENODEV;
+    struct ibv_context *context = list[0] ? ibv_open_device(list[0]) : NULL;
+    int error = errno;
+    ibv_free_device_list(list);
+    if (!context)
+        return error;
+
+    struct ibv_device_attr limits;
+    error = ibv_query_device(context, &limits);
+    struct ibv_pd *pd = error ? NULL : ibv_alloc_pd(context);
+    if (!pd) {
+        if (!error)
+            error = errno;
+        ibv_close_device(context);
+        return error;
+    }
+    device = (struct cm_device){.context = context,
+                                .pd = pd,
+                                .max_responder_resources = depth_limit(limits.max_qp_rd_atom),
+                                .max_initiator_depth = depth_limit(limits.max_qp_init_rd_atom)};
+    return 0;
+}
+
+static void start_afresh_in_child(void) {
+    pthread_mutex_init(&opening, NULL);
+    if (events_fd >= 0)
+        close(events_fd);
+    events_fd = -1;
+    reader_running = false;
+    device = (struct cm_device){0};
+    cm_id_forget_all();
+    cm_channel_forget_all();
+    cm_lock_reset_in_child();
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(cm_lock, cm_unlock, start_afresh_in_child);
+}
+
+int cm_session_open(void) {
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&opening);
+    int error = device.context ? 0 : open_device();
+    if (!error && events_fd < 0)
+        error = open_event_socket();
+    if (!error && !reader_running)
+        error = start_reader();
+    pthread_mutex_unlock(&opening);
+    pthread_setcancelstate(cancel_state, NULL);
+    return error;
+}
+
+struct ibv_context **rdma_get_devices(int *num_devices) {
+    struct ibv_context **list = NULL;
+    if (cm_result(cm_session_open()) == 0)
+        list = (struct ibv_context **)calloc(2, sizeof *list);
+    if (list)
+        list[0] = device.context;
+    if (num_devices)
+        *num_devices = list ? 1 : 0;
+    return list;
+}
+
+void rdma_free_devices(struct ibv_context **list) {
+    free((void *)list);
+}

@@ -1,0 +1,136 @@
+/** rdma_cm: codes 64 to 127. Outcomes travel as `cmEvent` records on the socket from `cmOpen`. */
+import { bool, bytes, i32, struct, u8, u16, u32, type ValueOf } from '../layout.js';
+import { command } from './command.js';
+
+/** The most that any message carries: an accept's. */
+export const CM_MAX_PRIVATE_DATA = 196;
+/** The library names the ids that it creates; the router names incoming ones, with this bit set. */
+export const CM_INCOMING_ID_BIT = 0x8000_0000;
+
+/** The values of rdma_cma.h. */
+export const PortSpace = { ipoib: 0x0002, tcp: 0x0106, udp: 0x0111, ib: 0x013f } as const;
+
+/** The values of rdma_cma.h, for the events that come from the router. */
+export const CmEventType = {
+  addrResolved: 0,
+  addrError: 1,
+  connectRequest: 4,
+  connectResponse: 5,
+  unreachable: 7,
+  rejected: 8,
+  established: 9,
+  disconnected: 10,
+  deviceRemoval: 11,
+  timewaitExit: 15,
+} as const;
+
+const id = u32({ min: 1 });
+const ownId = u32({ min: 1, max: CM_INCOMING_ID_BIT - 1 });
+
+/** `ip` has the form of a GID: IPv4 is mapped. */
+const address = struct('cm_address', { ip: bytes(16), port: u16() });
+
+const route = struct('cm_route', {
+  local: address,
+  remote: address,
+  /** These differ from the addresses for loopback, which travels on the primary GID. */
+  localGid: bytes(16),
+  remoteGid: bytes(16),
+  gidIndex: u32(),
+});
+
+/** What one side tells the other, from the sender's point of view. */
+const parameters = struct('cm_parameters', {
+  qpNum: u32({ max: 0xff_ffff }),
+  eceVendor: u32(),
+  eceOptions: u32(),
+  responderResources: u8(),
+  initiatorDepth: u8(),
+  flowControl: u8(),
+  retryCount: u8({ max: 7 }),
+  rnrRetryCount: u8({ max: 7 }),
+  srq: bool(),
+  privateDataBytes: u8(),
+  privateData: bytes(CM_MAX_PRIVATE_DATA),
+});
+
+const binding = struct('cm_binding', {
+  local: address,
+  portSpace: u16({ oneOf: Object.values(PortSpace) }),
+  datagram: bool(),
+  reuseAddress: bool(),
+  /** An IPv6 wildcard leaves IPv4 alone. */
+  familyOnly: bool(),
+});
+
+export const cmEvent = struct('cm_event', {
+  id: u32(),
+  /** For a connection request, which introduces `id`. */
+  listener: u32(),
+  type: u32(),
+  status: i32(),
+  /** The first packet sequence number of both directions. */
+  psn: u32(),
+  route,
+  parameters,
+});
+
+export type WireAddress = ValueOf<typeof address>;
+export type WireBinding = ValueOf<typeof binding>;
+export type WireParameters = ValueOf<typeof parameters>;
+export type WireRoute = ValueOf<typeof route>;
+
+/** Once for a connection, before its other rdma_cm commands. `events` is a stream socket. */
+export const cmOpen = command('cmOpen', { code: 64, request: {}, reply: {}, descriptors: ['events'] });
+
+/** Creates the id: until it is bound, only the library knows of it. */
+export const cmBind = command('cmBind', { code: 65, request: { id: ownId, binding }, reply: { route } });
+
+/** With `bind`, does the work of `cmBind` first. */
+export const cmResolve = command('cmResolve', {
+  code: 66,
+  request: { id: ownId, timeoutMs: u32(), remote: address, bind: bool(), binding },
+  reply: {},
+});
+
+export const cmListen = command('cmListen', { code: 67, request: { id: ownId, backlog: i32() }, reply: {} });
+
+/** The program has seen this incoming id, which no longer counts against its listener's backlog. */
+export const cmTake = command('cmTake', { code: 68, request: { id }, reply: {} });
+
+export const cmConnect = command('cmConnect', { code: 69, request: { id: ownId, parameters }, reply: {} });
+
+export const cmAccept = command('cmAccept', { code: 70, request: { id, parameters }, reply: {} });
+
+export const cmReject = command('cmReject', {
+  code: 71,
+  request: { id, unsupportedOption: bool(), parameters },
+  reply: {},
+});
+
+/** The active side's QP is ready, or the passive side's has received data (`rdma_notify`). */
+export const cmEstablish = command('cmEstablish', { code: 72, request: { id }, reply: {} });
+
+export const cmDisconnect = command('cmDisconnect', {
+  code: 73,
+  request: { id },
+  /** The id has a DISCONNECTED event, from this command or from its peer's. */
+  reply: { disconnected: bool() },
+});
+
+/** A listener takes along the incoming ids that the program has not seen. */
+export const cmDestroy = command('cmDestroy', { code: 74, request: { id }, reply: {} });
+
+export const cmCommands = [
+  cmOpen,
+  cmBind,
+  cmResolve,
+  cmListen,
+  cmTake,
+  cmConnect,
+  cmAccept,
+  cmReject,
+  cmEstablish,
+  cmDisconnect,
+  cmDestroy,
+];

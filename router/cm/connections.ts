@@ -1,0 +1,90 @@
+import type { Peers } from '../peers/peers.js';
+import { eventOf } from './events.js';
+import { type ConnectionRequest, cmNotice, type Side } from './messages.js';
+import type { Details, Id, Peer } from './model.js';
+import { Ports } from './ports.js';
+import { hasPeer, type Input, type State, step, TIMERS } from './states.js';
+
+/** Long enough for a program to drain its QP's completions first, as the kernel's is. */
+const TIMEWAIT_MS = 2000;
+
+/** Runs the state machine: every change to an id's state goes through `feed`. */
+export class Connections {
+  readonly ports = new Ports<Id>();
+  /** The ids that have a peer, by side and connection. */
+  readonly #live = new Map<string, Id>();
+
+  constructor(
+    private readonly peers: Pick<Peers, 'notify'>,
+    private readonly handshakeMs: number,
+  ) {}
+
+  find(side: Side, connection: string): Id | undefined {
+    return this.#live.get(`${side}/${connection}`);
+  }
+
+  /** Returns false, and does nothing, if the input has no meaning in the id's state. */
+  feed(id: Id, input: Input, details: Details = {}): boolean {
+    const taken = step(id.state, input);
+    if (!taken) return false;
+    if (taken.next !== id.state) this.enter(id, taken.next);
+    if (taken.send && id.peer && id.connection) {
+      const reason = details.reason ?? taken.reason;
+      this.peers.notify(id.peer.host, cmNotice, {
+        connection: id.connection,
+        to: id.side === 'active' ? 'passive' : 'active',
+        message: taken.send,
+        ...(reason !== undefined && { reason }),
+        ...(details.parameters && { parameters: details.parameters }),
+        ...(taken.send === 'request' && { request: requestOf(id, id.peer) }),
+      });
+    }
+    if (taken.event) id.session.report(eventOf(id, taken.event, details));
+    return true;
+  }
+
+  /** Also starts an incoming id off. */
+  enter(id: Id, state: State): void {
+    id.state = state;
+    clearTimeout(id.timer);
+    const timer = TIMERS[state];
+    const delayMs = timer === 'timewait' ? TIMEWAIT_MS : this.handshakeMs;
+    id.timer = timer && setTimeout(() => this.feed(id, 'timeout'), delayMs).unref();
+    const key = `${id.side}/${id.connection}`;
+    if (hasPeer(state)) this.#live.set(key, id);
+    else this.#live.delete(key);
+    if (state === 'destroyed') this.#free(id);
+  }
+
+  /** Ends every connection and attempt that `cut` picks. */
+  sever(cut: (id: Id, peer: Peer) => boolean): void {
+    for (const id of [...this.#live.values()]) {
+      if (id.peer && cut(id, id.peer)) this.feed(id, 'sever');
+    }
+  }
+
+  leaveBacklog(id: Id): void {
+    const backlog = id.origin?.listener.backlog;
+    id.origin = undefined;
+    backlog?.remove(id);
+  }
+
+  #free(id: Id): void {
+    id.session.ids.delete(id.handle);
+    id.releaseQuota();
+    if (id.binding) this.ports.release(id.binding);
+    this.leaveBacklog(id);
+    for (const unseen of id.backlog?.drain() ?? []) this.feed(unseen, 'destroy');
+  }
+}
+
+function requestOf({ session: { endpoint }, local, binding, datagram, psn }: Id, peer: Peer): ConnectionRequest {
+  return {
+    source: { endpointId: endpoint.id, ip: local.ip, port: local.port },
+    sourceTenant: endpoint.tenant,
+    target: { endpointId: peer.endpointId, ip: peer.ip, port: peer.port },
+    portSpace: binding?.portSpace ?? 0,
+    datagram,
+    psn,
+  };
+}

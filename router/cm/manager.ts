@@ -1,0 +1,159 @@
+import { randomBytes, randomInt } from 'node:crypto';
+import { ipOfGid, isIpv6, isLoopback } from '../../src/common/addresses.js';
+import type { WireAddress, WireBinding, WireParameters, WireRoute } from '../clients/commands/cm.js';
+import { Refusal } from '../clients/refusal.js';
+import { Backlog } from './backlog.js';
+import { Connections } from './connections.js';
+import { routeOf } from './events.js';
+import { Incoming } from './incoming.js';
+import { cmNotice, type Parameters, parametersFromWire, privateDataLimit } from './messages.js';
+import type { Details, Id, Session } from './model.js';
+import type { CmParts } from './parts.js';
+import { isWildcard } from './ports.js';
+import { resolveAddress } from './resolution.js';
+import { type Call, RejectReason, step } from './states.js';
+
+const PSN_COUNT = 2 ** 24;
+
+/** The calls of rdma_cm. Each checks all that it can before it changes anything, and throws a `Refusal`. */
+export class ConnectionManager {
+  readonly #connections: Connections;
+  readonly #incoming: Incoming;
+  readonly #runName = randomBytes(9).toString('base64url');
+  #lastConnection = 0;
+
+  constructor(private readonly parts: CmParts) {
+    this.#connections = new Connections(parts.peers, parts.handshakeMs);
+    this.#incoming = new Incoming(parts, this.#connections);
+    parts.peers.handle(cmNotice, (notice, from) => this.#incoming.receive(notice, from));
+    parts.peers.onHostLost((host) => this.#connections.sever((_, peer) => peer.host === host));
+  }
+
+  /** Ends the connections between tenants that are no longer peers. */
+  enforcePolicy(): void {
+    this.#connections.sever(({ session }, peer) => !this.parts.registry.mayTalk(session.endpoint.tenant, peer.tenant));
+  }
+
+  bind(session: Session, handle: number, wanted: WireBinding): WireRoute {
+    const { endpoint } = session;
+    const ip = ipOfGid(wanted.local.ip);
+    if (session.ids.has(handle)) throw new Refusal('EINVAL', 'bad_cm_state', `rdma_cm id ${handle} is already bound`);
+    if (!isWildcard(ip) && !isLoopback(ip) && !endpoint.addresses.includes(ip)) {
+      const message = `${ip} is not an address of this endpoint, which has ${endpoint.addresses.join(', ')}`;
+      throw new Refusal('EADDRNOTAVAIL', 'foreign_address', message);
+    }
+    const { portSpace, familyOnly, reuseAddress, datagram } = wanted;
+    const binding = { endpointId: endpoint.id, portSpace, ip, port: wanted.local.port, familyOnly, reuseAddress };
+    const releaseQuota = this.parts.chargeId(endpoint.tenant);
+    const id: Id = {
+      session,
+      side: 'active',
+      datagram,
+      releaseQuota,
+      handle,
+      state: 'bound',
+      local: binding,
+      binding,
+      psn: 0,
+    };
+    try {
+      this.#connections.ports.bind(binding, id);
+    } catch (error) {
+      releaseQuota();
+      throw error;
+    }
+    session.ids.set(handle, id);
+    return routeOf(id);
+  }
+
+  /** Binds the id first, if `binding` is given. */
+  resolve(session: Session, handle: number, remote: WireAddress, timeoutMs: number, binding?: WireBinding): void {
+    const ip = ipOfGid(remote.ip);
+    const localIp = binding ? ipOfGid(binding.local.ip) : this.#idOf(session, handle).local.ip;
+    if (isIpv6(localIp) !== isIpv6(ip) && localIp !== '::') {
+      throw new Refusal('EINVAL', 'mixed_families', `an id bound to ${localIp} cannot reach ${ip}; use one IP version`);
+    }
+    if (binding) this.bind(session, handle, binding);
+    const id = this.#ready(session, handle, 'resolve');
+    this.#connections.feed(id, 'resolve');
+    resolveAddress(this.parts, this.#connections, id, { ip, port: remote.port }, timeoutMs);
+  }
+
+  listen(session: Session, handle: number, backlog: number): void {
+    const id = this.#ready(session, handle, 'listen');
+    if (id.binding) this.#connections.ports.makeExclusive(id.binding);
+    this.#connections.feed(id, 'listen');
+    id.backlog ??= new Backlog<Id>((request) => this.#incoming.announce(request));
+    id.backlog.resize(backlog);
+  }
+
+  take(session: Session, handle: number): void {
+    this.#connections.leaveBacklog(this.#idOf(session, handle));
+  }
+
+  connect(session: Session, handle: number, offered: WireParameters): void {
+    const id = this.#ready(session, handle, 'connect');
+    const parameters = checked(id, 'request', offered);
+    id.connection = `${this.#runName}.${++this.#lastConnection}`;
+    id.psn = randomInt(PSN_COUNT);
+    this.#connections.feed(id, 'connect', { parameters });
+  }
+
+  accept(session: Session, handle: number, offered: WireParameters): void {
+    const id = this.#idOf(session, handle);
+    const parameters = checked(id, 'response', offered);
+    this.#call(session, handle, id.datagram ? 'acceptLookup' : 'accept', { parameters });
+  }
+
+  reject(session: Session, handle: number, offered: WireParameters, unsupportedOption: boolean): void {
+    const parameters = checked(this.#idOf(session, handle), 'refusal', offered);
+    const reason = unsupportedOption ? RejectReason.unsupportedOption : RejectReason.consumer;
+    this.#call(session, handle, 'reject', { parameters, reason });
+  }
+
+  establish(session: Session, handle: number): void {
+    this.#call(session, handle, 'establish');
+  }
+
+  /** Returns whether the id has had its DISCONNECTED event. */
+  disconnect(session: Session, handle: number): boolean {
+    const { state } = this.#call(session, handle, 'disconnect');
+    return state === 'timewait' || state === 'disconnected';
+  }
+
+  destroy(session: Session, handle: number): void {
+    this.#connections.feed(this.#idOf(session, handle), 'destroy');
+  }
+
+  /** The process has gone. Listeners come first in the map, so their held requests are not announced meanwhile. */
+  closeSession(session: Session): void {
+    for (const id of session.ids.values()) this.#connections.feed(id, 'destroy');
+  }
+
+  #idOf(session: Session, handle: number): Id {
+    const id = session.ids.get(handle);
+    if (id) return id;
+    throw new Refusal('EINVAL', 'bad_handle', `rdma_cm id ${handle} is unbound, destroyed or another process's`);
+  }
+
+  #ready(session: Session, handle: number, call: Call): Id {
+    const id = this.#idOf(session, handle);
+    if (step(id.state, call)) return id;
+    // A finished id has an event on its way that says why.
+    const quiet = id.state === 'finished';
+    throw new Refusal('EINVAL', 'bad_cm_state', `an rdma_cm id that is ${id.state} cannot ${call}`, { quiet });
+  }
+
+  #call(session: Session, handle: number, call: Call, details?: Details): Id {
+    const id = this.#ready(session, handle, call);
+    this.#connections.feed(id, call, details);
+    return id;
+  }
+}
+
+function checked(id: Id, message: 'request' | 'response' | 'refusal', offered: WireParameters): Parameters {
+  const limit = privateDataLimit(message, id.datagram);
+  if (offered.privateDataBytes <= limit) return parametersFromWire(offered);
+  const text = `${offered.privateDataBytes} bytes of private data do not fit: a ${message} carries ${limit}`;
+  throw new Refusal('EINVAL', 'private_data_too_long', text);
+}

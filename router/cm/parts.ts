@@ -1,0 +1,16 @@
+import type { Refusal } from '../clients/refusal.js';
+import type { Peers } from '../peers/peers.js';
+import type { Endpoint, Registry } from '../registry/registry.js';
+
+/** What the connection manager needs from the rest of the router. */
+export interface CmParts {
+  peers: Pick<Peers, 'self' | 'notify' | 'handle' | 'onHostLost'>;
+  registry: Pick<Registry, 'endpoint' | 'resolve' | 'mayTalk'> & { resolver: Pick<Registry['resolver'], 'resolvesTo'> };
+  /** Catches up with other routers' writes. */
+  refresh(): Promise<void>;
+  /** Counts one id against the tenant's quota, or throws a `Refusal`. Returns the function that gives it back. */
+  chargeId(tenant: string): () => void;
+  /** Tells the operator of a failure that the program learns of only through an event. */
+  noteFailure(endpoint: Endpoint, call: string, refusal: Refusal): void;
+  handshakeMs: number;
+}

@@ -1,0 +1,72 @@
+/** rdma_resolve_addr: from an address to the endpoint that the id will be tied to. */
+import { constants } from 'node:os';
+import { isIpv6, isLoopback, LOOPBACK_ADDRESS } from '../../src/common/addresses.js';
+import { messageOf } from '../../src/common/errors.js';
+import { Refusal } from '../clients/refusal.js';
+import { sourceAddressFor, type Target, Unreachable } from '../registry/resolver.js';
+import type { Connections } from './connections.js';
+import type { Address, Id } from './model.js';
+import type { CmParts } from './parts.js';
+import { isWildcard } from './ports.js';
+
+/** An unknown address is asked for again, as with ARP, because a pod's is published after the pod has started. */
+const RETRY_MS = 200;
+/** Linux gives up on a neighbour after three seconds, whatever the caller's timeout. */
+const LONGEST_WAIT_MS = 3000;
+
+function isMulticast(ip: string): boolean {
+  return isIpv6(ip) ? /^ff[0-9a-f]{2}:/.test(ip) : Number.parseInt(ip, 10) >> 4 === 0b1110;
+}
+
+async function findTarget({ registry }: CmParts, id: Id, ip: string): Promise<Target> {
+  const { endpoint } = id.session;
+  const isOwn = isLoopback(ip) || endpoint.addresses.includes(ip);
+  const chosen = isOwn ? ip : sourceAddressFor(endpoint, ip);
+  const sourceIp = isWildcard(id.local.ip) ? chosen : id.local.ip;
+  if (isIpv6(sourceIp) !== isIpv6(ip)) {
+    throw new Refusal('ENETUNREACH', 'no_source_address', `this endpoint has no address of the same family as ${ip}`);
+  }
+  if (!isOwn && !isMulticast(ip)) return registry.resolve(endpoint, ip, sourceIp);
+  return { tenant: endpoint.tenant, endpointId: endpoint.id, host: endpoint.host, ip, sourceIp, local: endpoint };
+}
+
+function refusalFor(error: unknown): Refusal {
+  if (error instanceof Refusal) return error;
+  if (!(error instanceof Unreachable)) return new Refusal('EIO', 'store_failed', messageOf(error));
+  return new Refusal(error.reason === 'unknown_address' ? 'ETIMEDOUT' : 'EHOSTUNREACH', error.reason, error.message);
+}
+
+/** Ends, within `timeoutMs`, in `found` or `notFound` for an id that is `resolving`. */
+export function resolveAddress(
+  parts: CmParts,
+  connections: Connections,
+  id: Id,
+  remote: Address,
+  timeoutMs: number,
+): void {
+  const loopback = isIpv6(remote.ip) ? '::1' : LOOPBACK_ADDRESS;
+  const ip = isWildcard(remote.ip) ? loopback : remote.ip;
+  let failure = new Refusal('ETIMEDOUT', 'store_slow', `the store did not say in time who has ${ip}`);
+  const giveUp = (): void => {
+    parts.noteFailure(id.session.endpoint, 'cmResolve', failure);
+    connections.feed(id, 'notFound', { error: failure.errnoValue });
+  };
+  // Leaving the state clears the timer, which also tells a late answer that it is stale.
+  const deadline = setTimeout(giveUp, Math.min(Math.max(timeoutMs, RETRY_MS), LONGEST_WAIT_MS)).unref();
+  id.timer = deadline;
+
+  const attempt = async (): Promise<void> => {
+    const outcome = await findTarget(parts, id, ip).catch(refusalFor);
+    if (id.timer !== deadline) return;
+    if (outcome instanceof Refusal) {
+      failure = outcome;
+      if (outcome.errnoValue !== constants.errno.ETIMEDOUT) giveUp();
+      else setTimeout(() => id.timer === deadline && void attempt(), RETRY_MS).unref();
+      return;
+    }
+    id.local = { ip: outcome.sourceIp, port: id.local.port };
+    id.peer = { host: outcome.host, tenant: outcome.tenant, endpointId: outcome.endpointId, ip, port: remote.port };
+    connections.feed(id, 'found');
+  };
+  void attempt();
+}
