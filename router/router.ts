@@ -7,6 +7,7 @@ import { Quotas, routerCaps } from './clients/quotas.js';
 import { RefusalLog } from './clients/refusal-log.js';
 import { FairScheduler } from './clients/scheduler.js';
 import { CommandTable } from './clients/table.js';
+import { startConnectionManager } from './cm/start.js';
 import { Control } from './control.js';
 import { type EngineEvent, loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine-tenants.js';
@@ -78,6 +79,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   const sysfs = new SysfsTrees(registry, log);
   const clients = new Clients(parts);
   const verbs = new Verbs(parts);
+  startConnectionManager(parts);
   followRegistry(parts, clients);
 
   const startedAt = new Date().toISOString();
