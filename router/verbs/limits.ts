@@ -27,11 +27,3 @@ export function checkPort(portNum: number, options?: { quiet: boolean }): void {
   if (portNum === PORT_NUMBER) return;
   throw new Refusal('EINVAL', 'bad_port', `the device has no port ${portNum}; use port ${PORT_NUMBER}`, options);
 }
-
-const ENTRY_BYTES = 64;
-const SGE_BYTES = 16;
-
-/** The most that the engine can come to hold for a full queue, which is charged to `sharedBytes` up front. */
-export function queueBytes(depth: number, sges: number, payloadBytes = 0): number {
-  return depth * (ENTRY_BYTES + sges * SGE_BYTES + payloadBytes);
-}

@@ -6,7 +6,6 @@ import type { QpChange } from '../engine/addon.js';
 import type { Amounts, QpSummary } from '../introspection.js';
 import type { Target } from '../registry/registry.js';
 import { Mtu, nameOf, QpMask, QpState, type QpStateName, QpType, type QpTypeName } from './constants.js';
-import { queueBytes } from './limits.js';
 import type { ProtectionDomain } from './memory.js';
 import { findPath, type Path } from './paths.js';
 import { selectAttributes } from './qp-attributes.js';
@@ -14,8 +13,6 @@ import { checkTransition } from './qp-transitions.js';
 import type { CompletionQueue, SharedReceiveQueue } from './queues.js';
 import type { PolicyBound, Verbs } from './verbs.js';
 
-/** VW_EAGER_BYTES: a request that is not inline may still bring this much along. */
-const EAGER_BYTES = 256;
 const UNSET_ATTRIBUTES: QpAttributes = {
   ...qpAttributes.read(Buffer.alloc(qpAttributes.size), 0, 'attr'),
   pathMtu: Mtu[4096],
@@ -48,9 +45,7 @@ export class QueuePair extends Owned implements PolicyBound {
   }
 
   get charge(): Partial<Amounts> {
-    const { maxSendWr, maxSendSge, maxInlineData, maxRecvWr, maxRecvSge } = this.settings.cap;
-    const sends = queueBytes(maxSendWr, maxSendSge, Math.max(maxInlineData, EAGER_BYTES));
-    return { qps: 1, sharedBytes: sends + queueBytes(maxRecvWr, maxRecvSge) };
+    return { qps: 1 };
   }
 
   override get dependencies(): Owned[] {

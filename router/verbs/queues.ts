@@ -1,4 +1,5 @@
 /** Completion queues and shared receive queues. */
+import { errnoOf } from '../../src/common/errors.js';
 import {
   createCq,
   createSrq,
@@ -12,7 +13,7 @@ import { Owned } from '../clients/context.js';
 import { Refusal } from '../clients/refusal.js';
 import type { Amounts } from '../introspection.js';
 import { SrqMask } from './constants.js';
-import { checkLimit, queueBytes } from './limits.js';
+import { checkLimit } from './limits.js';
 import { ProtectionDomain } from './memory.js';
 import type { Verbs } from './verbs.js';
 
@@ -37,7 +38,7 @@ export class SharedReceiveQueue extends Owned {
   }
 
   get charge(): Partial<Amounts> {
-    return { srqs: 1, sharedBytes: queueBytes(this.maxWr, this.maxSge) };
+    return { srqs: 1 };
   }
 
   override get dependencies(): Owned[] {
@@ -50,20 +51,16 @@ export class SharedReceiveQueue extends Owned {
   }
 
   async modify(change: { maxWr?: number; limit?: number }): Promise<void> {
-    const { parts, tenant, rings } = this.client;
+    const { parts, rings } = this.client;
     const maxWr = change.maxWr ?? this.maxWr;
     if (maxWr === 0) throw new Refusal('EINVAL', 'bad_attribute', 'max_wr must be at least 1');
     checkLimit('srq_limit', change.limit ?? 0, maxWr);
-    const added = { sharedBytes: queueBytes(Math.max(maxWr - this.maxWr, 0), this.maxSge) };
-    parts.quotas.take(tenant, added);
     try {
       await parts.engine.modifySrq(rings, this.handle, change);
     } catch (error) {
-      parts.quotas.give(tenant, added);
-      if ((error as NodeJS.ErrnoException).code !== 'EINVAL') throw error;
-      throw new Refusal('EINVAL', 'bad_attribute', `the SRQ cannot shrink to ${maxWr}, below what it holds`);
+      if (errnoOf(error) !== 'EINVAL') throw error;
+      throw new Refusal('EINVAL', 'bad_attribute', `the SRQ cannot shrink to ${maxWr}, below its requests or its limit`);
     }
-    parts.quotas.give(tenant, { sharedBytes: queueBytes(Math.max(this.maxWr - maxWr, 0), this.maxSge) });
     this.maxWr = maxWr;
   }
 
