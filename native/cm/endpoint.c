@@ -1,4 +1,6 @@
 // The synchronous shorthands: rdma_create_ep and rdma_get_request.
+#include <rdma/rdma_verbs.h>
+
 #include "cm/cm.h"
 
 enum { RESOLVE_TIMEOUT_MS = 2000 };
