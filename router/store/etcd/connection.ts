@@ -39,7 +39,7 @@ export function connectEtcd(urls: readonly string[], tlsDir: string | undefined)
     throw invalidField('etcd', 'the URLs must be all http or all https');
   }
   // The default circuit breaker steers round a dead member. With one member it would only delay recovery.
-  const noBreaker = { host: () => ({ execute: (call: () => unknown) => call() }) } as unknown;
+  const noBreaker = { host: () => ({ execute: async (call: () => unknown) => call() }) } as unknown;
   return new Etcd3({
     hosts,
     ...(tlsDir !== undefined && { credentials: readCredentials(tlsDir) }),

@@ -1,0 +1,61 @@
+/** Routers' cluster parts in this process, on loopback, with a shared store in memory and no engine. */
+import { connect, createServer, type Socket } from 'node:net';
+import { startCluster } from '../../router/peers/cluster.js';
+import { Peers } from '../../router/peers/peers.js';
+import { StoreCache } from '../../router/store/cache.js';
+import type { HostRecord, Store } from '../../router/store/store.js';
+import type { TenantSpec } from '../../src/common/schemas.js';
+import type { Scope } from '../support/index.js';
+import { hostRecord, recordingLog } from './support.js';
+
+export class SharedStore extends StoreCache {
+  async refresh() {}
+
+  setHost(id: string, host: HostRecord | undefined) {
+    this.cacheHost(id, host && { ...host });
+  }
+
+  setTenant(name: string, spec: TenantSpec | undefined) {
+    this.cacheTenant(name, spec && { spec, revision: '1' });
+  }
+}
+
+export async function startNode(scope: Scope, store: SharedStore, id: string, tlsDir: string) {
+  const { log, lines } = recordingLog();
+  const self = hostRecord(id);
+  const peers = new Peers(id, log);
+  const lost: string[] = [];
+  peers.onHostLost((host) => lost.push(host));
+  const engineCalls: string[] = [];
+  const engine = {
+    connectLink: async (_tenant: number, link: number) => void engineCalls.push(`connect ${link}`),
+    markLink: async (_tenant: number, link: number, dscp: number) => void engineCalls.push(`mark ${link} ${dscp}`),
+    closeLink: async (_tenant: number, link: number) => void engineCalls.push(`close ${link}`),
+  };
+  const config = { store: 'etcd', advertise: '127.0.0.1', tlsDir, peerPort: 0, linkPort: 0 } as const;
+  const parts = { config, log, store: store as unknown as Store, peers, self, engine, tenantNumber: () => 1 };
+  const cluster = await startCluster(parts);
+  scope.defer(() => cluster.close());
+  store.setHost(id, self);
+  return { self, peers, cluster, lines, lost, engineCalls };
+}
+
+/** A TCP relay to a loopback port, whose connections a test can break. */
+export async function relay(scope: Scope, port: number) {
+  const sockets = new Set<Socket>();
+  const server = createServer((near) => {
+    const far = connect(port, '127.0.0.1');
+    for (const socket of [near, far]) sockets.add(socket.setNoDelay().on('error', () => {}));
+    near.pipe(far).pipe(near);
+  });
+  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
+  const sever = () => {
+    for (const socket of sockets) socket.destroy();
+    sockets.clear();
+  };
+  scope.defer(() => {
+    server.close();
+    sever();
+  });
+  return { port: (server.address() as { port: number }).port, sever };
+}
