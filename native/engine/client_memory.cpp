@@ -20,6 +20,11 @@ template <typename Record> void write_body(void *place, const Record &record) {
 
 // Programs poll a message's last byte. Source and target may overlap, within one region.
 void copy_last_byte_last(uint8_t *target, const uint8_t *source, uint32_t length) {
+    if (uint64_t word; length == sizeof(word) && reinterpret_cast<uintptr_t>(target) % sizeof(word) == 0) {
+        std::memcpy(&word, source, sizeof(word)); // an atomic write lands whole
+        std::atomic_ref<uint64_t>(*reinterpret_cast<uint64_t *>(target)).store(word, std::memory_order_release);
+        return;
+    }
     const uint8_t last = source[length - 1];
     std::memmove(target, source, length - 1);
     std::atomic_ref<uint8_t>(target[length - 1]).store(last, std::memory_order_release);

@@ -17,6 +17,10 @@ bool is_ipv4(const Gid &gid) {
     return std::equal(kPrefix.begin(), kPrefix.end(), gid.begin());
 }
 
+bool over_ipv4(const Route &route) {
+    return is_ipv4(route.destination_gid) && is_ipv4(route.source_gid);
+}
+
 // UDP, base and datagram transport headers, the immediate, the padded message and the CRC.
 uint16_t ip_payload_bytes(const Packet &packet) {
     const uint32_t immediate = (packet.flags & kWithImmediate) != 0 ? 4 : 0;
@@ -40,8 +44,12 @@ bool is_multicast(const Gid &gid) {
     return gid[0] == 0xff || (is_ipv4(gid) && gid[kIpv4Offset] >> 4 == 0xe);
 }
 
+uint8_t network_type(const Route &route) {
+    return over_ipv4(route) ? 2 : 1;
+}
+
 void write_grh(const Route &route, const Packet &packet, uint8_t *grh) {
-    if (is_ipv4(route.destination_gid) && is_ipv4(route.source_gid)) {
+    if (over_ipv4(route)) {
         iphdr header{};
         header.version = 4;
         header.ihl = sizeof(header) / 4;

@@ -7,6 +7,9 @@ namespace verbway {
 
 bool is_multicast(const Gid &gid);
 
+// On RoCE v2 a completion's service level tells the kind of header: 1 for IPv6, 2 for IPv4.
+uint8_t network_type(const Route &route);
+
 // Writes VW_GRH_BYTES as a RoCE v2 device gives them to the receiver: an IPv6 header, or 20 unused
 // bytes and an IPv4 header.
 void write_grh(const Route &route, const Packet &packet, uint8_t *grh);

@@ -112,7 +112,7 @@ void EngineThread::run() {
         const bool worked = shard_.run_round();
         const Nanoseconds start = std::exchange(now, read_clock());
         if (worked || commanded) {
-            busy_ += now - start;
+            shard_.count_busy(now - start);
         }
         if (worked) {
             waiting.worked(now);
@@ -136,13 +136,6 @@ void EngineThread::sleep() {
         shard_.poll(deadline - now);
     }
     sleeping_ = false;
-}
-
-ThreadCounters EngineThread::counters() const {
-    ThreadCounters all = shard_.counters();
-    all.busy = busy_;
-    all.cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    return all;
 }
 
 void EngineThread::report(Event event) {

@@ -26,8 +26,6 @@ public:
 
     // From any thread. Jobs run in order, between rounds.
     void post(Job job);
-    // On this thread only.
-    [[nodiscard]] ThreadCounters counters() const;
 
 private:
     void report(Event event) override;
@@ -43,7 +41,7 @@ private:
     const std::optional<int> busy_poll_cpu_;
     Descriptor bell_;
     Shard shard_;
-    Nanoseconds busy_ = 0;
+
     std::unordered_map<const EngineThread *, std::unique_ptr<ThreadChannel>> channels_;
     std::unordered_map<EndpointKey, Channel *> neighbours_; // a cache of the engine's directory
     uint64_t neighbours_version_ = 0;

@@ -57,7 +57,6 @@ struct Route {
     uint32_t flow_label = 0;
     uint8_t traffic_class = 0;
     uint8_t hop_limit = 0;
-    uint8_t service_level = 0;
 };
 
 struct QpSpec {
@@ -67,9 +66,6 @@ struct QpSpec {
     uint32_t srq = 0;
     uint32_t max_send_wr = 0;
     uint32_t max_recv_wr = 0;
-    uint32_t max_send_sge = 0;
-    uint32_t max_recv_sge = 0;
-    uint32_t max_inline_data = 0;
 };
 
 struct QpChange {
@@ -129,7 +125,6 @@ struct ThreadCounters {
         Nanoseconds throttled;
     };
     Nanoseconds busy = 0;
-    Nanoseconds cpu = 0;
     size_t clients = 0;
     size_t qps = 0;
     std::vector<OfEndpoint> endpoints;

@@ -48,6 +48,7 @@ enum PacketFlag : uint8_t {
     kWithInvalidate = 2,
     kSolicited = 4,
     kUnreliable = 8, // from a UC queue pair
+    kWholeWord = 16, // an atomic write
 };
 
 // Sent between hosts as it is, little-endian. The receiving engine checks every field, so a link
@@ -55,7 +56,7 @@ enum PacketFlag : uint8_t {
 struct Packet {
     PacketType type;
     uint8_t flags;
-    uint8_t code; // kNak: a Nak. kDatagram: the service level.
+    uint8_t code; // kNak: a Nak. kDatagram: the network type.
     uint8_t reserved;
     uint32_t payload_bytes;
     EndpointKey source;

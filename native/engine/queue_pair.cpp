@@ -87,9 +87,12 @@ void QueuePair::reset() {
     client.keys.unbind_from(spec.qpn);
 }
 
-void QueuePair::enter_error() {
+void QueuePair::enter_error(uint32_t event) {
     if (std::exchange(state, IBV_QPS_ERR) == IBV_QPS_ERR) {
         return;
+    }
+    if (event != kNoEvent) {
+        client.raise(event, spec.qpn);
     }
     requester.flush();
     responder.flush();
@@ -102,10 +105,7 @@ void QueuePair::fail(ibv_wc_status status, const char *reason, uint32_t event) {
     if (state == IBV_QPS_ERR) {
         return;
     }
-    if (event != kNoEvent) {
-        client.raise(event, spec.qpn);
-    }
-    enter_error();
+    enter_error(event);
     client.shard.report(Event::Kind::kQpError, client.id, spec.qpn, status, reason);
 }
 

@@ -20,7 +20,9 @@ public:
     // Discards all requests without completions.
     void reset();
 
-    // Moves to the error state, flushes, and tells the router. `reason` is a literal.
+    // Moves to the error state and flushes.
+    void enter_error(uint32_t event = kNoEvent);
+    // The same, and tells the router. `reason` is a literal.
     void fail(ibv_wc_status status, const char *reason, uint32_t event = kNoEvent);
     // The same with IBV_EVENT_QP_FATAL, at the end of this round.
     void fail_later(const char *reason);
@@ -64,8 +66,6 @@ public:
     ListNode<QueuePair> deferred{this}; // for the end of the round
 
 private:
-    void enter_error();
-
     const char *doom_ = nullptr;
     QueuePair *peer_ = nullptr;
     uint64_t peer_epoch_ = 0; // Shard::epoch when `peer_` was looked up

@@ -18,8 +18,8 @@ constexpr uint32_t kLocalOpcodes = bit(IBV_WR_BIND_MW) | bit(IBV_WR_LOCAL_INV);
 constexpr uint32_t kUdOpcodes = bit(IBV_WR_SEND) | bit(IBV_WR_SEND_WITH_IMM);
 constexpr uint32_t kUcOpcodes =
     kUdOpcodes | kLocalOpcodes | bit(IBV_WR_SEND_WITH_INV) | bit(IBV_WR_RDMA_WRITE) | bit(IBV_WR_RDMA_WRITE_WITH_IMM);
-constexpr uint32_t kRcOpcodes =
-    kUcOpcodes | bit(IBV_WR_RDMA_READ) | bit(IBV_WR_ATOMIC_CMP_AND_SWP) | bit(IBV_WR_ATOMIC_FETCH_AND_ADD);
+constexpr uint32_t kRcOpcodes = kUcOpcodes | bit(IBV_WR_RDMA_READ) | bit(IBV_WR_ATOMIC_CMP_AND_SWP) |
+                                bit(IBV_WR_ATOMIC_FETCH_AND_ADD) | bit(kAtomicWriteOpcode);
 
 bool among(uint32_t opcodes, uint32_t opcode) {
     return opcode < 32 && (opcodes & bit(opcode)) != 0;
@@ -32,6 +32,10 @@ void describe(const SendRequest &request, Packet &packet) {
         [[fallthrough]];
     case IBV_WR_RDMA_WRITE:
         packet.type = PacketType::kWrite;
+        break;
+    case kAtomicWriteOpcode:
+        packet.type = PacketType::kWrite;
+        packet.flags |= kWholeWord;
         break;
     case IBV_WR_SEND_WITH_IMM:
         packet.flags |= kWithImmediate;
@@ -97,7 +101,7 @@ void Requester::classify(SendRequest &request) const {
     if (!among(allowed, opcode) || (request.needs_response() && request.carries_payload())) {
         request.status = IBV_WC_LOC_QP_OP_ERR;
     } else if (length > (qp_.datagram() ? VW_MTU_BYTES : VW_MAX_MESSAGE_BYTES) ||
-               (request.atomic() && length != sizeof(uint64_t))) {
+               ((request.atomic() || opcode == kAtomicWriteOpcode) && length != sizeof(uint64_t))) {
         request.status = IBV_WC_LOC_LEN_ERR;
     } else if (!among(kLocalOpcodes, opcode)) {
         request.length = static_cast<uint32_t>(length);
@@ -309,7 +313,7 @@ void Requester::transmit_datagram(SendRequest &request, const uint8_t *bytes) {
     Packet packet = qp_.packet(PacketType::kDatagram, request.first_psn);
     describe(request, packet);
     packet.key = (packet.key & kUseOwnQkey) != 0 ? qp_.attributes.qkey : packet.key;
-    packet.code = route.service_level;
+    packet.code = network_type(route);
     packet.destination = route.to.endpoint;
     packet.destination_qpn = request.wr.to.datagram.qpn & kMulticastQpn;
     packet.payload_bytes = VW_GRH_BYTES + request.length;

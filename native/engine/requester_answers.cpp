@@ -27,6 +27,8 @@ uint8_t completion_opcode(uint8_t opcode) {
         return IBV_WC_COMP_SWAP;
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
         return IBV_WC_FETCH_ADD;
+    case kAtomicWriteOpcode:
+        return kAtomicWriteCompletion;
     case IBV_WR_BIND_MW:
         return IBV_WC_BIND_MW;
     case IBV_WR_LOCAL_INV:

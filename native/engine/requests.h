@@ -9,6 +9,10 @@
 
 namespace verbway {
 
+// Older system headers lack IBV_WR_ATOMIC_WRITE and IBV_WC_ATOMIC_WRITE.
+inline constexpr uint8_t kAtomicWriteOpcode = 15;
+inline constexpr uint8_t kAtomicWriteCompletion = 9;
+
 // Recycles request memory last in, first out, so that an idle queue holds none and a busy one
 // stays in cache.
 class RequestPool {

@@ -11,6 +11,7 @@ namespace verbway {
 namespace {
 
 constexpr const char *kMalformed = "the peer sent a malformed request";
+constexpr const char *kMisaligned = "the target of an atomic is not aligned to 8 bytes";
 
 bool ends_message(const Packet &packet) {
     return packet.offset + packet.payload_bytes == packet.message_bytes;
@@ -167,6 +168,9 @@ Responder::Verdict Responder::take_write(const Packet &packet, const uint8_t *pa
     if (const Verdict verdict = find_target(packet, IBV_ACCESS_REMOTE_WRITE, packet.payload_bytes, piece)) {
         return verdict;
     }
+    if ((packet.flags & kWholeWord) != 0 && (packet.address | piece.address) % sizeof(uint64_t) != 0) {
+        return {Nak::kInvalidRequest, kMisaligned};
+    }
     const bool notifies = (packet.flags & kWithImmediate) != 0 && ends_message(packet);
     if (notifies && !claim_receive()) {
         return {Nak::kNotReady};
@@ -204,7 +208,6 @@ Responder::Verdict Responder::take_read(const Packet &packet, Expected::Use use)
 
 Responder::Verdict Responder::take_atomic(const Packet &packet, const uint8_t *payload) {
     constexpr uint32_t kWord = sizeof(uint64_t);
-    constexpr const char *kMisaligned = "the target of an atomic is not aligned to 8 bytes";
     AtomicOperands operands;
     if (packet.payload_bytes != sizeof(operands) || packet.message_bytes != kWord) {
         return {Nak::kInvalidRequest, kMalformed};

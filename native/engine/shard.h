@@ -42,6 +42,7 @@ public:
 
     // Rounds (shard.cpp).
     void set_time(Nanoseconds now) { now_ = now; }
+    void count_busy(Nanoseconds time) { busy_ += time; }
     // Waits up to `timeout` for descriptors. The next round handles them.
     bool poll(Nanoseconds timeout);
     // True if there was work.
@@ -108,6 +109,7 @@ private:
     int ready_count_ = 0;
     bool precise_wait_ = true; // the kernel has epoll_pwait2
     Nanoseconds now_;
+    Nanoseconds busy_ = 0;
     uint64_t epoch_ = 1;
     Timers timers_;
     RequestPool pool_;

@@ -116,6 +116,7 @@ void Shard::set_group(TenantId tenant_id, const Gid &gid, MulticastMembers membe
 
 ThreadCounters Shard::counters() const {
     ThreadCounters all;
+    all.busy = busy_;
     all.clients = clients_.size();
     for (const auto &[id, each] : tenants_) {
         all.qps += each.qps.size();

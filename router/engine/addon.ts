@@ -135,6 +135,10 @@ export interface Addon {
   socketPair(type: 'stream' | 'seqpacket'): [number, number];
   pipe(): [read: number, write: number];
   setNonBlocking(fd: number): void;
+  /** Takes an exclusive flock without waiting. False if another holds it. */
+  lockFile(fd: number): boolean;
+  /** Not 0 while the peer has messages of ours to read. */
+  unreadBytes(socket: number): number;
   /** A memfd that can neither shrink nor grow. */
   sealedMemory(name: string, bytes: number): number;
 }
