@@ -12,6 +12,7 @@ import { Control } from './control.js';
 import { type EngineEvent, loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine-tenants.js';
 import type { Parts } from './parts.js';
+import type { Cluster } from './peers/cluster.js';
 import { Peers } from './peers/peers.js';
 import { Registry } from './registry/registry.js';
 import { startRest } from './rest/server.js';
@@ -69,10 +70,17 @@ function followRegistry({ registry, tenants, refusals }: Parts, clients: Clients
   registry.on('attachment-bound', ({ id }) => clients.attachmentBound(id));
 }
 
+/** gRPC is slow to load, and a router that stands alone does not need it. */
+async function joinCluster(parts: Parts, self: HostRecord): Promise<Cluster> {
+  const { startCluster } = await import('./peers/cluster.js');
+  return startCluster({ ...parts, self, tenantNumber: (name) => parts.tenants.numberOf(name) });
+}
+
 async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promise<Parts> {
   const parts = await createParts(config, log, (event) => {
     if (event.kind === 'qpError') verbs.qpFailed(event.client, event.qpn, event.reason);
     else if (event.kind === 'clientFailed') clients.failed(event.client, event.reason);
+    else if (event.kind === 'linkDown') cluster?.links.down(event.link, event.reason);
   });
   const { engine, store, registry } = parts;
   defer(() => engine.stop());
@@ -84,6 +92,9 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
 
   const startedAt = new Date().toISOString();
   const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };
+  const cluster = config.store === 'file' ? undefined : await joinCluster(parts, self);
+  defer(() => cluster?.close());
+  verbs.links = cluster?.links;
   await store.open(self);
   defer(() => store.close());
   defer(() => clients.close());

@@ -88,6 +88,7 @@ inline Napi::Value field(const Napi::Value &object, const char *name) {
 void define_descriptors(Napi::Object &exports);
 void define_tenants(Binding &binding, Napi::Object &engine);
 void define_regions(Binding &binding, Napi::Object &engine);
+void define_links(Binding &binding, Napi::Object &engine);
 void define_objects(Binding &binding, Napi::Object &engine);
 
 } // namespace verbway::addon

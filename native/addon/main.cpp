@@ -18,6 +18,7 @@ Napi::Value create_engine(const Napi::CallbackInfo &info) {
     define_tenants(*binding, engine);
     define_regions(*binding, engine);
     define_objects(*binding, engine);
+    define_links(*binding, engine);
     binding->define(engine, "stop", [](Binding &self, const Napi::CallbackInfo &call) {
         self.stop();
         return call.Env().Undefined();

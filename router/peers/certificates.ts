@@ -70,7 +70,6 @@ export class Certificates {
   readonly #listeners = new Set<(files: TlsFiles) => void>();
   readonly #timer: NodeJS.Timeout;
   #files: TlsFiles;
-  #expiry: Date;
   #complaint = '';
 
   static async load(directory: string, log: Logger): Promise<Certificates> {
@@ -78,17 +77,13 @@ export class Certificates {
   }
 
   private constructor(directory: string, files: TlsFiles, log: Logger) {
-    this.#expiry = check(directory, files);
+    check(directory, files);
     this.#files = files;
     this.#timer = setInterval(() => void this.#reload(directory, log), RELOAD_INTERVAL_MS).unref();
   }
 
   get files(): TlsFiles {
     return this.#files;
-  }
-
-  get expiry(): Date {
-    return this.#expiry;
   }
 
   onRenewal(listener: (files: TlsFiles) => void): void {
@@ -105,7 +100,6 @@ export class Certificates {
       if (files.ca !== this.#files.ca || files.cert !== this.#files.cert || files.key !== this.#files.key) {
         const expiry = check(directory, files);
         for (const listener of this.#listeners) listener(files);
-        this.#expiry = expiry;
         this.#files = files;
         log.info({ expiry }, 'loaded renewed certificates');
       }

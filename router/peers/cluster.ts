@@ -1,17 +1,13 @@
 import type { Logger } from 'pino';
-import { Type } from 'typebox';
 import { flagOf, type RouterConfig } from '../../src/common/config.js';
-import { invalidField, messageOf } from '../../src/common/errors.js';
+import { invalidField } from '../../src/common/errors.js';
 import type { HostRecord, Store } from '../store/store.js';
 import { Certificates } from './certificates.js';
 import { listenForLinks } from './link-sockets.js';
 import { type LinkParts, Links } from './links.js';
 import { Mesh } from './mesh.js';
 import { listenForPeers } from './peer-server.js';
-import { type Peers, peerMethod } from './peers.js';
-
-const PROBE_TIMEOUT_MS = 2000;
-const ping = peerMethod('cluster.ping', Type.Object({}), Type.Object({}));
+import type { Peers } from './peers.js';
 
 export interface ClusterParts extends Pick<LinkParts, 'engine' | 'tenantNumber'> {
   config: Pick<RouterConfig, 'store' | 'advertise' | 'tlsDir' | 'peerPort' | 'linkPort'>;
@@ -24,15 +20,12 @@ export interface ClusterParts extends Pick<LinkParts, 'engine' | 'tenantNumber'>
 
 export interface Cluster {
   readonly links: Links;
-  certificateExpiry(): Date;
-  /** Calls another router. Resolves to why that failed, or to undefined. */
-  probe(host: string): Promise<string | undefined>;
   close(): void;
 }
 
 /** Listens for other routers' calls and links, and lets `peers` reach them. */
 export async function startCluster(parts: ClusterParts): Promise<Cluster> {
-  const { config, log, peers, self } = parts;
+  const { config, log, self } = parts;
   const { advertise, tlsDir } = config;
   if (!advertise || advertise === '0.0.0.0' || advertise === '::') {
     throw invalidField(
@@ -54,7 +47,6 @@ export async function startCluster(parts: ClusterParts): Promise<Cluster> {
   const close = (): void => {
     for (const part of opened.splice(0)) part.close();
   };
-  peers.handle(ping, () => ({}));
   try {
     const calls = await listenForPeers(advertise, config.peerPort, certificates, mesh.admit.bind(mesh));
     opened.push(calls);
@@ -65,11 +57,5 @@ export async function startCluster(parts: ClusterParts): Promise<Cluster> {
     close();
     throw error;
   }
-
-  const probe = (host: string): Promise<string | undefined> =>
-    peers.request(host, ping, {}, PROBE_TIMEOUT_MS).then(
-      () => undefined,
-      (error) => mesh.failure(host) ?? messageOf(error),
-    );
-  return { links, certificateExpiry: () => certificates.expiry, probe, close };
+  return { links, close };
 }

@@ -28,16 +28,14 @@ export class Mesh {
     this.#parts = parts;
     for (const id of parts.store.hosts().keys()) this.#review(id);
     this.#stopWatching = parts.store.watch((event) => event.kind === 'host' && this.#review(event.id));
-    parts.peers.useTransport((host, envelope) => this.#outbox(host).send(envelope));
+    parts.peers.useTransport({
+      send: (host, envelope) => this.#outbox(host).send(envelope),
+      failure: (host) => this.#outboxes.get(host)?.failure,
+    });
   }
 
   member(id: string): HostRecord | undefined {
     return this.#members.get(id);
-  }
-
-  /** Why the connection to a router is down, if it is. */
-  failure(id: string): string | undefined {
-    return this.#outboxes.get(id)?.failure;
   }
 
   async admit({ host, startedAt, receiverStartedAt, session }: Opening, firstSequence: number): Promise<Inbox> {

@@ -41,8 +41,12 @@ export interface Envelope {
   body: string;
 }
 
-/** Queues an envelope for another host, or throws a `PeerError`. */
-export type Transport = (host: string, envelope: Envelope) => void;
+export interface Transport {
+  /** Queues an envelope for another host, or throws a `PeerError`. */
+  send(host: string, envelope: Envelope): void;
+  /** Why the connection to that host is down, if it is. */
+  failure(host: string): string | undefined;
+}
 
 interface PendingCall {
   host: string;
@@ -95,7 +99,12 @@ export class Peers {
         if (outcome instanceof PeerError) reject(outcome);
         else resolve(outcome);
       };
-      const late = (): void => settle(new PeerError('timeout', `router ${host} did not answer in ${timeoutMs} ms`));
+      const late = (): void => {
+        const cause = this.#transport?.failure(host);
+        settle(
+          new PeerError('timeout', `router ${host} did not answer in ${timeoutMs} ms${cause ? `: ${cause}` : ''}`),
+        );
+      };
       const timer = setTimeout(late, timeoutMs).unref();
       this.#pending.set(call, { host, settle });
     });
@@ -164,7 +173,7 @@ export class Peers {
 
   #send(host: string, envelope: Envelope): void {
     if (host === this.self) queueMicrotask(() => this.receive(host, envelope));
-    else if (this.#transport) this.#transport(host, envelope);
+    else if (this.#transport) this.#transport.send(host, envelope);
     else throw new PeerError('unreachable', `this router is in no cluster, so it cannot reach ${host}`);
   }
 

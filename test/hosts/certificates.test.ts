@@ -64,7 +64,7 @@ describe('--tls-dir', () => {
     const [scope, store] = [testScope(), new SharedStore()];
     const a = await startNode(scope, store, 'a', directory);
     await startNode(scope, store, 'b', ours);
-    await eventually(async () => expect(await a.cluster.probe('b')).toBeUndefined());
+    await eventually(() => a.reach('b'));
   });
 
   it("refuses a caller without a certificate, or with another authority's", async () => {
@@ -88,13 +88,13 @@ describe('--tls-dir', () => {
     const [scope, store, directory] = [testScope(), new SharedStore(), copyOf(theirs)];
     const a = await startNode(scope, store, 'a', directory);
     const b = await startNode(scope, store, 'b', ours);
-    await eventually(async () => expect(await b.cluster.probe('a')).toMatch(/certificate/));
+    await eventually(() => expect(b.reach('a')).rejects.toThrow(/certificate/));
 
     copyFileSync(join(ours, 'tls.crt'), join(directory, 'tls.crt'));
     await eventually(() => expect(a.lines.join()).toContain('keeping the certificates in use'));
     for (const name of ['ca.crt', 'ca.key']) copyFileSync(join(ours, name), join(directory, name));
     const expiry = await renewCluster(directory, 90);
-    await eventually(async () => expect(await b.cluster.probe('a')).toBeUndefined());
-    expect(a.cluster.certificateExpiry()).toEqual(expiry);
+    await eventually(() => b.reach('a'));
+    expect(a.lines.join()).toContain(expiry.toISOString());
   });
 });

@@ -1,12 +1,15 @@
 /** Routers' cluster parts in this process, on loopback, with a shared store in memory and no engine. */
 import { connect, createServer, type Socket } from 'node:net';
+import { Type } from 'typebox';
 import { startCluster } from '../../router/peers/cluster.js';
-import { Peers } from '../../router/peers/peers.js';
+import { Peers, peerMethod } from '../../router/peers/peers.js';
 import { StoreCache } from '../../router/store/cache.js';
 import type { HostRecord, Store } from '../../router/store/store.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
 import type { Scope } from '../support/index.js';
 import { hostRecord, recordingLog } from './support.js';
+
+const ping = peerMethod('test.ping', Type.Null());
 
 export class SharedStore extends StoreCache {
   async refresh() {}
@@ -37,7 +40,9 @@ export async function startNode(scope: Scope, store: SharedStore, id: string, tl
   const cluster = await startCluster(parts);
   scope.defer(() => cluster.close());
   store.setHost(id, self);
-  return { self, peers, cluster, lines, lost, engineCalls };
+  peers.handle(ping, () => null);
+  const reach = (host: string) => peers.request(host, ping, null, 500);
+  return { self, peers, reach, cluster, lines, lost, engineCalls };
 }
 
 /** A TCP relay to a loopback port, whose connections a test can break. */
