@@ -1,6 +1,7 @@
 import { type Logger, pino } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { VERSION } from '../src/common/version.js';
+import { lockDirectories } from './directory-lock.js';
 import type { Registry } from './registry/registry.js';
 import { startRouter } from './router.js';
 
@@ -32,6 +33,7 @@ function whenIdle(registry: Registry, action: () => void): void {
 
 /** Serves until SIGTERM or SIGINT, or with `exitWhenIdle` until the last endpoint has gone. */
 export async function runRouter(config: RouterConfig): Promise<void> {
+  lockDirectories(config);
   const log = createLog(config.logLevel);
   // One lost promise is a bug to fix, but no reason to cut every tenant off.
   process.on('unhandledRejection', (err) => log.error({ err }, 'unhandled rejection'));

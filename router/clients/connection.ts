@@ -4,7 +4,7 @@ import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
 import type { Client } from './client.js';
 import {
-  MAX_MESSAGE_BYTES,
+  MAX_PACKET_BYTES,
   OLDEST_PROTOCOL_VERSION,
   PROTOCOL_MAGIC,
   PROTOCOL_VERSION,
@@ -21,7 +21,7 @@ export const HELLO_TIMEOUT_MS = 10_000;
 const NO_TENANT = '(pending)';
 const EXHAUSTION = ['ENOMEM', 'EMFILE', 'ENFILE', 'ENOSPC', 'ENOBUFS'];
 
-const receiveBuffer = Buffer.alloc(MAX_MESSAGE_BYTES);
+const receiveBuffer = Buffer.alloc(MAX_PACKET_BYTES);
 
 /** What a connection needs from the attachment that it arrived on. */
 export interface Entrance {
@@ -79,8 +79,8 @@ export class Connection {
     if (length < 0) return;
     if (length === 0) {
       this.close();
-    } else if (length < requestHeader.size || length > MAX_MESSAGE_BYTES) {
-      this.close(malformed(`a packet has ${length} bytes; the range is ${requestHeader.size} to ${MAX_MESSAGE_BYTES}`));
+    } else if (length < requestHeader.size || length > MAX_PACKET_BYTES) {
+      this.close(malformed(`a packet has ${length} bytes; the range is ${requestHeader.size} to ${MAX_PACKET_BYTES}`));
     } else if (this.queue.length === MAX_QUEUED_COMMANDS) {
       this.close(new Refusal('ENOBUFS', 'too_many_commands', `more than ${MAX_QUEUED_COMMANDS} commands are waiting`));
     } else {

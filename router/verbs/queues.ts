@@ -59,7 +59,11 @@ export class SharedReceiveQueue extends Owned {
       await parts.engine.modifySrq(rings, this.handle, change);
     } catch (error) {
       if (errnoOf(error) !== 'EINVAL') throw error;
-      throw new Refusal('EINVAL', 'bad_attribute', `the SRQ cannot shrink to ${maxWr}, below its requests or its limit`);
+      throw new Refusal(
+        'EINVAL',
+        'bad_attribute',
+        `the SRQ cannot shrink to ${maxWr}, below its requests or its limit`,
+      );
     }
     this.maxWr = maxWr;
   }

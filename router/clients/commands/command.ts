@@ -6,7 +6,7 @@ export const PROTOCOL_VERSION = 1;
 /** "VWAY" in memory. */
 export const PROTOCOL_MAGIC = 0x59415756;
 /** The longest packet in either direction, header included. */
-export const MAX_MESSAGE_BYTES = 4096;
+export const MAX_PACKET_BYTES = 4096;
 /** The longest explanation in a refusal. It is not NUL-terminated. */
 export const MAX_EXPLANATION_BYTES = 511;
 export const MAX_REPLY_DESCRIPTORS = 4;

@@ -1,0 +1,18 @@
+import type { Command } from 'commander';
+import { flagOf, loadConfig, SETTING_NAMES, SETTINGS } from '../common/config.js';
+
+export function define(command: Command): void {
+  command.option('--config <FILE>', 'YAML file with any of these settings');
+  for (const name of SETTING_NAMES) {
+    const { placeholder, help, fallback } = SETTINGS[name];
+    const flag = placeholder === '' ? flagOf(name) : `${flagOf(name)} <${placeholder}>`;
+    command.option(flag, fallback ? `${help} (default: ${fallback})` : help);
+  }
+  command.action(async (flags) => {
+    const config = await loadConfig(flags);
+    const { runRouter } = await import('../../router/main.js');
+    await runRouter(config);
+    // A store's client may still hold a connection open.
+    process.exit(0);
+  });
+}
