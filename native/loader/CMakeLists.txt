@@ -1,4 +1,4 @@
-# Both are loaded into every program of a container, so they carry no sanitizer and need only libc.
+# Both are loaded into every program of a container, whatever its C library.
 add_library(verbway-audit MODULE audit.c static_tls.c)
 add_library(verbway-paths MODULE paths.c)
 foreach(target verbway-audit verbway-paths)
@@ -7,3 +7,5 @@ foreach(target verbway-audit verbway-paths)
 endforeach()
 # Before glibc 2.34, dlsym is in libdl.
 target_link_options(verbway-paths PRIVATE -Wl,--push-state,--no-as-needed,-l:libdl.so.2,--pop-state)
+target_compile_options(verbway-audit PRIVATE -ffreestanding -fno-stack-protector)
+target_link_options(verbway-audit PRIVATE -nostdlib -Wl,--no-undefined)

@@ -4,37 +4,51 @@
 #include <limits.h>
 #include <link.h>
 #include <stdbool.h>
-#include <stdio.h>
-#include <string.h>
 
+#include "bare.h"
 #include "static_tls.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
-static struct {
+static const struct {
     const char *name;
     const char *version;
-    char replacement[PATH_MAX];
-} libraries[] = {{"libibverbs.so", ".1", ""}, {"librdmacm.so", ".1", ""}, {"libverbway-paths.so", "", ""}};
+} libraries[] = {{"libibverbs.so", ".1"}, {"librdmacm.so", ".1"}, {"libverbway-paths.so", ""}};
 enum { LIBRARY_COUNT = sizeof libraries / sizeof *libraries };
 
+static char replacements[LIBRARY_COUNT][PATH_MAX];
+static char **arguments;
+static char **environment;
 static bool program_started;
 
-static int find_own_directory(struct dl_phdr_info *object, size_t size, void *unused) {
-    (void)size;
-    (void)unused;
-    const char *slash = strrchr(object->dlpi_name, '/');
-    if (!slash || strcmp(slash, "/libverbway-audit.so") != 0)
-        return 0;
-    for (int i = 0; i < LIBRARY_COUNT; i++) {
-        (void)snprintf(libraries[i].replacement, PATH_MAX, "%.*s/%s%s", (int)(slash - object->dlpi_name),
-                       object->dlpi_name, libraries[i].name, libraries[i].version);
+// glibc passes main's arguments to constructors.
+__attribute__((constructor)) static void remember_command(int count, char **argv, char **envp) {
+    (void)count;
+    arguments = argv;
+    environment = envp;
+}
+
+// Our own entry in the list gives the directory.
+static bool find_replacements(const char *list) {
+    const char *entry = list;
+    for (; !after("/libverbway-audit.so", list); list++) {
+        if (*list == '\0')
+            return false;
+        if (*list == ':')
+            entry = list + 1;
     }
-    return 1;
+    if (list - entry > PATH_MAX - NAME_MAX)
+        return false;
+    for (int i = 0; i < LIBRARY_COUNT; i++) {
+        const char *end = replacements[i] + PATH_MAX;
+        char *file = append(replacements[i], replacements[i] + (list - entry) + 2, entry);
+        append(append(file, end, libraries[i].name), end, libraries[i].version);
+    }
+    return true;
 }
 
 EXPORT unsigned la_version(unsigned version) {
-    if (!dl_iterate_phdr(find_own_directory, NULL))
+    if (!environment || !find_replacements(value_in(environment, "LD_AUDIT=")))
         return 0;
     return version < LAV_CURRENT ? version : LAV_CURRENT;
 }
@@ -42,15 +56,15 @@ EXPORT unsigned la_version(unsigned version) {
 // NOLINTNEXTLINE(readability-non-const-parameter): link.h fixes the signature
 EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned flag) {
     (void)cookie;
-    if (flag != LA_SER_ORIG)
-        return (char *)name;
-    const char *slash = strrchr(name, '/');
-    const char *file = slash ? slash + 1 : name;
-    for (int i = 0; i < LIBRARY_COUNT; i++) {
-        size_t length = strlen(libraries[i].name);
-        if (strncmp(file, libraries[i].name, length) == 0 && (file[length] == '\0' || file[length] == '.')) {
-            return libraries[i].replacement;
-        }
+    const char *file = name;
+    for (const char *at = name; *at; at++) {
+        if (*at == '/')
+            file = at + 1;
+    }
+    for (int i = 0; i < LIBRARY_COUNT && flag == LA_SER_ORIG; i++) {
+        const char *rest = after(libraries[i].name, file);
+        if (rest && (*rest == '\0' || *rest == '.'))
+            return replacements[i];
     }
     return (char *)name;
 }
@@ -59,7 +73,7 @@ EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned flag) {
 EXPORT unsigned la_objopen(struct link_map *object, Lmid_t space, uintptr_t *cookie) {
     (void)cookie;
     if (!program_started && space == LM_ID_BASE && object->l_name[0])
-        static_tls_account(object);
+        static_tls_account(object, arguments, environment);
     return 0;
 }
 

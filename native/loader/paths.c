@@ -6,12 +6,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "bare.h"
 
 #if defined(__x86_64__)
 __asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
@@ -19,21 +19,13 @@ __asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
 __asm__(".symver dlsym, dlsym@GLIBC_2.17");
 #endif
 
-static bool starts_with(const char *text, const char *prefix) {
-    // No libc call: a sanitizer opens files before its interceptors are ready.
-    while (*prefix) {
-        if (*text++ != *prefix++)
-            return false;
-    }
-    return true;
-}
-
+// Other paths cost no libc call: a sanitizer opens files before its interceptors are ready.
 static const char *redirect(const char *path, char buffer[PATH_MAX]) {
     if (!path)
         return path;
-    if (starts_with(path, "/dev/infiniband/uverbs0"))
+    if (after("/dev/infiniband/uverbs0", path))
         return "/dev/null";
-    if (!starts_with(path, "/sys/class/infiniband"))
+    if (!after("/sys/class/infiniband", path))
         return path;
     const char *attachment = getenv("VERBWAY_ATTACHMENT");
     if (!attachment)

@@ -4,29 +4,18 @@
 // it, by starting again before any of its own code has run.
 #include "static_tls.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/auxv.h>
-#include <unistd.h>
+
+#include "bare.h"
 
 #define VARIABLE "GLIBC_TUNABLES="
 #define TUNABLE "glibc.rtld.optional_static_tls="
 
-enum { DEFAULT_RESERVE_BYTES = 512, HEADROOM_BYTES = 4096 };
+enum { DEFAULT_RESERVE_BYTES = 512, HEADROOM_BYTES = 4096, MAX_DIGITS = 20 };
 
-static char **arguments;
-static char **environment;
 static size_t needed_bytes;
-
-// glibc passes main's arguments to constructors.
-__attribute__((constructor)) static void remember_command(int count, char **argv, char **envp) {
-    (void)count;
-    arguments = argv;
-    environment = envp;
-}
 
 static bool uses_static_tls(const struct link_map *library) {
     for (const ElfW(Dyn) *entry = library->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
@@ -36,62 +25,85 @@ static bool uses_static_tls(const struct link_map *library) {
     return false;
 }
 
+static bool read_at(long file, void *to, size_t size, size_t offset) {
+    return bare_syscall(SYS_pread64, file, (long)to, (long)size, (long)offset) == (long)size;
+}
+
 static size_t tls_bytes(const struct link_map *library) {
-    FILE *file = fopen(library->l_name, "re");
-    if (!file)
+    static ElfW(Ehdr) header;
+    static ElfW(Phdr) segment;
+    long file = bare_syscall(SYS_openat, AT_FDCWD, (long)library->l_name, O_RDONLY | O_CLOEXEC, 0);
+    if (file < 0)
         return 0;
     size_t bytes = 0;
-    ElfW(Ehdr) header;
-    if (fread(&header, sizeof header, 1, file) == 1 && fseek(file, (long)header.e_phoff, SEEK_SET) == 0) {
-        ElfW(Phdr) segment;
-        for (int i = 0; i < header.e_phnum && fread(&segment, sizeof segment, 1, file) == 1; i++) {
-            if (segment.p_type == PT_TLS)
-                bytes = segment.p_memsz + segment.p_align;
-        }
+    size_t count = read_at(file, &header, sizeof header, 0) ? header.e_phnum : 0;
+    for (size_t i = 0; i < count && read_at(file, &segment, sizeof segment, header.e_phoff + i * sizeof segment); i++) {
+        if (segment.p_type == PT_TLS)
+            bytes = segment.p_memsz + segment.p_align;
     }
-    (void)fclose(file);
+    bare_syscall(SYS_close, file, 0, 0, 0);
     return bytes;
 }
 
-// The last setting wins. No strtoul: newer headers bind it to a symbol that glibc 2.28 lacks.
+// The last setting wins.
 static size_t reserved_bytes(const char *tunables) {
     size_t bytes = DEFAULT_RESERVE_BYTES;
-    for (const char *at = strstr(tunables, TUNABLE); at; at = strstr(at, TUNABLE)) {
-        bytes = 0;
-        for (at += strlen(TUNABLE); *at >= '0' && *at <= '9'; at++)
-            bytes = bytes * 10 + (size_t)(*at - '0');
+    for (; *tunables; tunables++) {
+        const char *digit = after(TUNABLE, tunables);
+        if (!digit)
+            continue;
+        for (bytes = 0; *digit >= '0' && *digit <= '9'; digit++)
+            bytes = bytes * 10 + (size_t)(*digit - '0');
     }
     return bytes;
 }
 
-static void restart_with(const char *tunables, size_t bytes) {
-    char program[PATH_MAX] = "";
-    // Without a base address the loader was run as a command, and has removed its own arguments.
-    if (!getauxval(AT_BASE) || readlink("/proc/self/exe", program, sizeof program - 1) <= 0)
+// NULL if the setting would not fit, since starting again with less than is needed would never end.
+static char *setting_for(const char *tunables, size_t bytes) {
+    static char setting[PATH_MAX];
+    static char digits[MAX_DIGITS + 1];
+    char *first = digits + MAX_DIGITS;
+    for (; bytes > 0; bytes /= 10)
+        *--first = (char)('0' + bytes % 10);
+    const char *end = setting + sizeof setting;
+    char *at = append(append(setting, end, VARIABLE), end, tunables);
+    at = append(append(at, end, *tunables ? ":" TUNABLE : TUNABLE), end, first);
+    return at + 1 < end ? setting : NULL;
+}
+
+// A loader that was run as a command has removed its own arguments, so that process cannot start again.
+static bool is_loader(const char *program) {
+    for (; *program; program++) {
+        if (after("/ld-", program))
+            return true;
+    }
+    return false;
+}
+
+static void restart_with(char *setting, char **arguments, char **environment) {
+    static char program[PATH_MAX];
+    long length = bare_syscall(SYS_readlinkat, AT_FDCWD, (long)"/proc/self/exe", (long)program, sizeof program - 1);
+    if (!setting || length <= 0 || is_loader(program))
         return;
     size_t count = 0;
     while (environment[count])
         count++;
-    char **changed = (char **)calloc(count + 2, sizeof *changed);
-    if (changed && asprintf(&changed[0], VARIABLE "%s%s" TUNABLE "%zu", tunables, *tunables ? ":" : "", bytes) > 0) {
-        size_t kept = 1;
-        for (size_t i = 0; i < count; i++) {
-            if (strncmp(environment[i], VARIABLE, strlen(VARIABLE)) != 0)
-                changed[kept++] = environment[i];
-        }
-        execve(program, arguments, changed);
-        free(changed[0]);
+    char *changed[count + 2];
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!after(VARIABLE, environment[i]))
+            changed[kept++] = environment[i];
     }
-    free((void *)changed);
+    changed[kept++] = setting;
+    changed[kept] = NULL;
+    bare_syscall(SYS_execve, (long)program, (long)arguments, (long)changed, 0);
 }
 
-void static_tls_account(const struct link_map *library) {
-    if (!environment || !uses_static_tls(library))
+void static_tls_account(const struct link_map *library, char **arguments, char **environment) {
+    if (!uses_static_tls(library))
         return;
     needed_bytes += tls_bytes(library);
-    const char *tunables = getenv("GLIBC_TUNABLES");
-    if (!tunables)
-        tunables = "";
+    const char *tunables = value_in(environment, VARIABLE);
     if (needed_bytes > reserved_bytes(tunables))
-        restart_with(tunables, needed_bytes + HEADROOM_BYTES);
+        restart_with(setting_for(tunables, needed_bytes + HEADROOM_BYTES), arguments, environment);
 }

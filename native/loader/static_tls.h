@@ -4,4 +4,4 @@
 #include <link.h>
 
 // Called for each library that the program needs at start-up. May restart the process.
-void static_tls_account(const struct link_map *library);
+void static_tls_account(const struct link_map *library, char **arguments, char **environment);
