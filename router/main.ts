@@ -2,6 +2,7 @@ import { type Logger, pino } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { VERSION } from '../src/common/version.js';
 import { lockDirectories } from './directory-lock.js';
+import type { Parts } from './parts.js';
 import type { Registry } from './registry/registry.js';
 import { startRouter } from './router.js';
 
@@ -32,7 +33,7 @@ function whenIdle(registry: Registry, action: () => void): void {
 }
 
 /** Serves until SIGTERM or SIGINT, or with `exitWhenIdle` until the last endpoint has gone. */
-export async function runRouter(config: RouterConfig): Promise<void> {
+export async function runRouter(config: RouterConfig, onReady?: (parts: Parts) => void): Promise<void> {
   lockDirectories(config);
   const log = createLog(config.logLevel);
   // One lost promise is a bug to fix, but no reason to cut every tenant off.
@@ -46,6 +47,7 @@ export async function runRouter(config: RouterConfig): Promise<void> {
   const router = await startRouter(config, log);
   const { runDir, hostId, store, backend } = config;
   log.info({ version: VERSION, runDir, hostId, store, backend }, 'router ready');
+  onReady?.(router.parts);
   if (config.exitWhenIdle) whenIdle(router.parts.registry, () => stop('idle'));
 
   log.info({ reason: await stopped }, 'shutting down');

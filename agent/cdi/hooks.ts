@@ -9,7 +9,7 @@ import { RestClient, RouterUnreachableError } from '../../src/common/rest-client
 import type { AttachmentView, Binding, EndpointSpec, MemoryMode } from '../../src/common/schemas.js';
 import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
 import { runHelper } from '../wiring/helper.js';
-import { CLI_PATH } from '../wiring/layout.js';
+import { CLI_PATH, HOST_LIBRARY_DIR, IMAGE_LIBRARY_DIRS } from '../wiring/layout.js';
 import { readNetwork } from '../wiring/network.js';
 import {
   BUNDLE_LABEL,
@@ -22,6 +22,11 @@ import {
   removeEndedContainers,
 } from './containers.js';
 import { ENDPOINT_PREFIX } from './virtual-spec.js';
+
+/** `podman exec` and sshd start programs without CDI's variables, so the image's own libraries are covered as well. */
+const LIBRARY_COVERS = ['libibverbs.so.1', 'librdmacm.so.1'].flatMap((name) =>
+  IMAGE_LIBRARY_DIRS.flatMap((directory) => [join(HOST_LIBRARY_DIR, name), join(directory, name)]),
+);
 
 /** What the runtime writes to a hook's standard input. */
 export interface ContainerState {
@@ -109,7 +114,8 @@ export async function onCreate(runDir: string, device: string, state: ContainerS
 
   try {
     const config = JSON.parse(readFileSync(join(state.bundle, 'config.json'), 'utf8')) as { root: { path: string } };
-    runHelper('inject', [String(state.pid), resolve(state.bundle, config.root.path), attachment.directory]);
+    const root = resolve(state.bundle, config.root.path);
+    runHelper('inject', [String(state.pid), root, attachment.directory, ...LIBRARY_COVERS]);
   } catch (error) {
     await client.deleteAttachment(attachment.id);
     throw error;

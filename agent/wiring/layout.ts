@@ -10,6 +10,12 @@ export const CONTAINER_ATTACHMENT_DIR = '/dev/verbway';
 export const CONTAINER_LIBRARY_DIR = '/dev/verbway-lib';
 export const DEVICE_NODE = '/dev/infiniband/uverbs0';
 
+/** Where the loaders of Debian and Red Hat images look. */
+export const IMAGE_LIBRARY_DIRS: readonly string[] = [
+  `/usr/lib/${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu`,
+  '/usr/lib64',
+];
+
 export const AUDIT_LIBRARY = 'libverbway-audit.so';
 export const PATHS_LIBRARY = 'libverbway-paths.so';
 

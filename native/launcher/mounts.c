@@ -39,8 +39,7 @@ int open_directory(int parent, const char *name) {
     return require(openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), "open", name);
 }
 
-void bind_read_only(const char *source, const char *target) {
-    require(mount(source, target, NULL, MS_BIND, NULL), "mount", target);
+void write_protect(const char *target) {
     // A user namespace may not clear the flags that the source has.
     struct statvfs status;
     require(statvfs(target, &status), "inspect", target);
@@ -48,6 +47,11 @@ void bind_read_only(const char *source, const char *target) {
     if (status.f_flag & ST_NOEXEC)
         flags |= MS_NOEXEC;
     require(mount(NULL, target, NULL, flags, NULL), "write-protect", target);
+}
+
+void bind_read_only(const char *source, const char *target) {
+    require(mount(source, target, NULL, MS_BIND, NULL), "mount", target);
+    write_protect(target);
 }
 
 void bind_new(const char *source, const char *target) {

@@ -21,6 +21,7 @@ struct path path_of(int descriptor);
 // Opens a directory without following a link in its last component.
 int open_directory(int parent, const char *name);
 
+void write_protect(const char *target);
 void bind_read_only(const char *source, const char *target);
 // Creates `target` as a directory or a file, like `source`, and mounts `source` on it.
 void bind_new(const char *source, const char *target);

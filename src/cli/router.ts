@@ -11,7 +11,14 @@ export function define(command: Command): void {
   command.action(async (flags) => {
     const config = await loadConfig(flags);
     const { runRouter } = await import('../../router/main.js');
-    await runRouter(config);
+    const { followDevices } = await import('../../agent/cdi/follow.js');
+    await runRouter(config, ({ registry, log }) => {
+      const changed = followDevices(config.runDir, (message) => log.warn(message));
+      registry.on('tenant-changed', changed).on('tenant-removed', changed);
+      for (const event of ['endpoint-added', 'endpoint-removed'] as const) {
+        registry.on(event, ({ name }) => name !== undefined && changed());
+      }
+    });
     // A store's client may still hold a connection open.
     process.exit(0);
   });

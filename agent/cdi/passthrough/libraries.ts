@@ -2,13 +2,15 @@
 import { dirname, join } from 'node:path';
 import { VerbwayError } from '../../../src/common/errors.js';
 import type { Mount } from '../../wiring/edits.js';
+import { IMAGE_LIBRARY_DIRS } from '../../wiring/layout.js';
 import { type DynamicSection, dynamicSectionOf } from './elf.js';
 import type { HostTree } from './tree.js';
 
-const TRIPLET = `${process.arch === 'arm64' ? 'aarch64' : 'x86_64'}-linux-gnu`;
-/** Where Debian's and Red Hat's loaders look. The image may be of either kind, so libraries go to both. */
-const IMAGE_DIRECTORIES = [`/usr/lib/${TRIPLET}`, '/usr/lib64'];
-const HOST_DIRECTORIES = [...IMAGE_DIRECTORIES, `/lib/${TRIPLET}`, '/lib64', '/usr/lib'];
+const HOST_DIRECTORIES = [
+  ...IMAGE_LIBRARY_DIRS,
+  ...IMAGE_LIBRARY_DIRS.map((path) => path.replace('/usr', '')),
+  '/usr/lib',
+];
 const DRIVER_DIRECTORY = '/etc/libibverbs.d';
 /** These must match the image's own loader. */
 const PART_OF_GLIBC = /^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util))\.so\.\d+$/;
@@ -59,6 +61,7 @@ export class RdmaCore {
     ];
   }
 
+  /** The image may be of either layout, so each library goes to both places. */
   #mountsWithDependencies(names: string[]): Mount[] {
     const mounts: Mount[] = [];
     const wanted = new Set(names);
@@ -67,7 +70,7 @@ export class RdmaCore {
       const library = this.#find(name);
       if (!library) this.#warn(`${name} is not installed on the host, so the image must have it`);
       for (const dependency of library?.needed ?? []) wanted.add(dependency);
-      if (library) mounts.push(...IMAGE_DIRECTORIES.map((directory) => readOnly(library.file, join(directory, name))));
+      if (library) mounts.push(...IMAGE_LIBRARY_DIRS.map((directory) => readOnly(library.file, join(directory, name))));
     }
     return mounts;
   }
