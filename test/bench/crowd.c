@@ -1,11 +1,12 @@
 // Connects pairs of QPs within one process.
-// usage: crowd idle PAIRS         prints "ready" and holds them until its input ends
-//        crowd active PAIRS SIZE  streams writes on every pair, and prints each pair's Gb/s over three seconds
+// usage: crowd PAIRS
+// Prints "ready" and idles. Given a line with a CLOCK_MONOTONIC time, it streams writes on one pair, sleeping on
+// completion events, and prints its Gb/s over the seconds after that time.
 #include "peer.h"
 #include <stdio.h>
 #include <unistd.h>
 
-enum { REGION = 2 << 20, DEPTH = 16, MEASURED_SECONDS = 3 };
+enum { MESSAGE = 1 << 16, DEPTH = 64, MEASURED_SECONDS = 5 };
 
 static void connect_pair(struct peer *sender, const struct peer *first) {
     struct peer receiver = *sender = *first;
@@ -17,43 +18,46 @@ static void connect_pair(struct peer *sender, const struct peer *first) {
     peer_to_rts(&receiver);
 }
 
-static void write_once(const struct peer *senders, uint64_t pair, uint32_t size) {
-    struct ibv_sge range = peer_range(&senders[pair], 0, size);
-    struct ibv_send_wr request = peer_request(&senders[pair], IBV_WR_RDMA_WRITE, &range, REGION / 2);
-    request.wr_id = pair;
-    post_request(&senders[pair], request);
+static struct ibv_wc sleep_until_completion(const struct peer *peer) {
+    struct ibv_wc completion;
+    struct ibv_cq *cq;
+    while (ibv_poll_cq(peer->cq, 1, &completion) == 0) {
+        OK(ibv_req_notify_cq(peer->cq, 0));
+        if (ibv_poll_cq(peer->cq, 1, &completion) != 0)
+            break;
+        OK(ibv_get_cq_event(peer->channel, &cq, &(void *){0}));
+        ibv_ack_cq_events(cq, 1);
+    }
+    return completion;
 }
 
-static void stream(const struct peer *senders, size_t pairs, uint32_t size) {
-    uint64_t *messages = calloc(pairs, sizeof *messages);
-    for (size_t each = 0; each < pairs * DEPTH; each++)
-        write_once(senders, each % pairs, size);
-    for (double start = seconds_now() + 1, now; (now = seconds_now()) < start + MEASURED_SECONDS;) {
-        struct ibv_wc completion = next_completion(senders->cq);
-        CHECK_EQ(completion.status, IBV_WC_SUCCESS);
-        messages[completion.wr_id] += now > start;
-        write_once(senders, completion.wr_id, size);
+static void stream(const struct peer *sender, double start) {
+    uint64_t messages = 0;
+    memset(sender->memory, 1, 2 * MESSAGE);
+    for (int each = 0; each < DEPTH; each++)
+        post(sender, IBV_WR_RDMA_WRITE, 0, MESSAGE, MESSAGE);
+    for (double now; (now = seconds_now()) < start + MEASURED_SECONDS; messages += now > start) {
+        CHECK_EQ(sleep_until_completion(sender).status, IBV_WC_SUCCESS);
+        post(sender, IBV_WR_RDMA_WRITE, 0, MESSAGE, MESSAGE);
     }
-    for (size_t pair = 0; pair < pairs; pair++)
-        printf("%f\n", 8e-9 * size * (double)messages[pair] / MEASURED_SECONDS);
-    free(messages);
+    printf("rate %f\n", 8e-9 * MESSAGE * (double)messages / MEASURED_SECONDS);
 }
 
 int main(int argc, char **argv) {
-    CHECK(argc >= 3);
-    size_t pairs = strtoul(argv[2], NULL, 10);
-    static struct peer first;
-    peer_open(&first, (struct peer_options){.depth = DEPTH, .cq_entries = 8192}, calloc(1, REGION), REGION);
+    CHECK_EQ(argc, 2);
+    static uint8_t memory[2 * MESSAGE];
+    struct peer first, sender;
+    peer_open(&first, (struct peer_options){.depth = DEPTH, .cq_entries = DEPTH, .with_channel = true}, memory,
+              sizeof memory);
     OK(ibv_destroy_qp(first.qp));
-    memset(first.memory, 1, argc > 3 ? REGION : 0);
-    struct peer *senders = calloc(pairs, sizeof *senders);
-    for (size_t pair = 0; pair < pairs; pair++)
-        connect_pair(&senders[pair], &first);
-    if (argc > 3) {
-        stream(senders, pairs, strtoul(argv[3], NULL, 10));
-        return 0;
-    }
+    size_t pairs = strtoul(argv[1], NULL, 10);
+    do
+        connect_pair(&sender, &first);
+    while (--pairs);
     puts("ready");
     fflush(stdout);
-    return read(0, &(char){0}, 1) < 0;
+    char line[64];
+    if (fgets(line, sizeof line, stdin))
+        stream(&sender, strtod(line, NULL));
+    return 0;
 }

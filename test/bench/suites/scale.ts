@@ -1,0 +1,61 @@
+import { built, oneHost, type Program, ROOT, type Router } from '../../support/index.js';
+import { bandwidth, messageRate } from '../perftest.js';
+import { figuresOf, probe, type Suite } from '../row.js';
+import { idleCpuPercent, residentKib } from '../usage.js';
+
+const ENDPOINTS = 1000;
+const QPS = 20_000;
+
+/** Starts `crowd` on an endpoint of its own, without a `verbway run` process for each. */
+async function startCrowd(router: Router, index: number, pairs: number) {
+  const endpoint = { tenant: `crowd-${index % 256}`, addresses: [`10.90.${index >> 8}.${index & 255}`] };
+  const { socket } = await router.api('POST', '/v1/attachments', { endpoint, createTenant: true });
+  const env = { VERBWAY_SOCKET: socket, LD_LIBRARY_PATH: `${ROOT}/build/lib` };
+  const crowd = router.scope.start([built('crowd'), String(pairs)], { env });
+  await crowd.printed(/ready/);
+  return crowd;
+}
+
+export default (async (scope) => {
+  const [empty, crowded] = [await oneHost(scope), await oneHost(scope)];
+  const { pid } = crowded.router.program;
+  const residentWhenEmpty = residentKib(pid);
+  for (let index = 0; index < ENDPOINTS; index++) {
+    await startCrowd(crowded.router, index, QPS / ENDPOINTS / 2);
+  }
+
+  let streams = 0;
+  const stream = async (pairs: number) => {
+    const crowds: Program[] = [];
+    while (crowds.length < pairs) crowds.push(await startCrowd(empty.router, streams++, 1));
+    const start = Number(process.hrtime.bigint()) / 1e9 + 2;
+    for (const crowd of crowds) crowd.write(`${start}\n`);
+    const rates = await Promise.all(crowds.map(async (crowd) => Number((await crowd.succeeded()).split('rate')[1])));
+    const total = rates.reduce((sum, rate) => sum + rate);
+    return { total, fairness: total ** 2 / pairs / rates.reduce((sum, rate) => sum + rate ** 2, 0) };
+  };
+  const many = figuresOf(() => stream(256));
+  const alone = { name: 'alone' };
+  return [
+    {
+      probe: probe('router CPU, 1,000 endpoints, 20,000 idle QPs', '% of a core', () => idleCpuPercent(pid)),
+      goal: { max: 1 },
+    },
+    {
+      probe: probe('router memory for each idle QP', 'KiB', async () => (residentKib(pid) - residentWhenEmpty) / QPS),
+      goal: { max: 64 },
+    },
+    {
+      probe: bandwidth(crowded, 'ib_write_bw'),
+      baseline: { ...bandwidth(empty, 'ib_write_bw'), ...alone },
+      goal: { min: 0.9 },
+    },
+    { probe: messageRate(crowded), baseline: { ...messageRate(empty), ...alone }, goal: { min: 0.9 } },
+    {
+      probe: many('total', '256 tenants with a pair each, 64 KiB writes', 'Gb/s'),
+      baseline: probe('one pair', 'Gb/s', async () => (await stream(1)).total),
+      goal: { min: 0.7 },
+    },
+    { probe: many('fairness', 'Jain fairness of those', ''), goal: { min: 0.98 } },
+  ];
+}) satisfies Suite;
