@@ -178,6 +178,7 @@ void Requester::recover_loss() {
 
 void Requester::resend() {
     if (qp_.reliable() && qp_.sending() && sent_ != acked_) {
+        recovering_ = false;
         go_back(acked_);
     }
 }

@@ -64,14 +64,30 @@ void Responder::on_duplicate(const Packet &packet) {
         if (verdict || behind) {
             send_nak(verdict ? verdict.nak : Nak::kPending, packet.psn);
         }
+    } else if (pending_ != 0) {
+        // An answer must not overtake those that wait for the library, so an atomic's queues behind
+        // them as an empty fetch. The last of them acknowledges any other duplicate.
+        if (atomic && pending_ < limits::kReadPacketsInFlight) {
+            ++pending_;
+            client_.fetch({}, {&qp_, nullptr, packet.psn, 0, Expected::Use::kRepeatedRead});
+        }
+        send_nak(Nak::kPending, packet.psn);
     } else if (!atomic) {
         ack_due_ = true;
         client_.shard.defer(qp_);
-    } else if (const AtomicResult result = atomic_results_[packet.psn % atomic_results_.size()];
-               result.valid && result.psn == packet.psn) {
-        answer({&qp_, nullptr, packet.psn, sizeof(result.value), Expected::Use::kRepeatedRead},
+    } else {
+        repeat_atomic(packet.psn);
+    }
+}
+
+bool Responder::repeat_atomic(uint32_t psn) {
+    const AtomicResult result = atomic_results_[psn % atomic_results_.size()];
+    const bool known = result.valid && result.psn == psn;
+    if (known) {
+        answer({&qp_, nullptr, psn, sizeof(result.value), Expected::Use::kRepeatedRead},
                reinterpret_cast<const uint8_t *>(&result.value));
     }
+    return known;
 }
 
 // UC drops a message that is incomplete or refused. Its acknowledgements only pace the sender.
@@ -131,12 +147,18 @@ void Responder::on_served(uint32_t psn) {
 }
 
 void Responder::on_fetched(const Expected &expected, const uint8_t *bytes) {
-    if (--pending_ == 0 && refusal_) {
+    const bool repeated = expected.use == Expected::Use::kRepeatedRead;
+    if (--pending_ == 0 && (refusal_ || repeated)) {
+        // This shows the requester whether answers that came out of turn are still missing.
+        ack_due_ = ack_due_ || repeated;
         client_.shard.defer(qp_);
+    }
+    if (repeated && expected.length == 0 && repeat_atomic(expected.psn)) {
+        return;
     }
     if (bytes != nullptr) {
         answer(expected, bytes);
-    } else if (expected.use == Expected::Use::kRepeatedRead) {
+    } else if (repeated) {
         send_nak(Nak::kOperationError, expected.psn);
     } else {
         refuse({Nak::kOperationError, "the target of a READ or atomic is no longer mapped"});

@@ -56,6 +56,7 @@ private:
 
     // Sequencing and refusals (responder.cpp).
     void on_duplicate(const Packet &packet);
+    bool repeat_atomic(uint32_t psn);
     void on_unreliable(const Packet &packet, const uint8_t *payload);
     void accept(uint32_t psn, bool staged);
     void count_received(uint32_t bytes);
