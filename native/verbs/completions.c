@@ -50,7 +50,8 @@ void vw_cq_add(struct vw_qp *qp, const struct vw_completion *completion) {
     *entry = (struct vw_cq_entry){*completion, qp, cq->wants_timestamps ? vw_now_ns() : 0};
     enum vw_poison *poison = receive ? &qp->receive_poison : &qp->send_poison;
     if (VW_UNLIKELY(*poison != VW_UNPOISONED)) {
-        if (completion->status == IBV_WC_SUCCESS) {
+        // The engine may have learnt of the fault first, and flushed the READ that it belongs to.
+        if (completion->status == IBV_WC_SUCCESS || (!receive && completion->status == IBV_WC_WR_FLUSH_ERR)) {
             entry->completion.status = *poison == VW_POISON_NEXT ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR;
         }
         *poison = VW_POISON_REST;

@@ -108,6 +108,9 @@ int vw_context_call_destroy(struct ibv_context *context, struct vw_call *call) {
 // What the system header's inline functions call. It answers a null entry with EOPNOTSUPP.
 static const struct verbs_context operations = {
     .query_port = vw_query_port,
+    .alloc_parent_domain = vw_alloc_parent_domain,
+    .dealloc_td = vw_dealloc_td,
+    .alloc_td = vw_alloc_td,
     .query_rt_values = vw_query_rt_values,
     .query_device_ex = vw_query_device_ex,
     .create_cq_ex = vw_create_cq_ex,

@@ -23,26 +23,32 @@ static bool is_valid_size(struct ibv_context *context, const char *verb, uint32_
     return cqe >= 1 && cqe <= most;
 }
 
-static void set_storage(struct vw_cq *cq, struct vw_cq_entry *entries, uint32_t mask) {
+static void set_storage(struct vw_cq *cq, struct vw_storage storage, uint32_t mask) {
     const uint32_t most = vw_context_of(cq->verbs.context)->limits.max_cqe;
-    cq->entries = entries;
+    cq->storage = storage;
+    cq->entries = storage.bytes;
     cq->mask = mask;
     cq->verbs.cqe = (int)(mask < most ? mask : most);
 }
 
-static struct vw_cq_entry *allocate_entries(uint32_t mask) {
-    return malloc(((size_t)mask + 1) * sizeof(struct vw_cq_entry));
+static struct vw_storage allocate_entries(struct vw_pd *domain, uint32_t mask) {
+    return vw_storage_allocate(domain, ((size_t)mask + 1) * sizeof(struct vw_cq_entry));
 }
 
-static void count_channel_user(struct ibv_comp_channel *channel, int change) {
-    if (channel != NULL) {
-        __atomic_fetch_add(&channel->refcnt, change, __ATOMIC_RELAXED);
+static void count_user(const struct vw_cq *cq, int change) {
+    if (cq->verbs.channel != NULL) {
+        __atomic_fetch_add(&cq->verbs.channel->refcnt, change, __ATOMIC_RELAXED);
+    }
+    if (cq->parent_domain != NULL) {
+        cq->parent_domain->users += (unsigned)change;
     }
 }
 
 static int check_attributes(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr) {
-    if ((attr->comp_mask & ~(uint32_t)IBV_CQ_INIT_ATTR_MASK_FLAGS) || (attr->wc_flags & ~SUPPORTED_FIELDS) ||
-        (attr->comp_mask != 0 && (attr->flags & ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED))) {
+    if ((attr->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
+        (attr->wc_flags & ~SUPPORTED_FIELDS) ||
+        ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) &&
+         (attr->flags & ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED))) {
         return EOPNOTSUPP;
     }
     const bool valid = is_valid_size(context, "ibv_create_cq", attr->cqe) &&
@@ -58,13 +64,15 @@ struct ibv_cq_ex *vw_create_cq_ex(struct ibv_context *context, struct ibv_cq_ini
     }
     const uint32_t mask = mask_for(attr->cqe);
     struct vw_cq *cq = calloc(1, sizeof *cq);
-    struct vw_cq_entry *entries = allocate_entries(mask);
+    struct vw_pd *domain = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? vw_pd_of(attr->parent_domain) : NULL;
+    const struct vw_storage storage = allocate_entries(domain, mask);
     const struct vw_create_cq_request request = {.cqe = attr->cqe};
     struct vw_create_cq_reply reply;
-    error = cq == NULL || entries == NULL ? ENOMEM
-                                          : VW_COMMAND(context, "ibv_create_cq", VW_CMD_CREATE_CQ, &request, &reply);
+    error = cq == NULL || storage.bytes == NULL
+                ? ENOMEM
+                : VW_COMMAND(context, "ibv_create_cq", VW_CMD_CREATE_CQ, &request, &reply);
     if (error != 0) {
-        free(entries);
+        vw_storage_free(domain, storage);
         free(cq);
         return vw_fail_null(error);
     }
@@ -76,9 +84,10 @@ struct ibv_cq_ex *vw_create_cq_ex(struct ibv_context *context, struct ibv_cq_ini
     pthread_cond_init(&cq->verbs.cond, NULL);
     cq->session = vw_session_of(context);
     cq->wants_timestamps = (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS) != 0;
-    set_storage(cq, entries, mask);
+    cq->parent_domain = domain;
+    set_storage(cq, storage, mask);
     vw_cq_init_extended(cq);
-    count_channel_user(attr->channel, 1);
+    count_user(cq, 1);
     return &cq->extended;
 }
 
@@ -104,18 +113,19 @@ static uint64_t entries_needed(struct vw_cq *cq) {
 }
 
 // Returns whichever storage is left over.
-static struct vw_cq_entry *move_entries(struct vw_cq *cq, struct vw_cq_entry *entries, uint32_t cqe) {
+static struct vw_storage move_entries(struct vw_cq *cq, struct vw_storage storage, uint32_t cqe) {
+    struct vw_cq_entry *entries = storage.bytes;
     const uint32_t mask = mask_for(cqe);
     vw_spin_lock(&cq->lock);
     pthread_mutex_lock(&cq->session->work_mutex);
     vw_work_serve(cq->session);
-    struct vw_cq_entry *left_over = entries;
+    struct vw_storage left_over = storage;
     if (cqe >= (uint32_t)cq->verbs.cqe || cqe >= entries_needed(cq)) {
         for (uint32_t i = cq->taken; i != cq->added; i++) {
             entries[i & mask] = cq->entries[i & cq->mask];
         }
-        left_over = cq->entries;
-        set_storage(cq, entries, mask);
+        left_over = cq->storage;
+        set_storage(cq, storage, mask);
     }
     pthread_mutex_unlock(&cq->session->work_mutex);
     vw_spin_unlock(&cq->lock);
@@ -126,18 +136,19 @@ int ibv_resize_cq(struct ibv_cq *verbs, int cqe) {
     if (!is_valid_size(verbs->context, "ibv_resize_cq", (uint32_t)cqe)) {
         return vw_fail(EINVAL);
     }
-    struct vw_cq_entry *entries = allocate_entries(mask_for((uint32_t)cqe));
+    struct vw_cq *cq = vw_cq_of(verbs);
+    const struct vw_storage storage = allocate_entries(cq->parent_domain, mask_for((uint32_t)cqe));
     struct vw_resize_cq_request request = {.cq = verbs->handle, .cqe = (uint32_t)cqe};
     struct vw_resize_cq_reply reply;
-    int error =
-        entries == NULL ? ENOMEM : VW_COMMAND(verbs->context, "ibv_resize_cq", VW_CMD_RESIZE_CQ, &request, &reply);
-    struct vw_cq_entry *left_over = error == 0 ? move_entries(vw_cq_of(verbs), entries, (uint32_t)cqe) : entries;
-    if (error == 0 && left_over == entries) {
+    int error = storage.bytes == NULL ? ENOMEM
+                                      : VW_COMMAND(verbs->context, "ibv_resize_cq", VW_CMD_RESIZE_CQ, &request, &reply);
+    const struct vw_storage left_over = error == 0 ? move_entries(cq, storage, (uint32_t)cqe) : storage;
+    if (error == 0 && left_over.bytes == storage.bytes) {
         request.cqe = (uint32_t)verbs->cqe;
         (void)VW_COMMAND(verbs->context, "ibv_resize_cq", VW_CMD_RESIZE_CQ, &request, &reply);
         error = EINVAL;
     }
-    free(left_over);
+    vw_storage_free(cq->parent_domain, left_over);
     return error != 0 ? vw_fail(error) : 0;
 }
 
@@ -162,8 +173,8 @@ int ibv_destroy_cq(struct ibv_cq *verbs) {
     vw_await_acknowledgements(&verbs->mutex, &verbs->cond, &verbs->comp_events_completed,
                               cq->completion_events_delivered);
     vw_await_acknowledgements(&verbs->mutex, &verbs->cond, &verbs->async_events_completed, cq->async_events_delivered);
-    count_channel_user(verbs->channel, -1);
-    free(cq->entries);
+    vw_storage_free(cq->parent_domain, cq->storage);
+    count_user(cq, -1);
     free(cq);
     return 0;
 }

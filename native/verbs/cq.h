@@ -4,7 +4,7 @@
 #define VERBWAY_VERBS_CQ_H
 
 #include "verbs/event_queue.h"
-#include "verbs/session.h"
+#include "verbs/mr.h"
 
 // All vectors are alike; programs that spread CQs over several find enough.
 enum { VW_COMPLETION_VECTORS = 8 };
@@ -34,6 +34,8 @@ struct vw_cq {
     struct vw_cq_entry *entries; // Changed, like `mask`, only under both locks.
     uint32_t mask;
     bool wants_timestamps;
+    struct vw_storage storage;   // Of the entries.
+    struct vw_pd *parent_domain; // Or NULL.
 
     _Atomic uint32_t added;
     _Atomic bool overrun;

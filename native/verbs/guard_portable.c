@@ -23,7 +23,7 @@ typedef uint64_t __attribute__((aligned(1), may_alias)) unaligned_u64;
 typedef uint32_t __attribute__((aligned(1), may_alias)) unaligned_u32;
 
 // Volatile keeps the compiler from turning the loops into memcpy.
-static void copy_in_order(volatile char *to, const volatile char *from, size_t length) {
+__attribute__((noinline)) static void copy_in_order(volatile char *to, const volatile char *from, size_t length) {
     for (; length > 8; length -= 8, to += 8, from += 8) {
         *(volatile unaligned_u64 *)to = *(const volatile unaligned_u64 *)from;
     }

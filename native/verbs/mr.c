@@ -9,6 +9,7 @@
 struct vw_mr {
     struct ibv_mr verbs;
     struct vw_entry entry; // In the context's regions.
+    struct vw_pd *protection;
     uint64_t iova;
     unsigned access;
 };
@@ -19,7 +20,7 @@ static struct vw_mr *mr_of(struct ibv_mr *mr) {
 
 static void count_translation(const struct vw_mr *mr, int change) {
     if (mr->iova != (uintptr_t)mr->verbs.addr || (mr->access & IBV_ACCESS_ZERO_BASED)) {
-        vw_pd_of(mr->verbs.pd)->translated_regions += (unsigned)change;
+        mr->protection->translated_regions += (unsigned)change;
     }
 }
 
@@ -71,8 +72,10 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     if (mr == NULL) {
         return NULL;
     }
-    *mr = (struct vw_mr){
-        .verbs = {.context = context, .pd = pd, .addr = addr, .length = length}, .iova = iova, .access = access};
+    *mr = (struct vw_mr){.verbs = {.context = context, .pd = pd, .addr = addr, .length = length},
+                         .protection = vw_pd_of(pd)->protection,
+                         .iova = iova,
+                         .access = access};
     error = register_in_router(mr);
     if (error != 0) {
         free(mr);
@@ -130,11 +133,13 @@ int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr,
         errno = error;
         return IBV_REREG_MR_ERR_INPUT;
     }
+    changed.protection = vw_pd_of(changed.verbs.pd)->protection;
     count_translation(&changed, 1);
     count_translation(mr, -1);
     mr->verbs = changed.verbs;
     mr->verbs.lkey = reply.lkey;
     mr->verbs.rkey = reply.rkey;
+    mr->protection = changed.protection;
     mr->iova = changed.iova;
     mr->access = changed.access;
     return 0;

@@ -3,6 +3,7 @@
 #include "verbs/ah.h"
 #include "verbs/builder.h"
 #include "verbs/cq.h"
+#include "verbs/mr.h"
 #include "verbs/srq.h"
 
 #include <stdlib.h>
@@ -116,6 +117,7 @@ struct ibv_qp *vw_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
         return vw_fail_null(error);
     }
     qp->session = vw_session_of(context);
+    qp->protection = vw_pd_of(attr->pd)->protection;
     qp->opcodes = opcodes_of(attr->qp_type);
     qp->max_inline = attr->cap.max_inline_data;
     qp->always_signaled = attr->sq_sig_all ? IBV_SEND_SIGNALED : 0;
@@ -169,8 +171,9 @@ static void reset_queues(struct vw_qp *qp) {
 // A field that has the same meaning in ibv_qp_attr and vw_qp_attributes, with its mask bit.
 #define QP_ATTRIBUTES(X)                                                                                               \
     X(STATE, qp_state)                                                                                                 \
-    X(CUR_STATE, cur_qp_state) X(PATH_MTU, path_mtu) X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) \
-        X(SQ_PSN, sq_psn) X(DEST_QPN, dest_qp_num) X(ACCESS_FLAGS, qp_access_flags) X(PKEY_INDEX, pkey_index)          \
+    X(CUR_STATE, cur_qp_state)                                                                                         \
+    X(PATH_MTU, path_mtu) X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) X(SQ_PSN, sq_psn)          \
+        X(DEST_QPN, dest_qp_num) X(ACCESS_FLAGS, qp_access_flags) X(PKEY_INDEX, pkey_index)                            \
             X(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify) X(MAX_QP_RD_ATOMIC, max_rd_atomic)                             \
                 X(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic) X(MIN_RNR_TIMER, min_rnr_timer) X(PORT, port_num)            \
                     X(TIMEOUT, timeout) X(RETRY_CNT, retry_cnt) X(RNR_RETRY, rnr_retry)

@@ -15,6 +15,7 @@ enum vw_overrun { VW_NO_OVERRUN, VW_OVERRUN_UNREPORTED, VW_OVERRUN_REPORTED };
 struct vw_qp {
     struct ibv_qp_ex verbs;
     struct vw_session *session;
+    struct vw_pd *protection;
     uint32_t opcodes; // A bit for each ibv_wr_opcode that the QP's type allows.
     uint32_t max_inline;
     uint32_t always_signaled; // IBV_SEND_SIGNALED or 0.

@@ -72,7 +72,7 @@ static inline int vw_plan_send(struct vw_qp *qp, const struct ibv_send_wr *wr, u
         plan->sge_count = 0;
         plan->payload_bytes = (uint32_t)length;
     } else if (has_payload && length <= VW_EAGER_BYTES && !behind_fence &&
-               atomic_load_explicit(&vw_pd_of(qp->verbs.qp_base.pd)->translated_regions, memory_order_relaxed) == 0) {
+               atomic_load_explicit(&qp->protection->translated_regions, memory_order_relaxed) == 0) {
         plan->flags |= VW_SEND_EAGER;
         plan->payload_bytes = (uint32_t)length;
     }

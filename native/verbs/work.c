@@ -51,7 +51,12 @@ static void commit_reply(struct vw_session *session, struct vw_reply *reply, uin
                    vw_record_size(sizeof *reply + (accessible ? length : 0)));
 }
 
+// Once: a large message faults chunk after chunk.
 static void explain_fault(uint64_t address) {
+    static atomic_flag explained = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&explained)) {
+        return;
+    }
     vw_explain("registered memory at %p was unmapped or protected while in use; deregister a region "
                "before freeing it",
                at_address(address));

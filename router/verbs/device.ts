@@ -1,4 +1,4 @@
-import { gidOf, gidTableOf } from '../../src/common/addresses.js';
+import { gidOf, gidTableLength, gidTableOf } from '../../src/common/addresses.js';
 import type { Client } from '../clients/client.js';
 import { queryDevice, queryGid, queryPort } from '../clients/commands/verbs.js';
 import { Refusal } from '../clients/refusal.js';
@@ -45,16 +45,16 @@ export function addDeviceCommands(verbs: Verbs): void {
     return {
       state: isPortDown(client) ? PortState.DOWN : PortState.ACTIVE,
       activeMtu: Mtu[4096],
-      gidTblLen: gidTableOf(client.endpoint.addresses).length,
+      gidTblLen: gidTableLength(client.endpoint.addresses),
       maxMsgSz: verbs.limitsFor(client).maxMessageBytes,
     };
   });
 
   table.add(queryGid, ({ portNum, index }, { client }) => {
     checkPort(portNum, { quiet: true });
-    const address = gidTableOf(client.endpoint.addresses)[index];
-    if (address === undefined)
+    const { addresses } = client.endpoint;
+    if (index >= gidTableLength(addresses))
       throw new Refusal('EINVAL', 'bad_gid_index', `no GID has index ${index}`, { quiet: true });
-    return { gid: Buffer.from(gidOf(address)) };
+    return { gid: Buffer.from(gidOf(gidTableOf(addresses)[index] ?? '::')) };
   });
 }

@@ -1,5 +1,5 @@
 /** What the kernel would show in /sys/class for an endpoint's device. The constants match native/verbs/query.c. */
-import { gidOf, gidTableOf, isLoopback } from '../../src/common/addresses.js';
+import { gidOf, gidTableLength, gidTableOf, isLoopback } from '../../src/common/addresses.js';
 import { INTERFACES_LABEL } from '../../src/common/interfaces.js';
 import type { Endpoint } from '../registry/registry.js';
 
@@ -48,10 +48,11 @@ export function deviceFiles(endpoint: Endpoint): SysfsFiles {
     'ports/1/pkeys/0': '0xffff',
   };
   const gids = gidTableOf(endpoint.addresses);
-  for (const [index, ip] of gids.entries()) {
-    device[`ports/1/gids/${index}`] = inGroupsOfFour(Buffer.from(gidOf(ip)).toString('hex'));
+  for (let index = 0; index < gidTableLength(endpoint.addresses); index++) {
+    const ip = gids[index];
+    device[`ports/1/gids/${index}`] = inGroupsOfFour(Buffer.from(gidOf(ip ?? '::')).toString('hex'));
     device[`ports/1/gid_attrs/types/${index}`] = 'RoCE v2';
-    device[`ports/1/gid_attrs/ndevs/${index}`] = interfaceOf(endpoint, ip);
+    if (ip !== undefined) device[`ports/1/gid_attrs/ndevs/${index}`] = interfaceOf(endpoint, ip);
   }
   // Programs take the first entry here for the device's interface, so it has only the primary one.
   device[`device/net/${device['ports/1/gid_attrs/ndevs/0']}/dev_port`] = '0';

@@ -47,6 +47,11 @@ export function gidTableOf(addresses: readonly string[]): string[] {
   return [primary, primary, primary, primary, ...further];
 }
 
+/** As on hardware, the table ends in an unused entry, whose GID is zero: programs scan until they find one. */
+export function gidTableLength(addresses: readonly string[]): number {
+  return gidTableOf(addresses).length + 1;
+}
+
 export type Cidr = readonly [network: ipaddr.IPv4 | ipaddr.IPv6, prefixLength: number];
 
 export function parseCidr(text: string, field = 'cidr'): Cidr {

@@ -70,8 +70,11 @@ describe.runIf(needs('userns'))('a connection', () => {
     const device = await fixture.open(await attach(fixture.router, await fixture.tenant(), '10.1.2.3', 'fd00::9'));
     const { gidTblLen } = await device.call(queryPort, { portNum: 1 });
     const gids = [];
-    for (let index = 0; index < gidTblLen; index++) gids.push((await device.call(queryGid, { portNum: 1, index })).gid);
+    for (let index = 0; index < gidTblLen - 1; index++)
+      gids.push((await device.call(queryGid, { portNum: 1, index })).gid);
     expect(gids.map(ipOfGid)).toEqual([...Array(4).fill('10.1.2.3'), 'fd00::9']);
+    const unused = await device.call(queryGid, { portNum: 1, index: gidTblLen - 1 });
+    expect([...unused.gid]).toEqual(Array(16).fill(0));
     await expectRefusal(device.call(queryGid, { portNum: 1, index: gidTblLen }), 'EINVAL');
   });
 

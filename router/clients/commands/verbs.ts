@@ -88,7 +88,7 @@ export const queryPort = command('queryPort', {
   reply: { state: u32(), activeMtu: u32(), gidTblLen: u32(), maxMsgSz: u32() },
 });
 
-/** Every index below `gidTblLen` holds a GID, and every GID is RoCE v2. */
+/** An unused index below `gidTblLen` gives a GID of zeros. Every GID is RoCE v2. */
 export const queryGid = command('queryGid', {
   code: 18,
   request: { portNum: u32(), index: u32() },
