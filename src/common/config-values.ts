@@ -7,7 +7,6 @@ import { parseSize } from './units.js';
 export type ValueReader<T> = (value: unknown, source: string) => T;
 
 export const text: ValueReader<string> = (value, source) => {
-  if (typeof value === 'number') return String(value);
   if (typeof value !== 'string' || value.trim() === '') throw invalidField(source, `must be text, not ${quote(value)}`);
   return value.trim();
 };

@@ -61,6 +61,18 @@ export function parseSize(size: string | number, field = 'size'): number {
   return Math.round(value);
 }
 
+const MICROSECONDS = { us: 1, µs: 1, ms: 1e3, s: 1e6, m: 60e6, min: 60e6, h: 3600e6 };
+const LONGEST_MICROSECONDS = 24 * MICROSECONDS.h;
+
+/** Reads `500us`, `20 ms`, `30s`, `5m` or `1h` as microseconds. A bare number needs `bareUnit`, unless it is 0. */
+export function parseDuration(text: string, field: string, bareUnit?: keyof typeof MICROSECONDS): number {
+  const [, digits, unit = bareUnit] = /^(\d+(?:\.\d+)?) ?(us|µs|ms|s|m|min|h)?$/.exec(text.trim()) ?? [];
+  if (Number(digits) === 0) return 0;
+  const microseconds = Number(digits) * MICROSECONDS[unit as keyof typeof MICROSECONDS];
+  if (microseconds <= LONGEST_MICROSECONDS) return Math.round(microseconds);
+  throw invalidField(field, `${quote(text)} is not a time of up to 24h with its unit, such as 500us, 20ms or 30s`);
+}
+
 function scaled(value: number, base: number, units: readonly string[]): string {
   const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(value) / Math.log(base) + 1e-9)));
   const amount = value / base ** power;

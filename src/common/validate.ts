@@ -14,6 +14,7 @@ interface SchemaNode {
   maxItems?: number;
   maxProperties?: number;
   items?: SchemaNode;
+  anyOf?: SchemaNode[];
   required?: string[];
   properties?: Record<string, SchemaNode>;
   patternProperties?: Record<string, SchemaNode>;
@@ -82,4 +83,20 @@ function explain(schema: TSchema, input: unknown, whole: string): VerbwayError {
 export function validate<Schema extends TSchema>(schema: Schema, value: unknown, whole = 'body'): Static<Schema> {
   if (Check(schema as TSchema, value)) return value as Static<Schema>;
   throw explain(schema, value, whole);
+}
+
+/**
+ * Prepares what `readDocuments` gave for `validate`: numerals become numbers where the schema wants one, and a key
+ * with no value, as is left when its lines are commented out, counts as absent.
+ */
+export function fromYaml(schema: TSchema, value: unknown): unknown {
+  const node = schema as SchemaNode;
+  if (typeof value === 'string') {
+    const wantsNumber = (node.anyOf ?? [node]).some(({ type }) => type === 'integer' || type === 'number');
+    return wantsNumber && /^(0|[1-9]\d*)(\.\d+)?(e\+?\d+)?$/i.test(value) ? Number(value) : value;
+  }
+  if (Array.isArray(value)) return value.map((item) => fromYaml(node.items ?? {}, item));
+  if (typeof value !== 'object' || value === null) return value;
+  const given = Object.entries(value).filter(([key, item]) => item !== null || !childOf(node, key));
+  return Object.fromEntries(given.map(([key, item]) => [key, fromYaml(childOf(node, key) ?? {}, item)]));
 }

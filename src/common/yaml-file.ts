@@ -1,11 +1,14 @@
 import { readFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
-import { parseAllDocuments } from 'yaml';
+import { parseAllDocuments, visit } from 'yaml';
 import { messageOf, VerbwayError } from './errors.js';
 
 const MAX_FILE_BYTES = 4 * 1024 * 1024;
 
-/** The non-empty documents of a YAML or JSON file that a person wrote. The path `-` is standard input. */
+/**
+ * The non-empty documents of a YAML or JSON file that a person wrote. The path `-` is standard input. Numbers are
+ * left as they were typed, because only the caller knows whether `007` or `1e3` is a number or a name.
+ */
 export async function readDocuments(path: string): Promise<unknown[]> {
   try {
     const bytes = await (path === '-' ? buffer(process.stdin) : readFile(path));
@@ -16,6 +19,11 @@ export async function readDocuments(path: string): Promise<unknown[]> {
       const [fault] = document.errors;
       // The rest of the message quotes the file, which may hold tokens.
       if (fault) throw new Error(fault.message.split('\n')[0]?.replace(/:$/, ''));
+      visit(document, {
+        Scalar(_key, scalar): void {
+          if (typeof scalar.value === 'number') scalar.value = scalar.source;
+        },
+      });
       const value: unknown = document.toJS();
       return value === null ? [] : [value];
     });

@@ -1,0 +1,50 @@
+import type { Command } from 'commander';
+import { errnoOf } from '../common/errors.js';
+import { fault, warning } from '../common/findings.js';
+import type { Finding, StatusView } from '../common/report-schemas.js';
+import { type RestClient, RouterUnreachableError, route } from '../common/rest-client.js';
+import { VERSION } from '../common/version.js';
+import { addConnectionOptions, connect } from './connection.js';
+import { checkHost } from './host-checks.js';
+import { print, printable } from './output.js';
+
+const MARKS = { ok: 'ok   ', warning: 'WARN ', fault: 'FAULT' };
+
+function formatFinding({ subject, outcome, detail, fix }: Finding): string {
+  const line = `${MARKS[outcome]}  ${printable(`${subject}: ${detail}`)}`;
+  return fix === undefined ? line : `${line}\n       fix: ${printable(fix)}`;
+}
+
+async function checkRouter(client: RestClient): Promise<Finding[]> {
+  try {
+    const { version } = await client.get<StatusView>('/v1/status');
+    const skew = warning(
+      'version',
+      `this command is ${VERSION}, the router ${version}`,
+      'drain and restart the router',
+    );
+    return [...(version === VERSION ? [] : [skew]), ...(await client.get<Finding[]>('/v1/checks'))];
+  } catch (error) {
+    if (!(error instanceof RouterUnreachableError)) throw error;
+    const fix =
+      errnoOf(error.cause) === 'EACCES'
+        ? "run this as the router's user"
+        : 'start one with "verbway router", or name another with --run-dir or --url';
+    return [fault('router', `nothing answers at ${client.where} (${errnoOf(error.cause) ?? error.message})`, fix)];
+  }
+}
+
+export function define(command: Command): void {
+  addConnectionOptions(command)
+    .argument('[endpoint]', 'check this endpoint and its wiring')
+    .argument('[target]', 'check whether the endpoint can reach this one; each is an id, a name, an IP or TENANT/IP')
+    .action(async (from?: string, to?: string) => {
+      const { client, flags } = connect(command);
+      let findings: Finding[];
+      if (from === undefined) findings = [...(flags.url ? [] : checkHost()), ...(await checkRouter(client))];
+      else if (to === undefined) findings = await client.get(route`/v1/endpoints/${from}/checks`);
+      else findings = await client.get(route`/v1/reachability?from=${from}&to=${to}`);
+      print(flags, findings, () => findings.map(formatFinding).join('\n'));
+      if (findings.some(({ outcome }) => outcome === 'fault')) process.exitCode = 1;
+    });
+}
