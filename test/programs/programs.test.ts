@@ -1,9 +1,11 @@
 import { beforeAll, describe, it } from 'vitest';
-import { oneHost, type SitePair } from '../support/index.js';
+import { needs, oneHost, type SitePair, twoHosts } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { ALL_SIZES_CASES, PERFTEST_CASES, PINGPONG_CASES, runCase } from './cases.js';
 
-describe.each([['one host', oneHost]])('stock programs on %s', (_, layout) => {
+const LAYOUTS = Object.entries({ 'one host': oneHost, ...(needs('etcd') && { 'two hosts': twoHosts }) });
+
+describe.each(LAYOUTS)('stock programs on %s', (_, layout) => {
   const scope = suiteScope();
   let pair: SitePair;
   beforeAll(async () => {

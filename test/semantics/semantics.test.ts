@@ -1,5 +1,5 @@
 import { beforeAll, describe, it } from 'vitest';
-import { oneHost, pairWith, type Scope, type SitePair } from '../support/index.js';
+import { needs, oneHost, pairWith, type Scope, type SitePair, twoHosts } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { type Configuration, EXCEPTIONS } from './exceptions.js';
 import { CASES, SemanticsRunner } from './runner.js';
@@ -7,9 +7,10 @@ import { CASES, SemanticsRunner } from './runner.js';
 const LAYOUTS: [Configuration, (scope: Scope) => Promise<SitePair>][] = [
   ['staged', oneHost],
   ['mapped', async (scope) => pairWith(await oneHost(scope), { memory: 'mapped' })],
+  ['two hosts', twoHosts],
 ];
 
-describe.each(LAYOUTS)('%s', (configuration, layout) => {
+describe.each(LAYOUTS.filter(([name]) => name !== 'two hosts' || needs('etcd')))('%s', (configuration, layout) => {
   const scope = suiteScope();
   let runner: SemanticsRunner;
   beforeAll(async () => {
