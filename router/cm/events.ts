@@ -19,10 +19,12 @@ export function routeOf({ session, local, peer }: Id): WireRoute {
   const table = gidTableOf(session.endpoint.addresses);
   const bytesOf = (ip: string): Buffer => Buffer.from(gidOf(ip));
   const carrierOf = (ip: string): string => (isLoopback(ip) && !table.includes(ip) ? (table[0] as string) : ip);
+  // As in the kernel, that gives no device. libfabric would take it for the device's address, and publish it.
+  const isBoundToLoopback = !peer && carrierOf(local.ip) !== local.ip;
   return {
     local: { ip: bytesOf(local.ip), port: local.port },
     remote: peer ? { ip: bytesOf(peer.ip), port: peer.port } : NO_ADDRESS,
-    localGid: isWildcard(local.ip) ? NO_GID : bytesOf(carrierOf(local.ip)),
+    localGid: isWildcard(local.ip) || isBoundToLoopback ? NO_GID : bytesOf(carrierOf(local.ip)),
     remoteGid: peer ? bytesOf(carrierOf(peer.ip)) : NO_GID,
     gidIndex: Math.max(0, table.indexOf(carrierOf(local.ip))),
   };

@@ -40,7 +40,8 @@ export class ConnectionManager {
     if (session.ids.has(handle)) throw new Refusal('EINVAL', 'bad_cm_state', `rdma_cm id ${handle} is already bound`);
     if (!isWildcard(ip) && !isLoopback(ip) && !endpoint.addresses.includes(ip)) {
       const message = `${ip} is not an address of this endpoint, which has ${endpoint.addresses.join(', ')}`;
-      throw new Refusal('EADDRNOTAVAIL', 'foreign_address', message);
+      // libfabric tries every address of every interface, and each has a link-local one.
+      throw new Refusal('EADDRNOTAVAIL', 'foreign_address', message, { quiet: ip.startsWith('fe80:') });
     }
     const { portSpace, familyOnly, reuseAddress, datagram } = wanted;
     const binding = { endpointId: endpoint.id, portSpace, ip, port: wanted.local.port, familyOnly, reuseAddress };
