@@ -15,6 +15,8 @@ import { BUNDLE_LABEL, digestOf, removeAttachments } from './containers.js';
 import { writeAtomically } from './spec.js';
 import { hook } from './virtual-spec.js';
 
+const PCI_DEVICES = '/sys/bus/pci/devices';
+
 export interface BundleRequest {
   directory: string;
   runDir: string;
@@ -26,7 +28,7 @@ interface OciConfig {
   process: { env?: string[] };
   mounts?: { destination: string; type?: string; source?: string; options?: string[] }[];
   hooks?: { poststop?: { path: string; args?: string[] }[] };
-  linux?: { namespaces?: { type: string; path?: string }[] };
+  linux?: { namespaces?: { type: string; path?: string }[]; devices?: unknown[] };
 }
 
 function isListOf(value: unknown, check: (entry: unknown) => boolean = isMapping): boolean {
@@ -97,6 +99,11 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
     for (const mount of await mountsFor(request, attachment.directory)) {
       const { containerPath: destination, hostPath: source } = mount;
       config.mounts.push({ destination, type: 'bind', source, options: bindOptions(mount) });
+    }
+    // perftest exits if it finds no PCI bus. gVisor shows one only for some devices that a bundle names.
+    const lacksBus = request.runtime === 'runsc' && !config.linux?.devices?.length;
+    if (lacksBus && !config.mounts.some(({ destination }) => destination === PCI_DEVICES)) {
+      config.mounts.push({ destination: PCI_DEVICES, type: 'tmpfs', source: 'tmpfs', options: ['ro'] });
     }
     for (const [name, value] of Object.entries(CONTAINER_ENVIRONMENT)) {
       const others = (config.process.env ?? []).filter((entry) => !entry.startsWith(`${name}=`));
