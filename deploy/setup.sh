@@ -16,7 +16,7 @@ for job in "$@"; do
     demo) packages+=("${programs[@]}") ;;
     test)
         packages+=(infiniband-diags etcd-server nftables podman runc runsc busybox-static)
-        packages+=(containernetworking-plugins iptables musl-tools git)
+        packages+=(containernetworking-plugins iptables musl-tools git ccache systemd)
         packages+=(python3-pyverbs rdma-core libfabric-bin ucx-utils openmpi-bin)
         conda_environments+=('fabrics ucx libfabric')
         ;;

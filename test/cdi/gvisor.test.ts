@@ -1,0 +1,39 @@
+import { beforeAll, describe, expect, it } from 'vitest';
+import { eventually, needs, Router } from '../support/index.js';
+import { suiteScope } from '../support/vitest.js';
+import { Image } from './image.js';
+import { bundleSite } from './sandbox.js';
+import { bandwidthRun, rping } from './workloads.js';
+
+const BANDWIDTH = ['ib_send_bw', 'ib_write_bw', 'ib_read_bw'];
+
+describe.runIf(needs('root', 'runsc', 'runc', 'busybox', 'rping', 'ibstat', ...BANDWIDTH))('gVisor', () => {
+  const scope = suiteScope();
+  let router: Router;
+  let image: Image;
+  beforeAll(async () => {
+    router = await Router.start(scope);
+    image = new Image(scope, ['rping', 'ibstat', ...BANDWIDTH]);
+  });
+
+  it.concurrent.each(['runsc', 'runc'] as const)('shows the sysfs tree in a bundle for %s', async (runtime) => {
+    const site = bundleSite(router, image, { runtime, tenant: runtime, address: '10.5.0.9' });
+    expect(await site.start(['ibstat']).succeeded()).toMatch(/CA 'vway0'[\s\S]*State: Active/);
+    await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${runtime}`)).toEqual([]));
+  });
+
+  it.concurrent.each([
+    ['runsc', 'staged'],
+    ['runsc', 'mapped'],
+    ['runc', 'staged'],
+    ['runc', 'mapped'],
+  ] as const)('moves data between a sandbox and %s, %s', async (runtime, memory) => {
+    const tenant = `${runtime}-${memory}`;
+    const pair = {
+      server: bundleSite(router, image, { runtime, tenant, memory, address: '10.5.0.1' }),
+      client: bundleSite(router, image, { runtime: 'runsc', tenant, memory, address: '10.5.0.2' }),
+    };
+    expect(await rping(pair)).toMatch(/rdma-ping-2/);
+    for (const program of BANDWIDTH) expect(await bandwidthRun(pair, program)).toEqual([65536, 20]);
+  });
+});

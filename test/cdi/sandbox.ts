@@ -1,0 +1,51 @@
+import { writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { Program, type Router, type Site, VERBWAY } from '../support/index.js';
+import { cgroupParent } from './cgroups.js';
+import type { Image } from './image.js';
+
+const RUNTIMES = {
+  runsc: ['runsc', '--platform=ptrace', '--network=none', '--ignore-cgroups', '--host-uds=open'],
+  runc: ['runc'],
+};
+
+export interface BundleOptions {
+  runtime: keyof typeof RUNTIMES;
+  address: string;
+  tenant?: string;
+  memory?: string;
+}
+
+function configOf(image: Image, args: string[], cgroupsPath: string) {
+  return {
+    ociVersion: '1.0.2',
+    root: { path: image.root, readonly: true },
+    process: { args, cwd: '/', env: ['PATH=/bin'], user: { uid: 1000, gid: 1000 }, noNewPrivileges: true },
+    mounts: [
+      { destination: '/proc', type: 'proc', source: 'proc' },
+      { destination: '/dev', type: 'tmpfs', source: 'tmpfs', options: ['mode=755'] },
+      { destination: '/sys', type: 'sysfs', source: 'sysfs', options: ['ro'] },
+    ],
+    linux: { cgroupsPath, namespaces: ['pid', 'network', 'ipc', 'uts', 'mount'].map((type) => ({ type })) },
+  };
+}
+
+/** Runs each program in an OCI bundle of its own, wired by `verbway cdi bundle`. It has no network but the device. */
+export function bundleSite(router: Router, image: Image, options: BundleOptions) {
+  const { scope } = router;
+  const { runtime, address, tenant = 'default', memory = 'staged' } = options;
+  const cgroup = cgroupParent(scope);
+  const command = [...RUNTIMES[runtime], `--root=${scope.directory()}`];
+  const start = (argv: string[]) => {
+    const bundle = scope.directory();
+    // runsc names an abstract socket after the id.
+    const id = basename(bundle);
+    writeFileSync(join(bundle, 'config.json'), JSON.stringify(configOf(image, argv, `${cgroup}/${id}`)));
+    const flags = `--runtime=${runtime} --tenant=${tenant} --ip=${address} --memory=${memory} --run-dir=${router.runDir}`;
+    const script = `"$1" "$2" cdi bundle ${flags} ${bundle} && exec ${command.join(' ')} run --bundle=${bundle} ${id}`;
+    const program = scope.start(['sh', '-c', script, 'sh', ...VERBWAY]);
+    scope.defer(() => program.status === 0 || new Program([...command, 'delete', '--force', id]).finished());
+    return program;
+  };
+  return { address, start } as Site;
+}
