@@ -11,10 +11,11 @@ import {
   PROTOCOL_MAGIC,
   PROTOCOL_VERSION,
 } from './command.js';
+import { memoryCommands, memoryConstants } from './memory.js';
 import { DataPath, MemoryMode, sessionCommands } from './session.js';
 import { verbsCommands } from './verbs.js';
 
-export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands, ...cmCommands];
+export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands, ...cmCommands, ...memoryCommands];
 
 /** Records that travel outside commands. */
 export const sharedStructs: readonly Struct<unknown>[] = [cmEvent];
@@ -28,6 +29,7 @@ export const sharedConstants: Readonly<Record<string, number>> = {
   MAX_EXPLANATION_BYTES,
   MAX_REPLY_DESCRIPTORS,
   CM_INCOMING_ID_BIT,
+  ...memoryConstants,
 };
 
 /** `memoryMode: { staged }` becomes `enum vw_memory_mode { VW_MEMORY_MODE_STAGED }`. */

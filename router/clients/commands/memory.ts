@@ -1,0 +1,35 @@
+/** Commands of `mapped` memory: codes 128 to 159. Sizes and offsets are in pages of 4096 bytes. */
+import { array, struct, u32 } from '../layout.js';
+import { command } from './command.js';
+
+export const memoryConstants = {
+  /** For one process. */
+  MAX_ARENAS: 32,
+  /** 1 TiB. */
+  MAX_ARENA_PAGES: 2 ** 28,
+  EXTENTS_PER_COMMAND: 16,
+} as const;
+
+const arenaPages = u32({ min: 1, max: memoryConstants.MAX_ARENA_PAGES });
+const extent = struct('extent', { arena: u32(), firstPage: u32(), pages: u32() });
+
+/** A sealed file of `wantedPages`, or of `leastPages` where the quota is short. It lasts as long as the connection. */
+export const createArena = command('createArena', {
+  code: 128,
+  request: { leastPages: arenaPages, wantedPages: arenaPages },
+  reply: { arena: u32(), pages: u32() },
+  descriptors: ['memory'],
+});
+
+/** Appends to a backing, or starts one if `backing` is zero. The registration that names it uses it up. */
+export const addExtents = command('addExtents', {
+  code: 129,
+  request: {
+    backing: u32(),
+    count: u32({ min: 1, max: memoryConstants.EXTENTS_PER_COMMAND }),
+    extents: array(extent, memoryConstants.EXTENTS_PER_COMMAND),
+  },
+  reply: { backing: u32() },
+});
+
+export const memoryCommands = [createArena, addExtents];
