@@ -2,6 +2,7 @@
 #include "verbs/mr.h"
 
 #include "verbs/guard.h"
+#include "verbs/mapped/mapped.h"
 #include "verbs/range.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ struct vw_mr {
     struct vw_pd *protection;
     uint64_t iova;
     unsigned access;
+    struct vw_mapped_range *pages; // NULL for `staged` memory.
 };
 
 static struct vw_mr *mr_of(struct ibv_mr *mr) {
@@ -24,6 +26,18 @@ static void count_translation(const struct vw_mr *mr, int change) {
     }
 }
 
+static bool needs_writing(unsigned access) {
+    return access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+}
+
+static int acquire_pages(struct vw_mr *mr, uint32_t *backing) {
+    mr->pages = NULL;
+    if (vw_endpoint_of(mr->verbs.context)->memory_mode != VW_MEMORY_MODE_MAPPED) {
+        return 0;
+    }
+    return vw_mapped_acquire(mr->verbs.addr, mr->verbs.length, needs_writing(mr->access), &mr->pages, backing);
+}
+
 static int check_range(const char *verb, void *address, size_t length, unsigned access) {
     if (access & IBV_ACCESS_ON_DEMAND) {
         return EOPNOTSUPP;
@@ -32,7 +46,7 @@ static int check_range(const char *verb, void *address, size_t length, unsigned 
         return EINVAL;
     }
     // Remote write access without local write access is the router's to refuse.
-    const bool writable = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+    const bool writable = needs_writing(access);
     vw_guard_install();
     if (vw_range_accessible(address, length, writable)) {
         return 0;
@@ -44,13 +58,16 @@ static int check_range(const char *verb, void *address, size_t length, unsigned 
 
 static int register_in_router(struct vw_mr *mr) {
     struct ibv_mr *verbs = &mr->verbs;
-    const struct vw_reg_mr_request request = {.address = (uintptr_t)verbs->addr,
-                                              .length = verbs->length,
-                                              .iova = mr->iova,
-                                              .pd = verbs->pd->handle,
-                                              .access = mr->access};
+    struct vw_reg_mr_request request = {.address = (uintptr_t)verbs->addr,
+                                        .length = verbs->length,
+                                        .iova = mr->iova,
+                                        .pd = verbs->pd->handle,
+                                        .access = mr->access};
     struct vw_reg_mr_reply reply;
-    const int error = VW_COMMAND(verbs->context, "ibv_reg_mr", VW_CMD_REG_MR, &request, &reply);
+    int error = acquire_pages(mr, &request.backing);
+    if (error == 0) {
+        error = VW_COMMAND(verbs->context, "ibv_reg_mr", VW_CMD_REG_MR, &request, &reply);
+    }
     if (error == 0) {
         verbs->handle = reply.mr;
         verbs->lkey = reply.lkey;
@@ -78,6 +95,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
                          .access = access};
     error = register_in_router(mr);
     if (error != 0) {
+        vw_mapped_release(mr->pages);
         free(mr);
         return vw_fail_null(error);
     }
@@ -117,17 +135,24 @@ int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr,
         errno = EINVAL;
         return IBV_REREG_MR_ERR_INPUT;
     }
-    const struct vw_rereg_mr_request request = {.address = (uintptr_t)changed.verbs.addr,
-                                                .length = changed.verbs.length,
-                                                .iova = changed.iova,
-                                                .mr = verbs->handle,
-                                                .flags = (uint32_t)flags,
-                                                .pd = changed.verbs.pd->handle,
-                                                .access = changed.access};
+    struct vw_rereg_mr_request request = {.address = (uintptr_t)changed.verbs.addr,
+                                          .length = changed.verbs.length,
+                                          .iova = changed.iova,
+                                          .mr = verbs->handle,
+                                          .flags = (uint32_t)flags,
+                                          .pd = changed.verbs.pd->handle,
+                                          .access = changed.access};
     struct vw_rereg_mr_reply reply;
     int error = check_range("ibv_rereg_mr", changed.verbs.addr, changed.verbs.length, changed.access);
+    if (error == 0 && (flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
+        error = vw_context_check(verbs->context, "ibv_rereg_mr");
+        error = error != 0 ? error : acquire_pages(&changed, &request.backing);
+    }
     if (error == 0) {
         error = VW_COMMAND(verbs->context, "ibv_rereg_mr", VW_CMD_REREG_MR, &request, &reply);
+    }
+    if (changed.pages != mr->pages) {
+        vw_mapped_release(error == 0 ? mr->pages : changed.pages);
     }
     if (error != 0) {
         errno = error;
@@ -140,6 +165,7 @@ int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr,
     mr->verbs.lkey = reply.lkey;
     mr->verbs.rkey = reply.rkey;
     mr->protection = changed.protection;
+    mr->pages = changed.pages;
     mr->iova = changed.iova;
     mr->access = changed.access;
     return 0;
@@ -159,6 +185,7 @@ int ibv_dereg_mr(struct ibv_mr *verbs) {
     pthread_mutex_lock(&context->mutex);
     vw_table_remove(&vw_context_of(context)->regions, &mr->entry);
     pthread_mutex_unlock(&context->mutex);
+    vw_mapped_release(mr->pages);
     free(mr);
     return 0;
 }
@@ -167,6 +194,7 @@ void vw_free_regions(struct vw_context *context) {
     for (struct vw_entry *at = vw_table_next(&context->regions, NULL); at != NULL;) {
         struct vw_mr *mr = VW_CONTAINER(at, struct vw_mr, entry);
         at = vw_table_next(&context->regions, at);
+        vw_mapped_release(mr->pages);
         free(mr);
     }
 }

@@ -3,6 +3,7 @@
 
 #include "abi/commands.h"
 #include "client/connection.h"
+#include "verbs/mapped/mapped.h"
 #include "verbs/progress.h"
 #include "verbs/syscalls.h"
 
@@ -157,13 +158,16 @@ bool vw_session_await_engine(struct vw_session *session, unsigned attempt) {
 // No thread is inside a post or a copy while the address space is duplicated.
 static void before_fork(void) {
     pthread_mutex_lock(&sessions_mutex);
+    vw_mapped_fork_lock();
     if (current != NULL) {
         vw_spin_lock(&current->submit_lock);
         pthread_mutex_lock(&current->work_mutex);
     }
+    vw_mapped_fork_prepare();
 }
 
 static void after_fork_in_parent(void) {
+    vw_mapped_fork_parent();
     if (current != NULL) {
         pthread_mutex_unlock(&current->work_mutex);
         vw_spin_unlock(&current->submit_lock);
@@ -172,6 +176,7 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
+    vw_mapped_fork_child();
     if (current != NULL) {
         current->health = VW_INHERITED;
         close_descriptors(current);

@@ -7,6 +7,7 @@ import { type Context, Owned } from '../clients/context.js';
 import { Refusal } from '../clients/refusal.js';
 import type { Region } from '../engine/addon.js';
 import type { Amounts } from '../introspection.js';
+import { type ArenaExtent, mappingsFor, takeBacking, trimExtents } from '../memory/arenas.js';
 import { Access, OPTIONAL_ACCESS, Rereg } from './constants.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import { RandomIds } from './random-ids.js';
@@ -51,6 +52,8 @@ interface RegionSettings {
   length: bigint;
   iova: bigint;
   access: number;
+  /** None for `staged` memory. */
+  extents: ArenaExtent[];
 }
 
 function checkRegion({ address, length, iova, access }: RegionSettings, limits: DeviceLimits): void {
@@ -80,7 +83,7 @@ export class MemoryRegion extends Owned {
   }
 
   get charge(): Partial<Amounts> {
-    return { mrs: 1, registeredBytes: Number(this.settings.length) };
+    return { mrs: 1, registeredBytes: Number(this.settings.length), mappings: mappingsFor(this.settings.extents) };
   }
 
   override get dependencies(): Owned[] {
@@ -96,7 +99,7 @@ export class MemoryRegion extends Owned {
   async replace(next: RegionSettings): Promise<void> {
     const { parts, tenant, rings } = this.client;
     const growth = Number(next.length - this.settings.length);
-    const added = { registeredBytes: Math.max(growth, 0) };
+    const added = { registeredBytes: Math.max(growth, 0), mappings: mappingsFor(next.extents) };
     parts.quotas.take(tenant, added);
     try {
       await unlessBound(parts.engine.replaceRegion(rings, this.key, this.describe(next)));
@@ -104,7 +107,7 @@ export class MemoryRegion extends Owned {
       parts.quotas.give(tenant, added);
       throw error;
     }
-    parts.quotas.give(tenant, { registeredBytes: Math.max(-growth, 0) });
+    parts.quotas.give(tenant, { registeredBytes: Math.max(-growth, 0), mappings: mappingsFor(this.settings.extents) });
     this.settings.pd.users--;
     next.pd.users++;
     this.settings = next;
@@ -118,7 +121,7 @@ export class MemoryRegion extends Owned {
     releaseKey(this.client, this.key);
   }
 
-  private describe({ pd, address, length, iova, access }: RegionSettings): Region {
+  private describe({ pd, address, length, iova, access, extents }: RegionSettings): Region {
     return {
       key: this.key,
       pd: pd.handle,
@@ -126,6 +129,7 @@ export class MemoryRegion extends Owned {
       length,
       iova: access & Access.ZERO_BASED ? 0n : iova,
       access: access & ~OPTIONAL_ACCESS,
+      ...(extents.length > 0 ? { extents: trimExtents(extents, address, length) } : {}),
     };
   }
 }
@@ -169,16 +173,21 @@ export function addMemoryCommands(verbs: Verbs): void {
   table.add(allocPd, async (_, { context }) => ({ pd: (await context.add(new ProtectionDomain(context))).handle }));
   table.add(deallocPd, ({ pd }, { context }) => context.destroy(context.get(ProtectionDomain, pd)));
 
-  table.add(regMr, async ({ pd, ...range }, { client, context }) => {
-    const settings = { ...range, pd: context.get(ProtectionDomain, pd) };
+  table.add(regMr, async ({ pd, backing, ...range }, { client, context }) => {
+    const extents = takeBacking(client, backing, range.address, range.length);
+    const settings = { ...range, extents, pd: context.get(ProtectionDomain, pd) };
     checkRegion(settings, verbs.limitsFor(client));
     const { handle, key } = await context.add(new MemoryRegion(context, settings));
     return { mr: handle, lkey: key, rkey: key };
   });
 
-  table.add(reregMr, async ({ mr, flags, pd, access, ...range }, { client, context }) => {
+  table.add(reregMr, async ({ mr, flags, pd, access, backing, ...range }, { client, context }) => {
+    const moved = flags & Rereg.TRANSLATION && {
+      ...range,
+      extents: takeBacking(client, backing, range.address, range.length),
+    };
     const region = context.get(MemoryRegion, mr);
-    const next = { ...region.settings, ...(flags & Rereg.TRANSLATION ? range : {}) };
+    const next = { ...region.settings, ...(moved || {}) };
     if (flags & Rereg.PD) next.pd = context.get(ProtectionDomain, pd);
     if (flags & Rereg.ACCESS) next.access = access;
     checkRegion(next, verbs.limitsFor(client));

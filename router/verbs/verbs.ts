@@ -1,5 +1,6 @@
 import type { Client } from '../clients/client.js';
 import { Refusal } from '../clients/refusal.js';
+import { addArenaCommands } from '../memory/arenas.js';
 import type { Parts } from '../parts.js';
 import { addAddressHandleCommands } from './address-handle.js';
 import { addDeviceCommands } from './device.js';
@@ -38,6 +39,7 @@ export class Verbs {
     ]) {
       add(this);
     }
+    addArenaCommands(parts.table);
     parts.registry.on('policy-changed', () => this.applyPolicy());
     parts.registry.on('tenant-changed', ({ name }) => {
       this.applyPolicy();

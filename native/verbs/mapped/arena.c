@@ -11,6 +11,7 @@ enum { SMALLEST_ARENA_PAGES = 4096 };
 pthread_mutex_t vw_arena_lock = PTHREAD_MUTEX_INITIALIZER;
 struct vw_arena vw_arenas[VW_MAX_ARENAS];
 size_t vw_arena_count;
+uint32_t vw_arena_epoch;
 
 // gVisor ignores access-pattern advice, but does keep a NUMA policy for each mapping.
 static bool advice_splits_mappings;
@@ -51,13 +52,13 @@ static void close_arena(struct vw_arena *arena) {
         vw_raw_unmap((uintptr_t)arena->pages, arena->page_count * sizeof *arena->pages);
 }
 
-// Each arena doubles the total, so that a few serve any program.
+// Each arena adds half to the total, so that a few serve any program.
 static int add_arena(size_t least_pages) {
     if (vw_arena_count == VW_MAX_ARENAS || least_pages > VW_MAX_ARENA_PAGES)
         return ENOMEM;
-    size_t wanted = vw_arena_count ? 0 : SMALLEST_ARENA_PAGES;
+    size_t wanted = SMALLEST_ARENA_PAGES;
     for (size_t index = 0; index < vw_arena_count; index++)
-        wanted += vw_arenas[index].page_count;
+        wanted += vw_arenas[index].connection == vw_client_generation() ? vw_arenas[index].page_count / 2 : 0;
     if (wanted < least_pages)
         wanted = least_pages;
     if (wanted > VW_MAX_ARENA_PAGES)
@@ -83,6 +84,7 @@ static int add_arena(size_t least_pages) {
         .file.fd = call.fds[0],
         .snapshot.fd = -1,
         .id = reply.arena,
+        .connection = vw_client_generation(),
         .page_count = reply.pages,
         .pages = vw_raw_allocate(reply.pages * sizeof *arena.pages),
     };
@@ -119,7 +121,7 @@ int vw_arena_find_room(size_t count, struct vw_arena **arena, uint32_t *first_pa
                 return error;
         }
         *arena = &vw_arenas[index];
-        if (find_run(*arena, count, first_page))
+        if ((*arena)->connection == vw_client_generation() && find_run(*arena, count, first_page))
             return 0;
     }
 }
@@ -134,6 +136,7 @@ struct vw_arena *vw_arena_of(const struct vw_mapping *mapping) {
 }
 
 void vw_arenas_forget(void) {
+    vw_arena_epoch++;
     while (vw_arena_count > 0)
         close_arena(&vw_arenas[--vw_arena_count]);
 }

@@ -22,6 +22,7 @@ struct vw_arena {
     struct vw_page_file file;
     struct vw_page_file snapshot; // Only during a fork; else its fd is -1.
     uint32_t id;
+    uint32_t connection; // vw_client_generation(): a restarted router does not know it.
     uint32_t page_count;
     uint32_t first_free; // No page below this is free.
     uint32_t *pages;
@@ -31,6 +32,8 @@ struct vw_arena {
 extern pthread_mutex_t vw_arena_lock;
 extern struct vw_arena vw_arenas[];
 extern size_t vw_arena_count;
+// Changes in a forked child, whose inherited regions have no pages.
+extern uint32_t vw_arena_epoch;
 
 // Finds `count` free pages in a row, asking the router for another arena if there are none.
 int vw_arena_find_room(size_t count, struct vw_arena **arena, uint32_t *first_page);

@@ -6,9 +6,9 @@
 
 #include "client/client.h"
 #include "verbs/mapped/machine.h"
+#include "verbs/mapped/mapped.h"
 #include "verbs/mapped/park.h"
 #include "verbs/mapped/swap.h"
-#include "verbs/memory.h"
 
 static size_t length_of(struct vw_run run) {
     return run.page_count * VW_MAPPED_PAGE;
@@ -154,9 +154,12 @@ static void close_snapshots(void) {
 
 static bool detached;
 
+void vw_mapped_fork_lock(void) {
+    pthread_mutex_lock(&vw_arena_lock);
+}
+
 // Other threads run on between the handlers: fork() needs locks that they may hold.
 void vw_mapped_fork_prepare(void) {
-    pthread_mutex_lock(&vw_arena_lock);
     detached = false;
     if (vw_arena_count == 0)
         return;

@@ -5,9 +5,9 @@
 #include "abi/commands.h"
 #include "client/client.h"
 #include "verbs/mapped/machine.h"
+#include "verbs/mapped/mapped.h"
 #include "verbs/mapped/park.h"
 #include "verbs/mapped/swap.h"
-#include "verbs/memory.h"
 
 #define USE_STAGED "use `staged` memory (verbway run --memory staged, on the soft data path)"
 
@@ -25,7 +25,7 @@ struct part {
 struct vw_mapped_range {
     uintptr_t start;
     uintptr_t end;
-    uint32_t generation;
+    uint32_t epoch;
     size_t count;
     struct part parts[];
 };
@@ -71,13 +71,13 @@ static int plan(struct vw_mapped_range *range, struct vw_mappings mappings, bool
         next = mapping->end;
         struct part *part = &range->parts[range->count++];
         struct vw_arena *arena = vw_arena_of(mapping);
-        if (arena) {
+        if (arena && arena->connection == vw_client_generation()) {
             *part = (struct part){vw_run_of(mapping, arena), false};
             if (!is_in_use(part->run, mapping))
                 return EFAULT;
             continue;
         }
-        int error = check_private(mapping);
+        int error = arena ? 0 : check_private(mapping);
         if (error)
             return error;
         size_t pages = (mapping->end - mapping->start) / VW_MAPPED_PAGE;
@@ -234,7 +234,7 @@ static int share(uintptr_t start, uintptr_t end, bool writable, struct vw_mapped
     struct vw_mapped_range *range = malloc(sizeof *range + mappings.count * sizeof(struct part));
     if (!range)
         return ENOMEM;
-    *range = (struct vw_mapped_range){start, end, vw_client_generation(), 0};
+    *range = (struct vw_mapped_range){start, end, vw_arena_epoch, 0};
     error = plan(range, mappings, writable);
     if (!error && count_users(range)) {
         extend_stack();
@@ -308,7 +308,7 @@ void vw_mapped_release(struct vw_mapped_range *range) {
     if (!range)
         return;
     pthread_mutex_lock(&vw_arena_lock);
-    if (range->generation == vw_client_generation())
+    if (range->epoch == vw_arena_epoch)
         drop_users(range);
     pthread_mutex_unlock(&vw_arena_lock);
     free(range);

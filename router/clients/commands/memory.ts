@@ -4,7 +4,7 @@ import { command } from './command.js';
 
 export const memoryConstants = {
   /** For one process. */
-  MAX_ARENAS: 32,
+  MAX_ARENAS: 64,
   /** 1 TiB. */
   MAX_ARENA_PAGES: 2 ** 28,
   EXTENTS_PER_COMMAND: 16,

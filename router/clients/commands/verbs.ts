@@ -117,6 +117,8 @@ export const regMr = command('regMr', {
     iova: u64(),
     pd: u32(),
     access: u32(),
+    /** From `addExtents`, for a new range of `mapped` memory; else zero. */
+    backing: u32(),
   },
   reply: { mr: u32(), lkey: u32(), rkey: u32() },
 });
@@ -133,6 +135,8 @@ export const reregMr = command('reregMr', {
     flags: u32({ min: 1, flags: 0b111 }),
     pd: u32(),
     access: u32(),
+    /** From `addExtents`, for a new range of `mapped` memory; else zero. */
+    backing: u32(),
   },
   reply: { lkey: u32(), rkey: u32() },
 });

@@ -1,0 +1,157 @@
+/** `mapped` memory: the sealed files that a process moves its registered pages into, and the extents of its regions. */
+import { close, closeSync, openSync } from 'node:fs';
+import { promisify } from 'node:util';
+import type { Client } from '../clients/client.js';
+import { addExtents, createArena, memoryConstants } from '../clients/commands/memory.js';
+import { Refusal } from '../clients/refusal.js';
+import type { CommandTable } from '../clients/table.js';
+import type { Extent } from '../engine/addon.js';
+
+export const PAGE_BYTES = 4096;
+export const MAX_EXTENTS = 1024;
+
+export interface Arena {
+  /** The engine's name for it. */
+  id: number;
+  pages: number;
+  /** Kept only on the NIC path. */
+  fd: number | undefined;
+}
+
+/** Whole pages. */
+export interface ArenaExtent {
+  arena: Arena;
+  offset: number;
+  length: number;
+}
+
+function badExtents(message: string): Refusal {
+  return new Refusal('EINVAL', 'bad_extents', message);
+}
+
+class ProcessMemory {
+  private readonly arenas: Arena[] = [];
+  /** Each extent here counts as a mapping, which bounds what a client can leave unused. */
+  private readonly backings = new Map<number, ArenaExtent[]>();
+
+  constructor(private readonly client: Client) {
+    client.onClose(() => {
+      for (const backing of [...this.backings.keys()]) this.take(backing);
+    });
+  }
+
+  /** The caller owns the descriptor. */
+  async createArena(leastPages: number, wantedPages: number): Promise<{ arena: number; pages: number; fd: number }> {
+    const { client } = this;
+    const { addon, engine, quotas } = client.parts;
+    if (this.arenas.length === memoryConstants.MAX_ARENAS) {
+      throw new Refusal('ENOMEM', 'too_many_arenas', 'this process has all the arenas it may; register less memory');
+    }
+    const free = quotas.limits(client.tenant).sharedBytes - quotas.usage(client.tenant).sharedBytes;
+    // Spare room never takes more than half of what the tenant's other processes could still use.
+    const pages = Math.max(leastPages, Math.min(wantedPages, Math.floor(free / 2 / PAGE_BYTES)));
+    const charge = { sharedBytes: pages * PAGE_BYTES, mappings: 1, descriptors: 2 };
+    quotas.take(client.tenant, charge);
+
+    const arena: Arena = { id: 0, pages, fd: undefined };
+    const release = async (): Promise<void> => {
+      // The last reference frees the pages, which takes time; so it is dropped off the event loop.
+      if (arena.fd !== undefined) await promisify(close)(arena.fd);
+      if (arena.id !== 0) engine.releaseArena(arena.id);
+      quotas.give(client.tenant, charge);
+    };
+    let fd: number | undefined;
+    try {
+      fd = addon.sealedMemory('verbway-arena', charge.sharedBytes);
+      if (client.endpoint.dataPath === 'nic') arena.fd = openSync(`/proc/self/fd/${fd}`, 'r+');
+      arena.id = await engine.mapArena(fd, charge.sharedBytes);
+    } catch (error) {
+      if (fd !== undefined) closeSync(fd);
+      await release();
+      throw error;
+    }
+    client.onClose(release);
+    return { arena: this.arenas.push(arena), pages, fd };
+  }
+
+  /** A refusal drops the backing. */
+  append(backing: number, given: { arena: number; firstPage: number; pages: number }[]): number {
+    const extents = backing === 0 ? [] : this.take(backing);
+    for (const { arena: number, firstPage, pages } of given) {
+      const arena = this.arenas[number - 1];
+      if (!arena || pages === 0 || firstPage + pages > arena.pages) {
+        throw badExtents(`pages ${firstPage} to ${firstPage + pages} are not in this process's arena ${number}`);
+      }
+      extents.push({ arena, offset: firstPage * PAGE_BYTES, length: pages * PAGE_BYTES });
+    }
+    if (extents.length > MAX_EXTENTS) {
+      const message = `earlier regions cut the range into over ${MAX_EXTENTS} extents; register the large region first`;
+      throw new Refusal('ENOMEM', 'too_many_extents', message);
+    }
+    const handle = backing || this.client.newHandle();
+    this.client.parts.quotas.take(this.client.tenant, { mappings: extents.length });
+    this.backings.set(handle, extents);
+    return handle;
+  }
+
+  take(backing: number): ArenaExtent[] {
+    const extents = this.backings.get(backing);
+    if (!extents) throw badExtents(`backing ${backing} is used up or belongs to another process`);
+    this.backings.delete(backing);
+    this.client.parts.quotas.give(this.client.tenant, { mappings: extents.length });
+    return extents;
+  }
+}
+
+const memories = new WeakMap<Client, ProcessMemory>();
+
+function memoryOf(client: Client): ProcessMemory {
+  if (client.endpoint.memory !== 'mapped') {
+    throw new Refusal('EOPNOTSUPP', 'not_mapped', 'this endpoint has `staged` memory, and so no arenas');
+  }
+  const memory = memories.get(client) ?? new ProcessMemory(client);
+  memories.set(client, memory);
+  return memory;
+}
+
+/** Uses up a backing, which must be exactly the pages of the range. A `staged` or empty range has none. */
+export function takeBacking(client: Client, backing: number, address: bigint, length: bigint): ArenaExtent[] {
+  if (backing === 0 && (client.endpoint.memory !== 'mapped' || length === 0n)) return [];
+  const extents = memoryOf(client).take(backing);
+  const spanned = Math.ceil((pageOffset(address) + Number(length)) / PAGE_BYTES) * PAGE_BYTES;
+  if (length === 0n || extents.reduce((sum, extent) => sum + extent.length, 0) !== spanned) {
+    throw badExtents('the extents are not the pages of the region');
+  }
+  return extents;
+}
+
+export function pageOffset(address: bigint): number {
+  return Number(address % BigInt(PAGE_BYTES));
+}
+
+/** A region of several extents needs a mapping for each, to make it contiguous in the router. */
+export function mappingsFor(extents: readonly ArenaExtent[]): number {
+  return extents.length > 1 ? extents.length : 0;
+}
+
+/** The same extents, cut to the region's own bytes. */
+export function trimExtents(extents: readonly ArenaExtent[], address: bigint, length: bigint): Extent[] {
+  let remaining = Number(length);
+  return extents.map((extent, index) => {
+    const skip = index === 0 ? pageOffset(address) : 0;
+    const used = Math.min(extent.length - skip, remaining);
+    remaining -= used;
+    return { arena: extent.arena.id, offset: extent.offset + skip, length: used };
+  });
+}
+
+export function addArenaCommands(table: CommandTable): void {
+  table.add(createArena, async ({ leastPages, wantedPages }, call) => {
+    const { fd, ...reply } = await memoryOf(call.client).createArena(leastPages, wantedPages);
+    call.sendDescriptor(fd);
+    return reply;
+  });
+  table.add(addExtents, ({ backing, count, extents }, { client }) => ({
+    backing: memoryOf(client).append(backing, extents.slice(0, count)),
+  }));
+}
