@@ -1,9 +1,11 @@
+import { copyFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { Etcd3 } from 'etcd3';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { etcdUrl } from '../../router/store/etcd/connection.js';
 import { EtcdStore } from '../../router/store/etcd/etcd-store.js';
 import type { StoreEvent } from '../../router/store/store.js';
-import { Etcd, eventually, needs } from '../support/index.js';
+import { Etcd, eventually, needs, run } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
 import { freePort, hostRecord, LOOPBACK, recordingLog } from './support.js';
 
@@ -20,7 +22,7 @@ describe('etcd URLs', () => {
   );
 });
 
-describe.runIf(needs('etcd'))('the etcd store', () => {
+describe.runIf(needs('etcd', 'openssl'))('the etcd store', () => {
   const scope = suiteScope();
   let etcd: Etcd;
   beforeAll(async () => {
@@ -131,6 +133,23 @@ describe.runIf(needs('etcd'))('the etcd store', () => {
     expect(a.lines.filter((line) => line.includes('damaged'))).toHaveLength(2);
     await a.publish([at('a', '10.0.4.1')]);
     expect(a.address('blue', '10.0.4.1')).toEqual(at('a', '10.0.4.1'));
+  });
+
+  it('talks to an etcd that demands client certificates', async () => {
+    const own = testScope();
+    const etcdTlsDir = own.directory();
+    const [cert, key, ca] = ['tls.crt', 'tls.key', 'ca.crt'].map((name) => join(etcdTlsDir, name));
+    const selfSigned = 'openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=etcd'.split(' ');
+    await run([...selfSigned, '-addext', `subjectAltName=IP:${LOOPBACK}`, '-keyout', key, '-out', cert]);
+    copyFileSync(cert, ca);
+    const address = `${LOOPBACK}:${await freePort()}`;
+    const flags = ['--client-cert-auth', '--cert-file', cert, '--key-file', key, '--trusted-ca-file', ca];
+    await new Etcd(own, `https://${address}`, undefined, flags).launch();
+
+    const store = new EtcdStore({ etcd: [address], etcdTlsDir, leaseSeconds: 60 }, recordingLog().log);
+    own.defer(() => store.close());
+    await store.open(hostRecord('a'));
+    expect([...store.hosts().keys()]).toEqual(['a']);
   });
 
   it('keeps its cache through an outage, refuses writes, and catches up afterwards', async () => {

@@ -121,3 +121,16 @@ describe.runIf(needs('userns', 'etcd', 'nft'))('two hosts, under checksummed tra
     expect(await (await Traffic.start(pair, { timeout: PATIENT })).finish()).toBeGreaterThan(0);
   });
 });
+
+it.runIf(needs('userns', 'etcd', 'nft'))('traffic goes on while a router is without its lease', async () => {
+  const hosts = await twoHosts(testScope(), { args: ['--lease-seconds', '4'] });
+  const traffic = await Traffic.start(hosts, { timeout: PATIENT });
+  const lookUp = async () =>
+    (await hosts.client.router.request('GET', `/v1/tenants/default/addresses/${hosts.server.address}`)).status;
+  const heal = await hosts.cluster.cut(0, 'etcd');
+  await eventually(async () => (await lookUp()) === 404);
+  await traffic.advances(20);
+  await heal();
+  await eventually(async () => (await lookUp()) === 200, 60_000);
+  await traffic.finish();
+});
