@@ -6,7 +6,9 @@ import type { Endpoint } from '../registry/registry.js';
 import { Context } from './context.js';
 import { Refusal } from './refusal.js';
 
-const CONNECTION_CHARGE = { clients: 1, descriptors: 1 };
+/** Its socket, and those of one reply: the kernel counts descriptors in flight against the sender. */
+export const CONNECTION_DESCRIPTORS = 3;
+const CONNECTION_CHARGE = { clients: 1, descriptors: CONNECTION_DESCRIPTORS };
 const LAST_HANDLE = 2 ** 32 - 1;
 
 let lastClientId = 0;
@@ -76,8 +78,7 @@ export class Client {
   async openRings(): Promise<OpenedClient> {
     if (this.openedRings) throw new Refusal('EINVAL', 'out_of_order', 'this connection already has its rings');
     const { addon, engine, quotas, tenants } = this.parts;
-    // The engine's doorbell, and the two descriptors for as long as the client leaves them in its socket.
-    const charge: Partial<Amounts> = { descriptors: 3, mappings: 1, sharedBytes: addon.sharedBytesPerClient };
+    const charge: Partial<Amounts> = { descriptors: 1, mappings: 1, sharedBytes: addon.sharedBytesPerClient };
     quotas.take(this.tenant, charge);
     let opened: OpenedClient;
     try {

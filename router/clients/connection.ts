@@ -2,7 +2,7 @@ import { closeSync } from 'node:fs';
 import { errnoOf } from '../../src/common/errors.js';
 import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
-import type { Client } from './client.js';
+import { type Client, CONNECTION_DESCRIPTORS } from './client.js';
 import {
   MAX_PACKET_BYTES,
   OLDEST_PROTOCOL_VERSION,
@@ -18,7 +18,8 @@ import { Call, decodeRequest, encodeRefusal, encodeReply, malformed, type Reques
 export const MAX_QUEUED_COMMANDS = 8;
 export const HELLO_TIMEOUT_MS = 10_000;
 /** Stands for the tenant, in the scheduler and the log, until an attachment is bound. No tenant has this name. */
-const NO_TENANT = '(pending)';
+export const NO_TENANT = '(pending)';
+const UNREAD_POLL_MS = 250;
 const EXHAUSTION = ['ENOMEM', 'EMFILE', 'ENFILE', 'ENOSPC', 'ENOBUFS'];
 
 const receiveBuffer = Buffer.alloc(MAX_PACKET_BYTES);
@@ -27,8 +28,8 @@ const receiveBuffer = Buffer.alloc(MAX_PACKET_BYTES);
 export interface Entrance {
   /** Undefined while the attachment is pending. */
   identity(): { id: string; tenant: string } | undefined;
-  /** Resolves when the attachment is bound; rejects with a refusal after a bounded wait. */
-  bound(): Promise<void>;
+  /** Resolves when the attachment is bound or `abandoned` holds; rejects with a refusal after a bounded wait. */
+  bound(abandoned: () => boolean): Promise<void>;
   admit(connection: Connection): Client;
   /** The socket has closed; `freed` resolves when all that the client owned has gone. */
   left(connection: Connection, freed: Promise<void>): void;
@@ -42,6 +43,7 @@ export class Connection {
   private busy = false;
   private inProgress: Promise<void> | undefined;
   private closed = false;
+  private sentDescriptors = false;
   private readonly watcher: Watcher;
   private readonly helloTimer: NodeJS.Timeout;
 
@@ -61,12 +63,33 @@ export class Connection {
     if (why) this.record('connection', why);
     clearTimeout(this.helloTimer);
     this.watcher.close();
-    closeSync(this.socket);
+    this.closeSocket();
     this.entrance.left(this, this.client?.close(this.inProgress) ?? Promise.resolve());
   }
 
   private get tenant(): string {
     return this.client?.tenant ?? this.entrance.identity()?.tenant ?? NO_TENANT;
+  }
+
+  private get mayHoldDescriptors(): boolean {
+    return this.sentDescriptors && this.parts.addon.unreadBytes(this.socket) > 0;
+  }
+
+  /** Descriptors that the client leaves unread outlive our end of the socket, so their charge stays until they go. */
+  private closeSocket(): void {
+    if (!this.mayHoldDescriptors) {
+      closeSync(this.socket);
+      return;
+    }
+    const { tenant, parts } = this;
+    const charge = { descriptors: CONNECTION_DESCRIPTORS };
+    parts.quotas.count(tenant, charge);
+    const timer = setInterval(() => {
+      if (this.mayHoldDescriptors) return;
+      clearInterval(timer);
+      closeSync(this.socket);
+      parts.quotas.give(tenant, charge);
+    }, UNREAD_POLL_MS).unref();
   }
 
   private receive(): void {
@@ -113,8 +136,11 @@ export class Connection {
       const { command, handler } = this.parts.table.find(header.command, this.version);
       const request = decodeRequest(command, packet);
       if (!command.inContext && header.context !== 0) throw malformed(`${command.name} takes no context`);
+      if (command.descriptors.length > 0 && this.mayHoldDescriptors) {
+        throw new Refusal('EAGAIN', 'replies_unread', `read the earlier replies before ${command.name}`);
+      }
       if (!this.client) {
-        await this.entrance.bound();
+        await this.entrance.bound(() => this.closed);
         if (this.closed) return;
         this.client = this.entrance.admit(this);
       }
@@ -152,6 +178,7 @@ export class Connection {
 
   private send(packet: Buffer, descriptors: readonly number[] = []): void {
     if (this.closed) return;
+    this.sentDescriptors ||= descriptors.length > 0;
     try {
       if (this.parts.addon.send(this.socket, packet, descriptors)) return;
       this.close(new Refusal('ENOBUFS', 'replies_unread', 'the client does not read its replies'));

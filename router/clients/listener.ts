@@ -4,7 +4,7 @@ import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
 import type { Endpoint } from '../registry/registry.js';
 import { Client } from './client.js';
-import { Connection, type Entrance } from './connection.js';
+import { Connection, type Entrance, NO_TENANT } from './connection.js';
 import { Refusal } from './refusal.js';
 
 /** Connections that no tenant is charged for yet. Further ones wait in the kernel's backlog. */
@@ -51,10 +51,10 @@ export class Listener implements Entrance {
     return this.parts.registry.attachment(this.attachmentId)?.endpoint;
   }
 
-  async bound(): Promise<void> {
+  async bound(abandoned: () => boolean): Promise<void> {
     const { pendingTimeout } = this.parts.config;
     const deadline = performance.now() + pendingTimeout * 1000;
-    while (!this.identity()) {
+    while (!this.identity() && !abandoned()) {
       if (this.closed || performance.now() >= deadline) {
         const message =
           `the host has not given this container's device an address within ${pendingTimeout} s; ` +
@@ -136,7 +136,7 @@ export class Listener implements Entrance {
     const endpoint = this.identity();
     const message = `the router cannot accept a connection (${errnoOf(error)}); raise its limit on open files`;
     this.parts.refusals.record(
-      { tenant: endpoint?.tenant ?? '(pending)', endpoint: endpoint?.id, command: 'connection' },
+      { tenant: endpoint?.tenant ?? NO_TENANT, endpoint: endpoint?.id, command: 'connection' },
       new Refusal('EMFILE', 'router_full', message),
     );
     this.retryTimer = setTimeout(() => {

@@ -90,7 +90,13 @@ export class Quotas {
         throw new Refusal('ENOMEM', 'router_full', message);
       }
     }
-    for (const [resource, amount] of entries) {
+    this.count(tenant, wanted);
+  }
+
+  /** Counts what the tenant holds already, whatever its quota. */
+  count(tenant: string, held: Partial<Amounts>): void {
+    const used = this.used.get(tenant) ?? amounts(() => 0);
+    for (const [resource, amount] of Object.entries(held) as [Resource, number][]) {
       used[resource] += amount;
       this.total[resource] += amount;
     }

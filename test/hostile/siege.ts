@@ -1,0 +1,133 @@
+import assert from 'node:assert/strict';
+import { readdirSync, readFileSync } from 'node:fs';
+import { RawClient, Refused } from '../clients/raw-client.js';
+import { attach, connectedPair, type Place, RawDevice, usageOf } from '../clients/raw-device.js';
+import { BASE, Opcode, Status } from '../clients/raw-rings.js';
+import { eventually, oneHost, pairWith, type Router, type Scope } from '../support/index.js';
+import { Traffic } from '../traffic/index.js';
+import { MISDEEDS, type Secrets } from './misdeeds.js';
+import { Random } from './random.js';
+
+/** Shorter than a record's padding, so that stale bytes there are found too. */
+const MARKER = 'SECRT';
+const MARKED_BYTES = 200_000;
+const HANG_MS = 60_000;
+const QUOTA = { contexts: 32, qps: 64, cqs: 128, mrs: 256, sharedBytes: '48MiB' };
+
+/** The router's open descriptors, and its mappings of shared memory. REST's sockets come and go. */
+export function footprint({ program: { pid } }: Router) {
+  const mappings = readFileSync(`/proc/${pid}/maps`, 'utf8').match(/\/memfd:/g)?.length ?? 0;
+  return { descriptors: readdirSync(`/proc/${pid}/fd`).length, mappings };
+}
+
+export function residentBytes({ program: { pid } }: Router) {
+  return Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) * 1024;
+}
+
+/** Reads a `struct card` of test/traffic/peer.h. */
+function secretsOf(output: string, ip: string): Secrets {
+  const card = Buffer.from(/card (\w+)/.exec(output)?.[1] ?? '', 'hex');
+  return { ip, address: card.readBigUInt64LE(16), qpNum: card.readUInt32LE(24), rkey: card.readUInt32LE(28) };
+}
+
+/** A pair of the victim's processes that passes marked bytes through the engine's memory. */
+async function markedPair(router: Router, scope: Scope) {
+  const place = await attach(router, 'victim', '10.77.0.9');
+  const [writer, reader] = [await RawDevice.open(place), await RawDevice.open(place)];
+  for (const device of [writer, reader]) scope.defer(() => device.close());
+  const [{ qpNum }, theirs] = await connectedPair(writer, reader);
+  writer.rings.memory.fill(MARKER);
+  const target = { rkey: reader.key, remoteAddress: BigInt(BASE) };
+  const write = async () => {
+    writer.rings.postSend({ qpn: qpNum, opcode: Opcode.RDMA_WRITE, sges: [writer.sge(0, MARKED_BYTES)], ...target });
+    assert.equal((await writer.rings.completion(reader.rings)).status, Status.SUCCESS);
+    // The check for the marker in the hostile tenant's rings means something only if it shows in these.
+    assert(reader.rings.shared.includes(MARKER));
+    const expected = Buffer.alloc(reader.rings.memoryBytes).fill(MARKER, 0, MARKED_BYTES);
+    assert(reader.rings.memory.equals(expected), "the victim's memory has changed");
+  };
+  await write();
+  return { write, secrets: { ip: reader.ip, qpNum: theirs.qpNum, rkey: reader.key, address: BigInt(BASE) } };
+}
+
+/** A router of its own, a victim tenant with checked traffic, and a hostile tenant that uses the same addresses. */
+export class Siege {
+  /** How often each misdeed ran to its end. One may also end early, when the router refuses or hangs up. */
+  readonly completed = new Map<string, number>();
+  private places: Place[] = [];
+  private baseline = { descriptors: 0, mappings: 0 };
+
+  private constructor(
+    readonly router: Router,
+    readonly traffic: Traffic,
+    private readonly victims: Secrets[],
+    private readonly writeMarked: () => Promise<void>,
+  ) {}
+
+  static async start(scope: Scope) {
+    const host = await oneHost(scope);
+    const { router } = host;
+    const traffic = await Traffic.start(pairWith(host, { tenant: 'victim' }), { timeout: 22 });
+    const marked = await markedPair(router, scope);
+    const victims = [
+      secretsOf(traffic.responder.stdout, host.server.address),
+      secretsOf(traffic.requester.stdout, host.client.address),
+      marked.secrets,
+    ];
+    const siege = new Siege(router, traffic, victims, marked.write);
+    // Naming the victim is not enough: the victim would have to name it too.
+    await router.api('PUT', '/v1/tenants/hostile', { quota: QUOTA, peers: ['victim'] });
+    siege.places = await Promise.all(victims.map(({ ip }) => attach(router, 'hostile', ip)));
+    siege.baseline = footprint(router);
+    return siege;
+  }
+
+  /** The seed fixes what the hostile tenant does, though not the timing. */
+  async commit(name: string, seed: number) {
+    const random = new Random(seed);
+    const clients: RawClient[] = [];
+    const devices: RawDevice[] = [];
+    const connect = () => clients[clients.push(new RawClient(random.pick(this.places).socket)) - 1];
+    const open = async () => {
+      const device = await RawDevice.open(random.pick(this.places));
+      devices.push(device);
+      return device;
+    };
+    let timer: NodeJS.Timeout | undefined;
+    const hang = new Promise((_, reject) => {
+      timer = setTimeout(() => reject(new Error(`no end after ${HANG_MS} ms`)), HANG_MS);
+    });
+    try {
+      const misdeed = MISDEEDS[name]({ random, victims: this.victims, connect, open }).then(
+        () => void this.completed.set(name, (this.completed.get(name) ?? 0) + 1),
+        (error) => assert.ifError(error instanceof Refused || error.code === 'EAGAIN' ? undefined : error),
+      );
+      await Promise.race([Promise.all([misdeed, this.writeMarked()]), hang]);
+      for (const { rings } of devices) assert(!rings.shared.includes(MARKER), "its rings show the victim's bytes");
+      for (const { rings } of devices) assert.equal(rings.strayAccesses, 0, 'the engine went outside its region');
+    } catch (cause) {
+      throw new Error(`"${name}" with seed ${seed}: ${cause}\n${this.router.log.slice(-2000)}`, { cause });
+    } finally {
+      clearTimeout(timer);
+      for (const opened of [...clients, ...devices]) opened.close();
+    }
+  }
+
+  /** Waits until the router holds nothing for the hostile tenant. */
+  async settle() {
+    await eventually(async () => assert.deepEqual(await usageOf(this.router, 'hostile'), {}));
+  }
+
+  /** Checks that nothing leaked, that the router met nothing unexpected, and that the victim saw no error. */
+  async finish() {
+    await this.settle();
+    await eventually(() => {
+      const { descriptors, mappings } = footprint(this.router);
+      assert.equal(mappings, this.baseline.mappings);
+      assert(descriptors <= this.baseline.descriptors, `${descriptors} descriptors, from ${this.baseline.descriptors}`);
+    });
+    assert.deepEqual(this.router.log.match(/.*"level":"error".*/g), null);
+    await this.traffic.advances(7);
+    return this.traffic.finish();
+  }
+}
