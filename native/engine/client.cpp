@@ -177,7 +177,7 @@ void Client::take_store_fault(const vw_record &header, const uint8_t *record) {
         return;
     }
     if ((header.flags & VW_STORE_RESPONSE) != 0) {
-        faulted->fail(IBV_WC_LOC_PROT_ERR, "the buffer of a READ or atomic is no longer mapped", IBV_EVENT_QP_FATAL);
+        faulted->requester.on_store_fault(fault.position);
     } else {
         faulted->responder.on_store_fault();
     }

@@ -69,6 +69,7 @@ public:
     void atomic(uint64_t address, uint32_t opcode, const AtomicOperands &operands, const Expected &expected);
     // Calls Responder::on_served once the library has served everything queued so far.
     void mark(QueuePair &qp, uint32_t psn);
+    [[nodiscard]] uint64_t work_position() const { return work_.end(); }
     void cancel_request_fetches(const QueuePair &qp);
     void cancel_responses(const QueuePair &qp);
 

@@ -28,6 +28,8 @@ public:
     // `bytes` is null after a fault.
     void on_fetched(SendRequest &request, uint32_t psn, const uint8_t *bytes);
     void on_answer(const Packet &packet, const uint8_t *payload);
+    // The library could not store the response at this position of its work ring.
+    void on_store_fault(uint64_t position);
     // Packets may have been lost.
     void resend();
 
@@ -75,6 +77,7 @@ private:
     RequestQueue<SendRequest> queue_;
     SendRequest *next_ = nullptr; // the request that holds packet started_
     uint64_t posted_bytes_ = 0;
+    uint64_t responses_retired_until_ = 0; // on the work ring; later stores are the first request's
     uint32_t retired_ = 0;
 
     uint32_t acked_ = 0;

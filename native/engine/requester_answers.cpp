@@ -104,9 +104,20 @@ void Requester::on_response(const Packet &packet, const uint8_t *payload) {
     }
     client_.store(pieces.span(), payload, pieces.direct, qp_.spec.qpn, VW_STORE_RESPONSE);
     if (++acked_ == request.end_psn()) {
+        responses_retired_until_ = client_.work_position();
         retire(IBV_WC_SUCCESS);
     }
     on_progress();
+}
+
+void Requester::on_store_fault(uint64_t position) {
+    constexpr const char *kReason = "the buffer of a READ or atomic is no longer mapped";
+    if (position >= responses_retired_until_ && busy()) {
+        fail_first(IBV_WC_LOC_PROT_ERR, kReason);
+    } else {
+        // Its completion is already on the ring, where the library turns it into the error.
+        qp_.fail(IBV_WC_LOC_PROT_ERR, kReason, IBV_EVENT_QP_FATAL);
+    }
 }
 
 void Requester::on_nak(const Packet &packet) {

@@ -120,6 +120,15 @@ TEST_CASE("a fault is blamed on the request that met it") {
     CHECK(a.completions[3].status == IBV_WC_WR_FLUSH_ERR);
 }
 
+TEST_CASE("a long READ whose own buffer faults ends in a protection error") {
+    Rig rig;
+    Process &a = rig.start(rig.here, kMib);
+    a.unmapped_from = 0;
+    a.post({rig.connect(a, rig.start(rig.here, kMib)), IBV_WR_RDMA_READ, 0, 0, kMib});
+    REQUIRE(rig.completes(a, 1));
+    CHECK(a.completions[0].status == IBV_WC_LOC_PROT_ERR);
+}
+
 TEST_CASE("a corrupt ring ends that client only") {
     Rig rig;
     Process &a = rig.start(rig.here, 64);
