@@ -1,0 +1,26 @@
+add_executable(nccl-style nccl-style.c)
+target_link_libraries(nccl-style dl pthread)
+
+add_executable(features features.c)
+target_link_libraries(features test-peer)
+
+add_executable(library-cases library-cases.c)
+target_link_libraries(library-cases test-peer pthread)
+
+# The guarded accesses on their own: the portable ones, and this processor's where it has some.
+foreach(kind portable ${CMAKE_SYSTEM_PROCESSOR})
+  set(accesses ${CMAKE_SOURCE_DIR}/verbs/guard_${kind}.c)
+  if(EXISTS ${accesses})
+    add_executable(guard-${kind} guard-cases.c ${accesses} ${CMAKE_SOURCE_DIR}/verbs/guard.c ${CMAKE_SOURCE_DIR}/verbs/range.c)
+    target_link_libraries(guard-${kind} test-peer pthread)
+  endif()
+endforeach()
+
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+endif()
+if(OPEN_MPI_FOUND)
+  add_executable(all-reduce all-reduce.c)
+  target_link_libraries(all-reduce PkgConfig::OPEN_MPI)
+endif()

@@ -1,0 +1,28 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { built, type Scope, type Site, type SitePair, VERBWAY } from '../support/index.js';
+
+const quoted = (argv: string[]) => argv.map((word) => `'${word.replaceAll("'", `'\\''`)}'`).join(' ');
+
+/** What stands in for ssh: runs a shell command at a site, under `verbway run` and a host name of its own. */
+function remoteShell(site: Site, name: string) {
+  const memory = ['--memory', site.options.memory ?? 'staged', '--tenant', site.options.tenant ?? 'default'];
+  const verbwayRun = ['env', `VERBWAY_RUN_DIR=${site.router.runDir}`, ...VERBWAY, 'run', ...memory, '--'];
+  const named = ['unshare', '--uts', 'sh', '-c', `hostname ${name} && exec "$@"`, 'sh'];
+  return `${site.address}) shift; exec ${quoted(site.namespace.command([...named, ...verbwayRun]))} sh -c "$*" ;;`;
+}
+
+/** Runs all-reduce.c with two ranks at each site, and gives what they print. */
+export function allReduce(scope: Scope, pair: SitePair, transport: string[]) {
+  const directory = scope.directory();
+  const agent = join(directory, 'remote-shell');
+  const cases = [remoteShell(pair.server, 'first'), remoteShell(pair.client, 'second')];
+  writeFileSync(agent, `#!/bin/sh\ncase $1 in\n${cases.join('\n')}\nesac\n`, { mode: 0o755 });
+  const launch = [
+    ...['--allow-run-as-root', '--bind-to', 'none', '--mca', 'plm_rsh_agent', agent],
+    ...['--host', `${pair.server.address}:2,${pair.client.address}:2`, '-n', '4'],
+  ];
+  // mpirun sits at the server's address, and starts that site's ranks itself.
+  const mpirun = ['mpirun', ...launch, ...transport, built('all-reduce')];
+  return pair.server.start(mpirun, { env: { TMPDIR: directory } }).succeeded();
+}
