@@ -1,6 +1,9 @@
+import { closeSync } from 'node:fs';
 import type { Command } from '../../router/clients/commands/command.js';
+import { addExtents, createArena } from '../../router/clients/commands/memory.js';
 import { openContext, openRings } from '../../router/clients/commands/session.js';
 import { allocPd, createCq, createQp, modifyQp, regMr } from '../../router/clients/commands/verbs.js';
+import { PAGE_BYTES } from '../../router/memory/arenas.js';
 import { Access, QpMask as M, Mtu, QpState, QpType, type QpTypeName } from '../../router/verbs/constants.js';
 import { gidOf } from '../../src/common/addresses.js';
 import type { Router } from '../support/index.js';
@@ -17,7 +20,7 @@ const RETRY_MASK = M.TIMEOUT | M.RETRY_CNT | M.RNR_RETRY | M.MAX_QP_RD_ATOMIC;
 export interface Place {
   id: string;
   socket: string;
-  endpoint: { id: string; tenant: string; addresses: string[] };
+  endpoint: { id: string; tenant: string; addresses: string[]; memory: string };
 }
 
 export interface RawQp {
@@ -49,6 +52,8 @@ export class RawDevice {
   cq = 0;
   mr = 0;
   key = 0;
+  /** Zero on a `staged` endpoint. */
+  arena = 0;
 
   private constructor(
     readonly place: Place,
@@ -63,6 +68,7 @@ export class RawDevice {
       device.context = (await device.call(openContext, {})).context;
       device.pd = (await device.call(allocPd, {})).pd;
       device.cq = (await device.call(createCq, { cqe: 64 })).cq;
+      if (place.endpoint.memory === 'mapped') await device.openArena();
       ({ mr: device.mr, rkey: device.key } = await device.register());
     } catch (error) {
       device.close();
@@ -85,8 +91,11 @@ export class RawDevice {
     return answer.finally(() => clearInterval(timer));
   }
 
-  register(access = ALL_ACCESS, length = this.rings.memoryBytes) {
-    return this.call(regMr, { pd: this.pd, address: BigInt(BASE), iova: BigInt(BASE), length: BigInt(length), access });
+  async register(access = ALL_ACCESS, length = this.rings.memoryBytes) {
+    const extents = [{ arena: this.arena, firstPage: 0, pages: Math.ceil(length / PAGE_BYTES) }];
+    const { backing = 0 } = this.arena ? await this.call(addExtents, { count: 1, extents }) : {};
+    const range = { address: BigInt(BASE), iova: BigInt(BASE), length: BigInt(length) };
+    return this.call(regMr, { pd: this.pd, access, backing, ...range });
   }
 
   sge(offset: number, length: number) {
@@ -120,6 +129,14 @@ export class RawDevice {
   close() {
     this.client.close();
     this.rings?.close();
+  }
+
+  private async openArena() {
+    const pages = this.rings.memoryBytes / PAGE_BYTES;
+    const { arena, fds } = await this.call(createArena, { leastPages: pages, wantedPages: pages });
+    this.arena = arena;
+    this.rings.useArena(fds[0]);
+    closeSync(fds[0]);
   }
 }
 

@@ -95,6 +95,11 @@ export class RawRings {
     return this.allocated;
   }
 
+  /** Makes a `mapped` endpoint's arena this client's memory. */
+  useArena(fd: number) {
+    this.allocated = Buffer.from(map(fd, this.memoryBytes));
+  }
+
   setCursor(offset: number, position: number | bigint) {
     Atomics.store(this.cursors, offset / 8, BigInt(position));
   }

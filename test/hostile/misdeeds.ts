@@ -2,11 +2,12 @@ import assert from 'node:assert/strict';
 import { closeSync, fstatSync, ftruncateSync, openSync } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { allCommands } from '../../router/clients/commands/index.js';
+import { addExtents, createArena } from '../../router/clients/commands/memory.js';
 import { closeContext, hello, openContext, openRings } from '../../router/clients/commands/session.js';
 import * as verbs from '../../router/clients/commands/verbs.js';
-import { QpMask, QpState } from '../../router/verbs/constants.js';
+import { QpMask, QpState, Rereg } from '../../router/verbs/constants.js';
 import { HELLO, packetOf, type RawClient } from '../clients/raw-client.js';
-import { connectedPair, QKEY, type RawDevice, vectorTo } from '../clients/raw-device.js';
+import { ALL_ACCESS, connectedPair, QKEY, type RawDevice, vectorTo } from '../clients/raw-device.js';
 import { BASE, Opcode, REPLY, RecordType, SHARED_BYTES, Status, SUBMIT, sendBody } from '../clients/raw-rings.js';
 import type { Random } from './random.js';
 
@@ -24,7 +25,7 @@ export interface Kit {
   victims: Secrets[];
   connect(): RawClient;
   /** On any of the hostile tenant's endpoints. */
-  open(): Promise<RawDevice>;
+  open(memory?: 'staged' | 'mapped'): Promise<RawDevice>;
 }
 
 const ignore = () => {};
@@ -177,6 +178,39 @@ export const MISDEEDS: Record<string, (kit: Kit) => Promise<void>> = {
     assert.equal(fstatSync(memoryFd).size, SHARED_BYTES);
   },
 
+  async 'registers pages that its arenas do not have'({ open, random }) {
+    const device = await open('mapped');
+    const { arena, fds } = await device.call(createArena, { leastPages: 8, wantedPages: 8 });
+    try {
+      assert.throws(() => ftruncateSync(fds[0], 0), /EPERM/);
+    } finally {
+      closeSync(fds[0]);
+    }
+    const small = (limit: number) => (random.below(6) ? random.below(limit) : random.awkward());
+    for (let count = 0; count < 30; count++) {
+      const extents = [0, 1].map(() => ({
+        arena: random.below(4) ? arena : small(4),
+        firstPage: small(6),
+        pages: 1 + random.below(4),
+      }));
+      const { backing = small(40) } = await device
+        .call(addExtents, { count: 2, extents })
+        .catch(() => ({ backing: undefined }));
+      const length = (extents[0].pages + extents[1].pages) * 4096 + random.pick([0, 0, 1, -4096]);
+      const range = { address: BigInt(BASE), iova: BigInt(BASE), length: BigInt(length) };
+      const region = await device
+        .call(verbs.regMr, { pd: device.pd, access: ALL_ACCESS, backing, ...range })
+        .catch(ignore);
+      if (!region) continue;
+      assert(extents.every((extent) => extent.arena !== arena || extent.firstPage + extent.pages <= 8));
+      const [{ qpNum }] = await connectedPair(device, device);
+      const overrun = random.below(2);
+      const target = { rkey: region.rkey, remoteAddress: BigInt(BASE + overrun) };
+      device.rings.postSend({ qpn: qpNum, opcode: Opcode.RDMA_WRITE, sges: [device.sge(0, length)], ...target });
+      assert.equal((await device.rings.completion()).status, overrun ? Status.REM_ACCESS_ERR : Status.SUCCESS);
+    }
+  },
+
   async 'never reads its socket'({ connect, random }) {
     const client = connect();
     await client.call(hello, HELLO);
@@ -227,7 +261,7 @@ export const MISDEEDS: Record<string, (kit: Kit) => Promise<void>> = {
     const moveTo = (qpState: number) => device.call(verbs.modifyQp, { qp, mask: QpMask.STATE, attr: { qpState } });
     const destroy = kit.random.pick<() => Promise<unknown>>([
       () => device.call(verbs.deregMr, { mr: device.mr }),
-      () => device.call(verbs.reregMr, { mr: device.mr, flags: 1, address: BigInt(BASE), length: 1n }),
+      () => device.call(verbs.reregMr, { mr: device.mr, flags: Rereg.ACCESS, access: 0 }),
       () => device.call(verbs.destroyQp, { qp }),
       () => device.call(closeContext, {}),
       () => moveTo(QpState.RESET),

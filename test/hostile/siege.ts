@@ -55,6 +55,7 @@ export class Siege {
   /** How often each misdeed ran to its end. One may also end early, when the router refuses or hangs up. */
   readonly completed = new Map<string, number>();
   private places: Place[] = [];
+  private mapped!: Place;
   private baseline = { descriptors: 0, mappings: 0 };
 
   private constructor(
@@ -78,6 +79,8 @@ export class Siege {
     // Naming the victim is not enough: the victim would have to name it too.
     await router.api('PUT', '/v1/tenants/hostile', { quota: QUOTA, peers: ['victim'] });
     siege.places = await Promise.all(victims.map(({ ip }) => attach(router, 'hostile', ip)));
+    const endpoint = { tenant: 'hostile', addresses: ['10.77.0.99'], memory: 'mapped' };
+    siege.mapped = await router.api('POST', '/v1/attachments', { endpoint });
     siege.baseline = footprint(router);
     return siege;
   }
@@ -88,8 +91,8 @@ export class Siege {
     const clients: RawClient[] = [];
     const devices: RawDevice[] = [];
     const connect = () => clients[clients.push(new RawClient(random.pick(this.places).socket)) - 1];
-    const open = async () => {
-      const device = await RawDevice.open(random.pick(this.places));
+    const open = async (memory = random.pick(['staged', 'staged', 'mapped'])) => {
+      const device = await RawDevice.open(memory === 'mapped' ? this.mapped : random.pick(this.places));
       devices.push(device);
       return device;
     };
@@ -103,8 +106,10 @@ export class Siege {
         (error) => assert.ifError(error instanceof Refused || error.code === 'EAGAIN' ? undefined : error),
       );
       await Promise.race([Promise.all([misdeed, this.writeMarked()]), hang]);
-      for (const { rings } of devices) assert(!rings.shared.includes(MARKER), "its rings show the victim's bytes");
-      for (const { rings } of devices) assert.equal(rings.strayAccesses, 0, 'the engine went outside its region');
+      for (const { rings } of devices) {
+        assert(!rings.shared.includes(MARKER) && !rings.memory.includes(MARKER), "it has seen the victim's bytes");
+        assert.equal(rings.strayAccesses, 0, 'the engine went outside its region');
+      }
     } catch (cause) {
       throw new Error(`"${name}" with seed ${seed}: ${cause}\n${this.router.log.slice(-2000)}`, { cause });
     } finally {
