@@ -6,6 +6,7 @@ import type { FairScheduler } from './clients/scheduler.js';
 import type { CommandTable } from './clients/table.js';
 import type { Addon, Engine } from './engine/addon.js';
 import type { EngineTenants } from './engine-tenants.js';
+import type { NicPath } from './nic/nic-path.js';
 import type { Peers } from './peers/peers.js';
 import type { Registry } from './registry/registry.js';
 import type { Store } from './store/store.js';
@@ -24,4 +25,6 @@ export interface Parts {
   readonly refusals: RefusalLog;
   readonly scheduler: FairScheduler;
   readonly table: CommandTable;
+  /** Set with `--backend verbs`, before any client is served. */
+  nic?: NicPath;
 }

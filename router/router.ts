@@ -11,6 +11,7 @@ import { startConnectionManager } from './cm/start.js';
 import { Control } from './control.js';
 import { type EngineEvent, loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine-tenants.js';
+import { startNicPath } from './nic/start.js';
 import type { Parts } from './parts.js';
 import type { Cluster } from './peers/cluster.js';
 import { Peers } from './peers/peers.js';
@@ -97,6 +98,8 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   verbs.links = cluster?.links;
   await store.open(self);
   defer(() => store.close());
+  const nic = config.backend === 'verbs' ? await startNicPath(parts, clients, sysfs) : undefined;
+  defer(() => nic?.close());
   defer(() => clients.close());
   defer(() => registry.close());
   await registry.start({

@@ -90,5 +90,6 @@ void define_tenants(Binding &binding, Napi::Object &engine);
 void define_regions(Binding &binding, Napi::Object &engine);
 void define_links(Binding &binding, Napi::Object &engine);
 void define_objects(Binding &binding, Napi::Object &engine);
+void define_nic(Binding &binding, Napi::Object &engine);
 
 } // namespace verbway::addon

@@ -19,6 +19,7 @@ Napi::Value create_engine(const Napi::CallbackInfo &info) {
     define_regions(*binding, engine);
     define_objects(*binding, engine);
     define_links(*binding, engine);
+    define_nic(*binding, engine);
     binding->define(engine, "stop", [](Binding &self, const Napi::CallbackInfo &call) {
         self.stop();
         return call.Env().Undefined();

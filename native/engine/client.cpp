@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "engine/nic/offload.h"
 #include "engine/queue_pair.h"
 #include "engine/shard.h"
 
@@ -46,6 +47,7 @@ void Client::shut_down() {
     // Emptied first, so that each QP has nothing to search.
     expected_ = {};
     marks_ = {};
+    offload_.reset();
     while (!qps_.empty()) {
         destroy_qp(qps_.begin()->first);
     }

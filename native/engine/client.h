@@ -18,6 +18,19 @@ namespace verbway {
 
 class QueuePair;
 class Shard;
+namespace nic {
+class Offload;
+}
+
+// The owner of a qos::Flow.
+class Sender {
+public:
+    // Uses a turn that the scheduler gave.
+    virtual qos::Outcome serve(const qos::Grant &grant, qos::Usage &usage) = 0;
+
+protected:
+    ~Sender() = default;
+};
 
 // What to do with the library's answer to a fetch or an atomic.
 struct Expected {
@@ -44,6 +57,8 @@ public:
     void create_qp(const QpSpec &spec);
     QueuePair &qp(uint32_t qpn);
     void destroy_qp(uint32_t qpn);
+    // Its queues on the host's device.
+    nic::Offload &offload();
     // Calls `done` once the library has served everything queued so far, or never will.
     void settle(std::function<void()> done);
 
@@ -156,6 +171,7 @@ private:
     std::unordered_map<uint32_t, SharedReceiveQueue> srqs_;
     std::unordered_map<uint32_t, std::unique_ptr<QueuePair>> qps_;
     QueuePair *recent_qp_ = nullptr;
+    std::unique_ptr<nic::Offload> offload_;
 };
 
 } // namespace verbway

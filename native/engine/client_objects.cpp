@@ -1,5 +1,6 @@
 // Creating and destroying a client's objects.
 #include "engine/client.h"
+#include "engine/nic/offload.h"
 #include "engine/queue_pair.h"
 #include "engine/shard.h"
 
@@ -62,6 +63,13 @@ void Client::create_qp(const QpSpec &spec) {
         throw Refusal(EEXIST, "the queue pair number is in use");
     }
     qps_[spec.qpn] = std::make_unique<QueuePair>(*this, spec, spec.srq == 0 ? nullptr : &srq(spec.srq));
+}
+
+nic::Offload &Client::offload() {
+    if (!offload_) {
+        offload_ = std::make_unique<nic::Offload>(*this);
+    }
+    return *offload_;
 }
 
 QueuePair &Client::qp(uint32_t qpn) {

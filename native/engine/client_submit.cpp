@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "engine/client.h"
+#include "engine/nic/offload.h"
 #include "engine/queue_pair.h"
 #include "engine/shard.h"
 
@@ -59,6 +60,8 @@ void Client::take_submission(const vw_record &header, const uint8_t *record) {
         std::memcpy(&request, record, sizeof(request));
         if (QueuePair *overrun = find_qp(request.qpn)) {
             overrun->fail_later("its completion queue overran");
+        } else if (nic::Connection *on_device = offload_ ? offload_->find(request.qpn) : nullptr) {
+            on_device->fail(IBV_WC_LOC_QP_OP_ERR, "its completion queue overran", IBV_EVENT_QP_FATAL);
         }
     } else {
         fail("a record on its submit ring has an unknown type");
@@ -73,10 +76,11 @@ void Client::take_send(const vw_record &header, const uint8_t *record) {
     uint32_t qpn;
     std::memcpy(&qpn, record + offsetof(vw_send, qpn), sizeof(qpn));
     QueuePair *sender = find_qp(qpn);
-    if (sender == nullptr) {
+    nic::Connection *on_device = sender == nullptr && offload_ ? offload_->find(qpn) : nullptr;
+    if (sender == nullptr && on_device == nullptr) {
         return; // a thread posted while another destroyed it
     }
-    const size_t route_bytes = sender->datagram() ? sizeof(Route) : 0;
+    const size_t route_bytes = sender != nullptr && sender->datagram() ? sizeof(Route) : 0;
     const uint16_t bytes = RequestPool::round_up(offsetof(SendRequest, wr) + header.size + route_bytes);
     auto *request = static_cast<SendRequest *>(allocate(bytes));
     if (request == nullptr) {
@@ -89,6 +93,10 @@ void Client::take_send(const vw_record &header, const uint8_t *record) {
     if (!well_formed(*request)) {
         free_request(request);
         fail("a send request is malformed");
+        return;
+    }
+    if (on_device != nullptr) {
+        on_device->post(request);
         return;
     }
     if (sender->datagram()) {
@@ -130,6 +138,9 @@ void Client::take_receive(const vw_record &header, const uint8_t *record) {
             return;
         }
         fail("it posted more receives than its shared receive queue holds");
+    }
+    if (offload_) {
+        offload_->post(*request, wr.queue, header.type == VW_SUBMIT_SRQ_RECV);
     }
     free_request(request);
 }

@@ -85,7 +85,8 @@ const char *local_reason(uint8_t status) {
 
 } // namespace
 
-Requester::Requester(QueuePair &qp, Client &client) : qp_(qp), client_(client), flow_(client.endpoint.share, this) {}
+Requester::Requester(QueuePair &qp, Client &client)
+    : qp_(qp), client_(client), flow_(client.endpoint.share, static_cast<Sender *>(this)) {}
 
 void Requester::start_at(uint32_t psn) {
     acked_ = sent_ = highest_sent_ = started_ = posted_ = psn;

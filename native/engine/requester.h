@@ -16,15 +16,14 @@ inline bool psn_before(uint32_t left, uint32_t right) {
     return static_cast<int32_t>(left - right) < 0;
 }
 
-class Requester : private Timer {
+class Requester final : private Timer, private Sender {
 public:
     Requester(QueuePair &qp, Client &client);
 
     // Takes ownership.
     void post(SendRequest *request);
     void wake();
-    // Uses a turn that the scheduler gave.
-    qos::Outcome serve(const qos::Grant &grant, qos::Usage &usage);
+    qos::Outcome serve(const qos::Grant &grant, qos::Usage &usage) override;
     // `bytes` is null after a fault.
     void on_fetched(SendRequest &request, uint32_t psn, const uint8_t *bytes);
     void on_answer(const Packet &packet, const uint8_t *payload);

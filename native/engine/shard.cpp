@@ -116,7 +116,7 @@ bool Shard::run_flows() {
             break;
         }
         qos::Usage usage;
-        const qos::Outcome outcome = static_cast<Requester *>(grant.flow->owner())->serve(grant, usage);
+        const qos::Outcome outcome = static_cast<Sender *>(grant.flow->owner())->serve(grant, usage);
         scheduler_.finish(grant, usage, outcome, now);
         bytes += usage.bytes * (latency_first() ? kBytesPerRound / limits::kChunkBytes : 1);
         worked = worked || usage.bytes != 0 || usage.messages != 0;

@@ -65,6 +65,7 @@ struct receive_queue {
     struct vw_slots *slots; // NULL if the queue takes no requests.
     uint32_t number;
     uint16_t record_type;
+    bool awaited;
 };
 
 static int submit_receive(struct vw_session *session, const struct receive_queue *queue, const struct ibv_recv_wr *wr) {
@@ -89,6 +90,17 @@ static int submit_receive(struct vw_session *session, const struct receive_queue
     return 0;
 }
 
+// A NIC knows a receive only once the engine has passed it on. A message that comes first is lost on UC, and uses up
+// RNR retries on RC; so unless those are endless (the peer's are taken to be like ours) the call waits for the engine.
+static void await_engine(struct vw_session *session, uint64_t position) {
+    const uint64_t *taken = &session->submit.cursors->consumed.position;
+    for (unsigned attempt = 0; __atomic_load_n(taken, __ATOMIC_ACQUIRE) < position; attempt++) {
+        if (!vw_session_await_engine(session, attempt)) {
+            return;
+        }
+    }
+}
+
 static int post_receives(const struct receive_queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr) {
     struct vw_session *session = vw_session_of(queue->context);
     int error = 0;
@@ -102,7 +114,11 @@ static int post_receives(const struct receive_queue *queue, struct ibv_recv_wr *
         while (wr != NULL && (error = submit_receive(session, queue, wr)) == 0) {
             wr = wr->next;
         }
+        const uint64_t end = session->submit.position;
         vw_submit_finish(session);
+        if (VW_UNLIKELY(queue->awaited)) {
+            await_engine(session, end);
+        }
     }
     if (VW_UNLIKELY(error != 0)) {
         errno = error;
@@ -116,11 +132,12 @@ static int post_receives(const struct receive_queue *queue, struct ibv_recv_wr *
 int vw_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr) {
     const bool open = verbs->srq == NULL && verbs->state != IBV_QPS_RESET;
     const struct receive_queue queue = {verbs->context, open ? &vw_qp_of(verbs)->own_receives : NULL, verbs->qp_num,
-                                        VW_SUBMIT_RECV};
+                                        VW_SUBMIT_RECV, vw_qp_of(verbs)->awaits_receives};
     return post_receives(&queue, wr, bad_wr);
 }
 
 int vw_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr) {
-    const struct receive_queue queue = {verbs->context, &vw_srq_of(verbs)->receives, verbs->handle, VW_SUBMIT_SRQ_RECV};
+    const struct receive_queue queue = {verbs->context, &vw_srq_of(verbs)->receives, verbs->handle, VW_SUBMIT_SRQ_RECV,
+                                        false};
     return post_receives(&queue, wr, bad_wr);
 }

@@ -172,11 +172,12 @@ static void reset_queues(struct vw_qp *qp) {
 #define QP_ATTRIBUTES(X)                                                                                               \
     X(STATE, qp_state)                                                                                                 \
     X(CUR_STATE, cur_qp_state)                                                                                         \
-    X(PATH_MTU, path_mtu) X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) X(SQ_PSN, sq_psn)          \
-        X(DEST_QPN, dest_qp_num) X(ACCESS_FLAGS, qp_access_flags) X(PKEY_INDEX, pkey_index)                            \
-            X(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify) X(MAX_QP_RD_ATOMIC, max_rd_atomic)                             \
-                X(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic) X(MIN_RNR_TIMER, min_rnr_timer) X(PORT, port_num)            \
-                    X(TIMEOUT, timeout) X(RETRY_CNT, retry_cnt) X(RNR_RETRY, rnr_retry)
+    X(PATH_MTU, path_mtu)                                                                                              \
+    X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) X(SQ_PSN, sq_psn) X(DEST_QPN, dest_qp_num)       \
+        X(ACCESS_FLAGS, qp_access_flags) X(PKEY_INDEX, pkey_index) X(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify)         \
+            X(MAX_QP_RD_ATOMIC, max_rd_atomic) X(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic)                               \
+                X(MIN_RNR_TIMER, min_rnr_timer) X(PORT, port_num) X(TIMEOUT, timeout) X(RETRY_CNT, retry_cnt)          \
+                    X(RNR_RETRY, rnr_retry)
 
 // Fields outside the mask may be uninitialized, and stay in the process.
 static struct vw_qp_attributes encode_attributes(const struct ibv_qp_attr *attr, int mask) {
@@ -199,6 +200,10 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask) {
         return error;
     }
     qp->state = reply.qp_state;
+    if (attr_mask & IBV_QP_RNR_RETRY || (qp->state == IBV_QPS_RTR && qp->qp_type != IBV_QPT_UD)) {
+        const bool retries_forever = (attr_mask & IBV_QP_RNR_RETRY) && attr->rnr_retry == 7;
+        vw_qp_of(qp)->awaits_receives = vw_endpoint_of(qp->context)->data_path == VW_DATA_PATH_NIC && !retries_forever;
+    }
     if (qp->state == IBV_QPS_RESET) {
         reset_queues(vw_qp_of(qp));
     }

@@ -25,6 +25,7 @@ struct vw_qp {
     uint32_t fence_end;        // and how many sends must retire to get past it.
     struct vw_slots *receives; // The SRQ's, or the next.
     struct vw_slots own_receives;
+    bool awaits_receives;       // See await_engine in post.c.
     struct vw_builder *builder; // For ibv_wr_*, if the QP was created with send_ops_flags.
 
     // Guarded by the work mutex.

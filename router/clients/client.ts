@@ -1,6 +1,7 @@
 import { closeSync } from 'node:fs';
 import { type ClientRef, endpointKey, type OpenedClient } from '../engine/addon.js';
 import type { Amounts } from '../introspection.js';
+import type { NicPath } from '../nic/nic-path.js';
 import type { Parts } from '../parts.js';
 import type { Endpoint } from '../registry/registry.js';
 import { Context } from './context.js';
@@ -41,6 +42,11 @@ export class Client {
   get endpoint(): Endpoint {
     this.lastEndpoint = this.parts.registry.endpoint(this.endpointId) ?? this.lastEndpoint;
     return this.lastEndpoint;
+  }
+
+  /** Set if its endpoint's data path is the NIC. */
+  get nic(): NicPath | undefined {
+    return this.endpoint.dataPath === 'nic' ? this.parts.nic : undefined;
   }
 
   get hasRings(): boolean {

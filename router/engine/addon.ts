@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
+import type { NicCalls } from './nic.js';
 import type {
   ClientRef,
   EndpointSettings,
@@ -93,6 +94,8 @@ export interface Engine {
   connectLink(tenant: number, link: number, fd: number, dialled: boolean, dscp: number): Promise<void>;
   markLink(tenant: number, link: number, dscp: number): Promise<void>;
   closeLink(tenant: number, link: number): Promise<void>;
+
+  readonly nic: NicCalls;
 
   /** One entry for each engine thread. */
   counters(): Promise<ThreadCounters[]>;

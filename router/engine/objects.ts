@@ -101,6 +101,8 @@ export interface QpChange {
   access?: number;
   qkey?: number;
   route?: Route;
+  /** Only the NIC path has packets of this size. */
+  pathMtu?: number;
   destinationQpn?: number;
   sendPsn?: number;
   receivePsn?: number;

@@ -2,14 +2,12 @@ import { gidOf, gidTableLength, gidTableOf } from '../../src/common/addresses.js
 import type { Client } from '../clients/client.js';
 import { queryDevice, queryGid, queryPort } from '../clients/commands/verbs.js';
 import { Refusal } from '../clients/refusal.js';
-import { DeviceCap, Mtu, PortState } from './constants.js';
+import { Mtu, PortState } from './constants.js';
 import { checkPort } from './limits.js';
 import type { Verbs } from './verbs.js';
 
-const CAPABILITIES = Object.values(DeviceCap).reduce((all, flag) => all | flag, 0);
-
-export function isPortDown({ parts, endpointId }: Client): boolean {
-  return parts.tenants.faultsOf(endpointId).portDown;
+export function isPortDown({ parts, endpointId, nic }: Client): boolean {
+  return parts.tenants.faultsOf(endpointId).portDown || nic?.portDown === true;
 }
 
 export function addDeviceCommands(verbs: Verbs): void {
@@ -20,23 +18,23 @@ export function addDeviceCommands(verbs: Verbs): void {
     const quota = quotas.limits(client.tenant);
     return {
       maxMrSize: BigInt(limits.maxMrSize),
-      maxQp: quota.qps,
+      maxQp: Math.min(quota.qps, limits.maxObjects.qps),
       maxQpWr: limits.maxQueueDepth,
       maxSge: limits.maxSge,
       maxInlineData: limits.maxInlineData,
       maxCq: quota.cqs,
       maxCqe: limits.maxCqe,
-      maxMr: quota.mrs,
-      maxMw: quota.mws,
-      maxPd: quota.pds,
+      maxMr: Math.min(quota.mrs, limits.maxObjects.mrs),
+      maxMw: Math.min(quota.mws, limits.maxObjects.mws),
+      maxPd: Math.min(quota.pds, limits.maxObjects.pds),
       maxAh: quota.ahs,
-      maxSrq: quota.srqs,
-      maxSrqWr: limits.maxQueueDepth,
-      maxSrqSge: limits.maxSge,
+      maxSrq: Math.min(quota.srqs, limits.maxObjects.srqs),
+      maxSrqWr: limits.maxSrqDepth,
+      maxSrqSge: limits.maxSrqSge,
       maxQpRdAtom: limits.maxReadAtomic,
       maxMcastGrp: quota.multicastAttachments,
       maxMcastQpAttach: limits.maxMulticastMembers,
-      deviceCapFlags: CAPABILITIES,
+      deviceCapFlags: limits.capabilities,
     };
   });
 

@@ -1,4 +1,5 @@
 import { Refusal } from '../clients/refusal.js';
+import { DeviceCap } from './constants.js';
 
 /** What one object may be. The data-path figures are those of abi/records.h. */
 export const SOFT_DEVICE_LIMITS = {
@@ -6,10 +7,15 @@ export const SOFT_DEVICE_LIMITS = {
   maxMessageBytes: 2 ** 30,
   maxQueueDepth: 32768,
   maxSge: 32,
+  maxSrqDepth: 32768,
+  maxSrqSge: 32,
   maxInlineData: 1024,
   maxCqe: 2 ** 22 - 1,
   maxReadAtomic: 16,
   maxMulticastMembers: 256,
+  /** Beside the tenant's quota. */
+  maxObjects: { qps: Infinity, mrs: Infinity, pds: Infinity, srqs: Infinity, mws: Infinity },
+  capabilities: Object.values(DeviceCap).reduce((all, flag) => all | flag, 0),
 };
 export type DeviceLimits = typeof SOFT_DEVICE_LIMITS;
 

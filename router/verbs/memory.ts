@@ -6,8 +6,10 @@ import { allocMw, allocPd, deallocMw, deallocPd, deregMr, regMr, reregMr } from 
 import { type Context, Owned } from '../clients/context.js';
 import { Refusal } from '../clients/refusal.js';
 import type { Region } from '../engine/addon.js';
+import type { Real } from '../engine/nic.js';
 import type { Amounts } from '../introspection.js';
 import { type ArenaExtent, mappingsFor, takeBacking, trimExtents } from '../memory/arenas.js';
+import type { RealRegion } from '../nic/nic-path.js';
 import { Access, OPTIONAL_ACCESS, Rereg } from './constants.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import { RandomIds } from './random-ids.js';
@@ -40,13 +42,22 @@ async function unlessBound(change: Promise<void>): Promise<void> {
 
 export class ProtectionDomain extends Owned {
   readonly kind = 'PD';
+  real: Real<'pd'> | undefined;
 
   get charge(): Partial<Amounts> {
     return { pds: 1 };
   }
+
+  override async activate(): Promise<void> {
+    this.real = await this.client.nic?.allocatePd();
+  }
+
+  override release(): Promise<void> | undefined {
+    return this.real && this.client.parts.engine.nic.release(this.real);
+  }
 }
 
-interface RegionSettings {
+export interface RegionSettings {
   pd: ProtectionDomain;
   address: bigint;
   length: bigint;
@@ -74,6 +85,8 @@ function checkRegion({ address, length, iova, access }: RegionSettings, limits: 
 export class MemoryRegion extends Owned {
   readonly kind = 'MR';
   key = 0;
+  /** On the NIC path the engine knows the region too, by the device's lkey, for UD. */
+  private real: RealRegion | undefined;
 
   constructor(
     context: Context,
@@ -90,8 +103,13 @@ export class MemoryRegion extends Owned {
     return [this.settings.pd];
   }
 
+  get rkey(): number {
+    return this.real?.rkey ?? this.key;
+  }
+
   override async activate(): Promise<void> {
-    this.key = takeKey(this.client);
+    this.real = await this.client.nic?.register(this.settings);
+    this.key = this.real?.lkey ?? takeKey(this.client);
     await this.client.parts.engine.addRegion(this.client.rings, this.describe(this.settings));
   }
 
@@ -101,11 +119,17 @@ export class MemoryRegion extends Owned {
     const growth = Number(next.length - this.settings.length);
     const added = { registeredBytes: Math.max(growth, 0), mappings: mappingsFor(next.extents) };
     parts.quotas.take(tenant, added);
+    let spare: RealRegion | undefined;
     try {
-      await unlessBound(parts.engine.replaceRegion(rings, this.key, this.describe(next)));
+      spare = await this.client.nic?.register(next);
+      const key = spare?.lkey ?? this.key;
+      await unlessBound(parts.engine.replaceRegion(rings, this.key, { ...this.describe(next), key }));
+      [this.key, this.real, spare] = [key, spare, this.real];
     } catch (error) {
       parts.quotas.give(tenant, added);
       throw error;
+    } finally {
+      if (spare) await parts.engine.nic.release(spare.handle);
     }
     parts.quotas.give(tenant, { registeredBytes: Math.max(-growth, 0), mappings: mappingsFor(this.settings.extents) });
     this.settings.pd.users--;
@@ -117,8 +141,9 @@ export class MemoryRegion extends Owned {
     return unlessBound(this.client.parts.engine.removeKey(this.client.rings, this.key));
   }
 
-  override release(): void {
-    releaseKey(this.client, this.key);
+  override async release(): Promise<void> {
+    if (this.real) await this.client.parts.engine.nic.release(this.real.handle);
+    else releaseKey(this.client, this.key);
   }
 
   private describe({ pd, address, length, iova, access, extents }: RegionSettings): Region {
@@ -177,8 +202,8 @@ export function addMemoryCommands(verbs: Verbs): void {
     const extents = takeBacking(client, backing, range.address, range.length);
     const settings = { ...range, extents, pd: context.get(ProtectionDomain, pd) };
     checkRegion(settings, verbs.limitsFor(client));
-    const { handle, key } = await context.add(new MemoryRegion(context, settings));
-    return { mr: handle, lkey: key, rkey: key };
+    const { handle, key, rkey } = await context.add(new MemoryRegion(context, settings));
+    return { mr: handle, lkey: key, rkey };
   });
 
   table.add(reregMr, async ({ mr, flags, pd, access, backing, ...range }, { client, context }) => {
@@ -192,12 +217,14 @@ export function addMemoryCommands(verbs: Verbs): void {
     if (flags & Rereg.ACCESS) next.access = access;
     checkRegion(next, verbs.limitsFor(client));
     await region.replace(next);
-    return { lkey: region.key, rkey: region.key };
+    return { lkey: region.key, rkey: region.rkey };
   });
 
   table.add(deregMr, ({ mr }, { context }) => context.destroy(context.get(MemoryRegion, mr)));
 
-  table.add(allocMw, async ({ pd, type }, { context }) => {
+  table.add(allocMw, async ({ pd, type }, { client, context }) => {
+    if (client.nic)
+      throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path has no memory windows', { quiet: true });
     const window = await context.add(new MemoryWindow(context.get(ProtectionDomain, pd), type as 1 | 2));
     return { mw: window.handle, rkey: window.key };
   });

@@ -14,6 +14,9 @@ export interface Links {
   open(tenant: string, target: { host: string; tenant: string }): Promise<number>;
 }
 
+/** For a QP on the NIC path, whose packets never reach the engine. */
+export const NO_LINKS: Links = { idOf: () => 0, open: async () => 0 };
+
 export interface Path {
   route: Route;
   /** None for a multicast group. */
@@ -48,6 +51,18 @@ async function resolve(client: Client, destination: string, source: string): Pro
   } catch (error) {
     throw error instanceof Unreachable ? new Refusal('EHOSTUNREACH', error.reason, error.message) : error;
   }
+}
+
+export function checkSamePath({ endpoint, parts }: Client, target: Target): void {
+  const theirs =
+    target.local?.dataPath ??
+    parts.registry.tenant(target.tenant)?.settings.dataPath ??
+    (parts.store.hosts().get(target.host)?.backend === 'verbs' ? 'nic' : 'soft');
+  if (theirs === endpoint.dataPath) return;
+  const message =
+    `${target.ip} is on the ${theirs} data path and this endpoint on the ${endpoint.dataPath} one; ` +
+    'set the same dataPath for both tenants, or run both routers with the same --backend';
+  throw new Refusal('EHOSTUNREACH', 'other_data_path', message);
 }
 
 export async function findPath(client: Client, vector: AddressVector, links: Links | undefined): Promise<Path> {

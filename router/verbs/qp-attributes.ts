@@ -28,7 +28,7 @@ const ATTRIBUTES: readonly Attribute[] = [
   { name: 'pkeyIndex', bit: QpMask.PKEY_INDEX, most: 0 },
   { name: 'portNum', bit: QpMask.PORT, least: PORT_NUMBER, most: PORT_NUMBER },
   { name: 'qkey', bit: QpMask.QKEY, change: 'qkey' },
-  { name: 'pathMtu', bit: QpMask.PATH_MTU, least: Mtu[256], most: Mtu[4096] },
+  { name: 'pathMtu', bit: QpMask.PATH_MTU, change: 'pathMtu', least: Mtu[256], most: Mtu[4096] },
   { name: 'timeout', bit: QpMask.TIMEOUT, change: 'timeout', most: 31 },
   { name: 'retryCnt', bit: QpMask.RETRY_CNT, change: 'retryCount', most: 7 },
   { name: 'rnrRetry', bit: QpMask.RNR_RETRY, change: 'rnrRetry', most: 7 },

@@ -2,12 +2,13 @@ import { errnoOf } from '../../src/common/errors.js';
 import { type QpAttributes, type QpCapacity, qpAttributes } from '../clients/commands/verbs.js';
 import { Owned } from '../clients/context.js';
 import { Refusal } from '../clients/refusal.js';
-import type { QpChange } from '../engine/addon.js';
+import type { Engine, QpChange } from '../engine/addon.js';
 import type { Amounts, QpSummary } from '../introspection.js';
+import type { QpOnDevice } from '../nic/nic-path.js';
 import type { Target } from '../registry/registry.js';
 import { Mtu, nameOf, QpMask, QpState, type QpStateName, QpType, type QpTypeName } from './constants.js';
 import type { ProtectionDomain } from './memory.js';
-import { findPath, type Path } from './paths.js';
+import { checkSamePath, findPath, NO_LINKS, type Path } from './paths.js';
 import { selectAttributes } from './qp-attributes.js';
 import { checkTransition } from './qp-transitions.js';
 import type { CompletionQueue, SharedReceiveQueue } from './queues.js';
@@ -17,6 +18,8 @@ const UNSET_ATTRIBUTES: QpAttributes = {
   ...qpAttributes.read(Buffer.alloc(qpAttributes.size), 0, 'attr'),
   pathMtu: Mtu[4096],
 };
+
+export type QpPlane = Pick<Engine, 'modifyQp' | 'queryQp' | 'failQp' | 'destroyQp'>;
 
 export interface QpSettings {
   type: QpTypeName;
@@ -36,6 +39,7 @@ export class QueuePair extends Owned implements PolicyBound {
   target: Target | undefined;
   private attributes = UNSET_ATTRIBUTES;
   private leaving = false;
+  private onDevice: QpOnDevice | undefined;
 
   constructor(
     private readonly verbs: Verbs,
@@ -55,9 +59,10 @@ export class QueuePair extends Owned implements PolicyBound {
 
   override async activate(): Promise<void> {
     const { type, pd, srq, cap } = this.settings;
-    this.qpNum = this.verbs.qpNumbers.take();
+    this.onDevice = await this.client.nic?.createQp(this, this.verbs.qpNumbers);
+    if (!this.onDevice) this.qpNum = this.verbs.qpNumbers.take();
     const spec = { ...cap, qpn: this.qpNum, type: QpType[type], pd: pd.handle, ...(srq ? { srq: srq.handle } : {}) };
-    await this.client.parts.engine.createQp(this.client.rings, spec);
+    if (!this.onDevice?.connection) await this.client.parts.engine.createQp(this.client.rings, spec);
     this.verbs.qps.set(this.qpNum, this);
   }
 
@@ -69,11 +74,12 @@ export class QueuePair extends Owned implements PolicyBound {
       throw new Refusal('EINVAL', 'bad_transition', `the QP is in ${this.state}, which is not cur_qp_state`);
     }
     checkTransition(this.settings.type, this.state, to, mask);
+    this.onDevice?.connection?.checkChange(mask);
     const { values, change } = selectAttributes(given, mask, this.verbs.limitsFor(this.client));
     change.state = QpState[to];
     if (mask & QpMask.EN_SQD_ASYNC_NOTIFY) change.notifyDrained = given.enSqdAsyncNotify;
     if (mask & QpMask.AV) {
-      const path = await findPath(this.client, given.ahAttr, this.verbs.links);
+      const path = await findPath(this.client, given.ahAttr, this.onDevice ? NO_LINKS : this.verbs.links);
       change.route = this.connect(path);
     }
     await this.apply(to, change);
@@ -81,7 +87,7 @@ export class QueuePair extends Owned implements PolicyBound {
   }
 
   async query(): Promise<QpAttributes> {
-    const status = await this.client.parts.engine.queryQp(this.client.rings, this.qpNum);
+    const status = await this.plane.queryQp(this.client.rings, this.qpNum);
     return { ...this.attributes, qpState: status.state, curQpState: status.state, sqDraining: status.draining };
   }
 
@@ -89,7 +95,12 @@ export class QueuePair extends Owned implements PolicyBound {
   fail(): void {
     if (this.leaving || this.client.closed) return;
     this.state = 'ERR';
-    this.client.parts.tenants.report(this.client.parts.engine.failQp(this.client.rings, this.qpNum));
+    this.client.parts.tenants.report(this.plane.failQp(this.client.rings, this.qpNum));
+  }
+
+  /** On the NIC path the engine flushes a failed QP only after this. */
+  haltDevice(): void {
+    void this.onDevice?.connection?.sever();
   }
 
   applyPolicy(): void {
@@ -115,18 +126,24 @@ export class QueuePair extends Owned implements PolicyBound {
   override deactivate(): Promise<void> {
     this.leaving = true;
     this.verbs.multicast.detachAll(this);
-    return this.client.parts.engine.destroyQp(this.client.rings, this.qpNum);
+    return this.plane.destroyQp(this.client.rings, this.qpNum);
   }
 
-  override release(): void {
+  override async release(): Promise<void> {
     this.verbs.multicast.detachAll(this);
     this.setTarget(undefined);
     this.verbs.qps.delete(this.qpNum);
+    await this.onDevice?.release();
     this.verbs.qpNumbers.release(this.qpNum);
+  }
+
+  private get plane(): QpPlane {
+    return this.onDevice?.connection ?? this.client.parts.engine;
   }
 
   private connect({ route, target }: Path): Path['route'] {
     if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');
+    checkSamePath(this.client, target);
     this.setTarget(target);
     return route;
   }
@@ -142,7 +159,7 @@ export class QueuePair extends Owned implements PolicyBound {
     // Set first, so that an error which the engine reports straight after the change is not overwritten.
     this.state = to;
     try {
-      await this.client.parts.engine.modifyQp(this.client.rings, this.qpNum, change);
+      await this.plane.modifyQp(this.client.rings, this.qpNum, change);
     } catch (error) {
       const failed = errnoOf(error) === 'EINVAL';
       this.state = failed ? 'ERR' : from;

@@ -11,7 +11,9 @@ import {
 } from '../clients/commands/verbs.js';
 import { Owned } from '../clients/context.js';
 import { Refusal } from '../clients/refusal.js';
+import type { Real } from '../engine/nic.js';
 import type { Amounts } from '../introspection.js';
+import { onDevice } from '../nic/host-device.js';
 import { SrqMask } from './constants.js';
 import { checkLimit } from './limits.js';
 import { ProtectionDomain } from './memory.js';
@@ -28,6 +30,8 @@ export class CompletionQueue extends Owned {
 
 export class SharedReceiveQueue extends Owned {
   readonly kind = 'SRQ';
+  real: Real<'srq'> | undefined;
+  private releaseReal: (() => Promise<void>) | undefined;
 
   constructor(
     readonly pd: ProtectionDomain,
@@ -45,9 +49,10 @@ export class SharedReceiveQueue extends Owned {
     return [this.pd];
   }
 
-  override activate(): Promise<void> {
-    const { handle: id, maxWr, maxSge } = this;
-    return this.client.parts.engine.createSrq(this.client.rings, { id, pd: this.pd.handle, maxWr, maxSge });
+  override async activate(): Promise<void> {
+    const { handle: id, maxWr, maxSge, client } = this;
+    if (client.nic) this.releaseReal = await client.nic.createSrq(this);
+    else await client.parts.engine.createSrq(client.rings, { id, pd: this.pd.handle, maxWr, maxSge });
   }
 
   async modify(change: { maxWr?: number; limit?: number }): Promise<void> {
@@ -55,6 +60,11 @@ export class SharedReceiveQueue extends Owned {
     const maxWr = change.maxWr ?? this.maxWr;
     if (maxWr === 0) throw new Refusal('EINVAL', 'bad_attribute', 'max_wr must be at least 1');
     checkLimit('srq_limit', change.limit ?? 0, maxWr);
+    if (this.real) {
+      if (change.maxWr !== undefined) throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path resizes no SRQ');
+      await onDevice(parts.engine.nic.srqLimit(this.real, change.limit));
+      return;
+    }
     try {
       await parts.engine.modifySrq(rings, this.handle, change);
     } catch (error) {
@@ -70,11 +80,17 @@ export class SharedReceiveQueue extends Owned {
 
   /** Zero once the limit event has fired. */
   armedLimit(): Promise<number> {
-    return this.client.parts.engine.modifySrq(this.client.rings, this.handle, {});
+    const { parts, rings } = this.client;
+    return this.real ? onDevice(parts.engine.nic.srqLimit(this.real)) : parts.engine.modifySrq(rings, this.handle, {});
   }
 
   override deactivate(): Promise<void> {
-    return this.client.parts.engine.destroySrq(this.client.rings, this.handle);
+    const { parts, rings } = this.client;
+    return this.real ? parts.engine.nic.detachSrq(rings, this.handle) : parts.engine.destroySrq(rings, this.handle);
+  }
+
+  override release(): Promise<void> | undefined {
+    return this.releaseReal?.();
   }
 }
 
@@ -93,14 +109,14 @@ export function addQueueCommands(verbs: Verbs): void {
 
   table.add(createSrq, async ({ pd, maxWr, maxSge }, { client, context }) => {
     const limits = verbs.limitsFor(client);
-    checkLimit('max_wr', maxWr, limits.maxQueueDepth);
-    checkLimit('max_sge', maxSge, limits.maxSge);
+    checkLimit('max_wr', maxWr, limits.maxSrqDepth);
+    checkLimit('max_sge', maxSge, limits.maxSrqSge);
     const srq = new SharedReceiveQueue(context.get(ProtectionDomain, pd), maxWr, Math.max(maxSge, 1));
     await context.add(srq);
     return { srq: srq.handle, maxWr: srq.maxWr, maxSge: srq.maxSge };
   });
   table.add(modifySrq, ({ srq, mask, maxWr, srqLimit }, { client, context }) => {
-    if (mask & SrqMask.MAX_WR) checkLimit('max_wr', maxWr, verbs.limitsFor(client).maxQueueDepth);
+    if (mask & SrqMask.MAX_WR) checkLimit('max_wr', maxWr, verbs.limitsFor(client).maxSrqDepth);
     return context.get(SharedReceiveQueue, srq).modify({
       ...(mask & SrqMask.MAX_WR ? { maxWr } : {}),
       ...(mask & SrqMask.LIMIT ? { limit: srqLimit } : {}),

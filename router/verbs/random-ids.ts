@@ -19,6 +19,11 @@ export class RandomIds {
     }
   }
 
+  /** Takes a number that was chosen elsewhere. False if it is in use. */
+  claim(id: number): boolean {
+    return this.taken.size < this.taken.add(id).size;
+  }
+
   release(id: number): void {
     this.taken.delete(id);
   }

@@ -47,8 +47,8 @@ export class Verbs {
     });
   }
 
-  limitsFor(_client: Client): DeviceLimits {
-    return SOFT_DEVICE_LIMITS;
+  limitsFor(client: Client): DeviceLimits {
+    return client.nic?.limits ?? SOFT_DEVICE_LIMITS;
   }
 
   findQp(endpointId: string, qpNum: number): QueuePair | undefined {
@@ -59,7 +59,9 @@ export class Verbs {
   /** The engine has moved a QP to ERR by itself. */
   qpFailed(ringsId: number, qpNum: number, reason: string): void {
     const qp = this.qps.get(qpNum);
-    if (qp?.client.rings.id !== ringsId || qp.state === 'ERR') return;
+    if (qp?.client.rings.id !== ringsId) return;
+    qp.haltDevice();
+    if (qp.state === 'ERR') return;
     qp.state = 'ERR';
     const source = { tenant: qp.client.tenant, endpoint: qp.client.endpointId, command: 'workRequest' };
     this.parts.refusals.record(source, new Refusal('EIO', 'qp_error', `QP ${qpNum} went to ERR: ${reason}`));

@@ -1,7 +1,5 @@
-# The engine again, as one unit for each sanitizer. Links and the scheduler come along; the NIC
-# path, which needs a device, does not.
+# The engine again, as one unit for each sanitizer.
 set(engine ${VERBWAY_ENGINE_SOURCES})
-list(FILTER engine EXCLUDE REGEX "/engine/nic/")
 list(TRANSFORM engine REPLACE "(.+)" "#include \"\\1\"\n")
 string(JOIN "" unit ${engine})
 set(whole ${CMAKE_CURRENT_BINARY_DIR}/whole_engine.cpp)

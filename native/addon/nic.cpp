@@ -1,0 +1,342 @@
+// The NIC path. router/engine/nic.ts describes these calls.
+#include <system_error>
+#include <variant>
+
+#include "addon/binding.h"
+#include "engine/nic/offload.h"
+
+namespace verbway::addon {
+
+namespace {
+
+using Info = Napi::CallbackInfo;
+// Empty once released.
+using Handle = std::variant<std::monostate, nic::Device, nic::Pd, nic::Mr, nic::Cq, nic::Srq, nic::Qp>;
+
+Handle &handle_of(const Napi::Value &value) {
+    if (!value.IsExternal()) {
+        throw Refusal(EINVAL, "expected an object of the device");
+    }
+    return *value.As<Napi::External<Handle>>().Data();
+}
+
+template <typename Pointer> Pointer real(const Napi::Value &value) {
+    const Pointer *found = std::get_if<Pointer>(&handle_of(value));
+    if (found == nullptr) {
+        throw Refusal(EINVAL, "the device's object is released, or of another kind");
+    }
+    return *found;
+}
+
+using Figures = std::vector<std::pair<const char *, double>>;
+
+Napi::Object object_of(Napi::Env env, const Figures &figures) {
+    Napi::Object object = Napi::Object::New(env);
+    for (const auto &[name, figure] : figures) {
+        object[name] = figure;
+    }
+    return object;
+}
+
+template <typename Item, typename Convert>
+Napi::Array array_of(Napi::Env env, const std::vector<Item> &items, Convert convert) {
+    Napi::Array array = Napi::Array::New(env);
+    for (const Item &item : items) {
+        array[array.Length()] = convert(item);
+    }
+    return array;
+}
+
+// `{ handle, ...figures }`. The object moves into JavaScript's handle, whose release then decides where it dies.
+Result made(Handle object, Figures figures = {}) {
+    return [object = std::make_shared<Handle>(std::move(object)), figures = std::move(figures)](Napi::Env env) {
+        Napi::Object result = object_of(env, figures);
+        result["handle"] = Napi::External<Handle>::New(env, new Handle(std::move(*object)),
+                                                       [](Napi::Env /*env*/, Handle *dying) { delete dying; });
+        return result;
+    };
+}
+
+Result number(double value) {
+    return [value](Napi::Env env) { return Napi::Number::New(env, value); };
+}
+
+// Runs `work` on Node's thread pool, and lets go of what it captured there too.
+Napi::Value on_pool(Binding &binding, const Info &info, std::function<Result()> work) {
+    Napi::Value promise;
+    const Reply reply = binding.promise(info.Env(), promise);
+    const auto job = std::make_shared<std::function<Result()>>(std::move(work));
+    const auto result = std::make_shared<Result>();
+    const auto run = [job, result] {
+        try {
+            *result = std::exchange(*job, nullptr)();
+        } catch (const std::system_error &error) {
+            throw Refusal(error.code().value(), error.what());
+        }
+    };
+    prepare(info.Env(), reply, run, [reply, result] { reply.resolve(*result); });
+    return promise;
+}
+
+// Runs `job` on the thread of the client in the first argument.
+Napi::Value on_client(Binding &binding, const Info &info, bool settles, std::function<Result(nic::Offload &)> job) {
+    const ClientId id = to_u32(field(info[0], "id"));
+    const auto once = std::make_shared<decltype(job)>(std::move(job));
+    return binding.start(info.Env(), to_u32(field(info[0], "tenant")), [=](Shard &shard, Reply reply) {
+        const auto run = std::exchange(*once, nullptr);
+        Client &client = shard.client(id);
+        const Result result = run(client.offload());
+        if (settles) {
+            client.settle([reply, result] { reply.resolve(result); });
+        } else {
+            reply.resolve(result);
+        }
+    });
+}
+
+Napi::Value port_to_js(Napi::Env env, const nic::Port &port, uint32_t port_number) {
+    const ibv_port_attr &link = port.attributes;
+    Napi::Object object = object_of(env, {{"number", port_number},
+                                          {"state", link.state},
+                                          {"activeMtu", link.active_mtu},
+                                          {"lid", link.lid},
+                                          {"maxMessageBytes", link.max_msg_sz}});
+    object["ethernet"] = link.link_layer == IBV_LINK_LAYER_ETHERNET;
+    object["gids"] = array_of(env, port.gids, [env](const ibv_gid_entry &entry) {
+        Napi::Object gid = object_of(env, {{"index", entry.gid_index}, {"type", entry.gid_type}});
+        gid["gid"] = Napi::Buffer<uint8_t>::Copy(env, entry.gid.raw, sizeof(entry.gid.raw));
+        return gid;
+    });
+    return object;
+}
+
+Result description_to_js(nic::Description description) {
+    return [description = std::move(description)](Napi::Env env) {
+        const ibv_device_attr &most = description.attributes;
+        Napi::Object object =
+            object_of(env, {{"maxMrSize", static_cast<double>(most.max_mr_size)},
+                            {"maxQp", most.max_qp},
+                            {"maxQpWr", most.max_qp_wr},
+                            {"maxSge", most.max_sge},
+                            {"maxCqe", most.max_cqe},
+                            {"maxMr", most.max_mr},
+                            {"maxPd", most.max_pd},
+                            {"maxSrq", most.max_srq},
+                            {"maxSrqWr", most.max_srq_wr},
+                            {"maxSrqSge", most.max_srq_sge},
+                            {"maxReadAtomic", std::min(most.max_qp_rd_atom, most.max_qp_init_rd_atom)}});
+        uint32_t port_number = 0;
+        object["ports"] = array_of(env, description.ports,
+                                   [&](const nic::Port &port) { return port_to_js(env, port, ++port_number); });
+        return object;
+    };
+}
+
+Napi::Value register_region(Binding &binding, const Info &info) {
+    std::vector<nic::FileExtent> extents;
+    const auto given = field(info[1], "extents").As<Napi::Array>();
+    for (uint32_t index = 0; index < given.Length(); ++index) {
+        const Napi::Value item = given.Get(index);
+        extents.push_back({to_fd(field(item, "fd")), to_u64(field(item, "offset")), to_u64(field(item, "length"))});
+    }
+    return on_pool(binding, info,
+                   [pd = real<nic::Pd>(info[0]), extents, skip = to_u64(field(info[1], "skip")),
+                    length = to_u64(field(info[1], "length")), iova = to_u64(field(info[1], "iova")),
+                    access = to_u32(field(info[1], "access"))] {
+                       const nic::Mr mr = nic::register_extents(pd, extents, skip, length, iova, access);
+                       return made(mr, {{"lkey", mr->lkey}, {"rkey", mr->rkey}});
+                   });
+}
+
+Napi::Value create_real_qp(Binding &binding, const Info &info) {
+    const auto get = [&](const char *name) { return to_u32(field(info[0], name)); };
+    const ibv_qp_cap capacity{get("maxSendWr"), get("maxRecvWr"), get("maxSendSge"), get("maxRecvSge"),
+                              get("maxInlineData")};
+    const Napi::Value srq = field(info[0], "srq");
+    return on_pool(binding, info,
+                   [pd = real<nic::Pd>(field(info[0], "pd")), cq = real<nic::Cq>(field(info[0], "cq")),
+                    srq = srq.IsUndefined() ? nullptr : real<nic::Srq>(srq), type = get("type"), capacity] {
+                       const nic::Qp qp = nic::create_qp(pd, cq, srq, static_cast<ibv_qp_type>(type), capacity);
+                       return made(qp, {{"qpn", qp->qp_num}});
+                   });
+}
+
+ibv_ah_attr to_address(const Napi::Value &value) {
+    ibv_ah_attr address{};
+    const auto gid = field(value, "gid").As<Napi::Uint8Array>();
+    std::copy_n(gid.Data(), std::min(gid.ByteLength(), sizeof(address.grh.dgid.raw)), address.grh.dgid.raw);
+    address.grh.sgid_index = to_u32(field(value, "gidIndex"));
+    address.grh.hop_limit = to_u32(field(value, "hopLimit"));
+    address.grh.traffic_class = to_u32(field(value, "trafficClass"));
+    address.is_global = field(value, "global").ToBoolean() ? 1 : 0;
+    address.dlid = to_u32(field(value, "lid"));
+    address.port_num = to_u32(field(value, "port"));
+    return address;
+}
+
+Napi::Value modify_real_qp(Binding &binding, const Info &info) {
+    ibv_qp_attr to{};
+    int mask = 0;
+    const auto take = [&]<typename Field>(Field &attribute, const char *name, int bit) {
+        if (const auto value = optional_u32(info[1], name)) {
+            attribute = static_cast<Field>(*value);
+            mask |= bit;
+        }
+    };
+    take(to.qp_state, "state", IBV_QP_STATE);
+    take(to.qp_access_flags, "access", IBV_QP_ACCESS_FLAGS);
+    take(to.port_num, "port", IBV_QP_PORT | IBV_QP_PKEY_INDEX);
+    take(to.path_mtu, "pathMtu", IBV_QP_PATH_MTU);
+    take(to.dest_qp_num, "destinationQpn", IBV_QP_DEST_QPN);
+    take(to.sq_psn, "sendPsn", IBV_QP_SQ_PSN);
+    take(to.rq_psn, "receivePsn", IBV_QP_RQ_PSN);
+    take(to.timeout, "timeout", IBV_QP_TIMEOUT);
+    take(to.retry_cnt, "retryCount", IBV_QP_RETRY_CNT);
+    take(to.rnr_retry, "rnrRetry", IBV_QP_RNR_RETRY);
+    take(to.min_rnr_timer, "minRnrTimer", IBV_QP_MIN_RNR_TIMER);
+    take(to.max_rd_atomic, "maxReadAtomic", IBV_QP_MAX_QP_RD_ATOMIC);
+    take(to.max_dest_rd_atomic, "maxDestReadAtomic", IBV_QP_MAX_DEST_RD_ATOMIC);
+    if (const Napi::Value address = field(info[1], "address"); address.IsObject()) {
+        to.ah_attr = to_address(address);
+        mask |= IBV_QP_AV;
+    }
+    return on_pool(binding, info, [qp = real<nic::Qp>(info[0]), to, mask] {
+        nic::modify_qp(qp, to, mask);
+        return nullptr;
+    });
+}
+
+void define_device_calls(Binding &binding, Napi::Object &calls) {
+    binding.define(calls, "deviceNames", [](Binding &self, const Info &info) {
+        return on_pool(self, info, [] {
+            return [names = nic::device_names()](Napi::Env env) {
+                return array_of(env, names, [env](const std::string &name) { return Napi::String::New(env, name); });
+            };
+        });
+    });
+    binding.define(calls, "open", [](Binding &self, const Info &info) {
+        return on_pool(self, info, [name = info[0].As<Napi::String>().Utf8Value()] {
+            const nic::Device device = nic::open_device(name);
+            return made(device, {{"eventFd", device->async_fd}});
+        });
+    });
+    binding.define(calls, "describe", [](Binding &self, const Info &info) {
+        return on_pool(self, info,
+                       [device = real<nic::Device>(info[0])] { return description_to_js(nic::describe(device)); });
+    });
+    binding.define(calls, "takeEvents", [](Binding & /*self*/, const Info &info) {
+        return array_of(info.Env(), nic::take_events(real<nic::Device>(info[0])), [&](const nic::DeviceEvent &event) {
+            return object_of(info.Env(), {{"type", event.type}, {"subject", event.subject}});
+        });
+    });
+    binding.define(calls, "allocatePd", [](Binding &self, const Info &info) {
+        return on_pool(self, info, [device = real<nic::Device>(info[0])] { return made(nic::allocate_pd(device)); });
+    });
+    binding.define(calls, "register", register_region);
+    binding.define(calls, "createCq", [](Binding &self, const Info &info) {
+        return on_pool(self, info, [device = real<nic::Device>(info[0]), entries = to_u32(info[1])] {
+            return made(nic::create_cq(device, static_cast<int>(entries)));
+        });
+    });
+    binding.define(calls, "createSrq", [](Binding &self, const Info &info) {
+        const ibv_srq_attr size{to_u32(field(info[2], "maxWr")), to_u32(field(info[2], "maxSge")), 0};
+        return on_pool(self, info, [pd = real<nic::Pd>(info[0]), tag = to_u32(info[1]), size] {
+            return made(nic::create_srq(pd, tag, size));
+        });
+    });
+    binding.define(calls, "srqLimit", [](Binding &self, const Info &info) {
+        const auto limit = info[1].IsUndefined() ? std::nullopt : std::optional(to_u32(info[1]));
+        return on_pool(self, info, [srq = real<nic::Srq>(info[0]), limit] {
+            if (limit) {
+                nic::arm_srq(srq, *limit);
+            }
+            return number(nic::armed_limit(srq));
+        });
+    });
+    binding.define(calls, "createQp", create_real_qp);
+    binding.define(calls, "modifyQp", modify_real_qp);
+    binding.define(calls, "qpState", [](Binding &self, const Info &info) {
+        return on_pool(self, info, [qp = real<nic::Qp>(info[0])] { return number(nic::state_of(qp)); });
+    });
+    binding.define(calls, "release", [](Binding &self, const Info &info) {
+        return on_pool(self, info, [object = std::exchange(handle_of(info[0]), {})] { return nullptr; });
+    });
+}
+
+Napi::Value attach_qp(Binding &binding, const Info &info) {
+    const auto get = [&](const char *name) { return optional_u32(info[1], name).value_or(0); };
+    const nic::ConnectionSpec spec{{get("qpn"), get("type"), get("pd"), get("srq"), get("maxSendWr"), get("maxRecvWr")},
+                                   get("realSendDepth"),
+                                   get("maxSendSge"),
+                                   get("maxRecvSge"),
+                                   get("maxInlineData"),
+                                   get("maxMessageBytes")};
+    return on_client(binding, info, false,
+                     [spec, qp = real<nic::Qp>(info[2]), cq = real<nic::Cq>(info[3])](nic::Offload &offload) {
+                         offload.add_connection(spec, qp, cq);
+                         return nullptr;
+                     });
+}
+
+// A call of the form (client, id, ...) that resolves to nothing.
+template <typename Act>
+void define_action(Binding &binding, Napi::Object &calls, const char *name, bool settles, Act act) {
+    binding.define(calls, name, [=](Binding &self, const Info &info) {
+        const uint32_t id = to_u32(info[1]);
+        const uint32_t argument = info[2].IsUndefined() ? 0 : to_u32(info[2]);
+        const bool flag = info[3].ToBoolean();
+        return on_client(self, info, settles, [=](nic::Offload &offload) {
+            act(offload, id, argument, flag);
+            return nullptr;
+        });
+    });
+}
+
+void define_engine_calls(Binding &binding, Napi::Object &calls) {
+    using nic::Offload;
+    binding.define(calls, "attachSrq", [](Binding &self, const Info &info) {
+        const SrqSpec spec{to_u32(field(info[1], "id")), 0, to_u32(field(info[1], "maxWr")),
+                           to_u32(field(info[1], "maxSge"))};
+        return on_client(self, info, false, [spec, srq = real<nic::Srq>(info[2])](Offload &offload) {
+            offload.add_shared_queue(spec, srq);
+            return nullptr;
+        });
+    });
+    binding.define(calls, "attachQp", attach_qp);
+    binding.define(calls, "status", [](Binding &self, const Info &info) {
+        return on_client(self, info, false, [qpn = to_u32(info[1])](Offload &offload) {
+            return [status = offload.connection(qpn).status()](Napi::Env env) {
+                Napi::Object object = object_of(env, {{"state", status.state},
+                                                      {"sendPsn", 0},
+                                                      {"receivePsn", 0},
+                                                      {"bytesSent", static_cast<double>(status.bytes_sent)},
+                                                      {"bytesReceived", static_cast<double>(status.bytes_received)}});
+                object["draining"] = status.draining;
+                return object;
+            };
+        });
+    });
+    define_action(binding, calls, "detachSrq", true,
+                  [](Offload &all, uint32_t id, auto...) { all.remove_shared_queue(id); });
+    define_action(binding, calls, "detachQp", true,
+                  [](Offload &all, uint32_t qpn, auto...) { all.remove_connection(qpn); });
+    define_action(binding, calls, "settle", true, [](auto &&...) {});
+    define_action(binding, calls, "setState", false, [](Offload &all, uint32_t qpn, uint32_t state, bool notify) {
+        all.connection(qpn).set_state(state, notify);
+    });
+    define_action(binding, calls, "beginHalt", false,
+                  [](Offload &all, uint32_t qpn, auto...) { all.connection(qpn).begin_halt(); });
+    define_action(binding, calls, "finishHalt", false,
+                  [](Offload &all, uint32_t qpn, auto...) { all.connection(qpn).finish_halt(); });
+}
+
+} // namespace
+
+void define_nic(Binding &binding, Napi::Object &engine) {
+    Napi::Object calls = Napi::Object::New(engine.Env());
+    define_device_calls(binding, calls);
+    define_engine_calls(binding, calls);
+    engine["nic"] = calls;
+}
+
+} // namespace verbway::addon

@@ -1,0 +1,184 @@
+#include "engine/nic/device.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <system_error>
+
+namespace verbway::nic {
+namespace {
+
+[[noreturn]] void fail(int error, const char *call) {
+    throw std::system_error(error > 0 ? error : EIO, std::generic_category(), call);
+}
+
+void check(int result, const char *call) {
+    if (result != 0)
+        fail(result > 0 ? result : errno, call);
+}
+
+// A deleter lives as long as the pointer's last copy, and `parents` with it.
+template <typename Object, typename Destroy, typename... Parents>
+std::shared_ptr<Object> own(Object *object, const char *call, Destroy destroy, Parents... parents) {
+    if (object == nullptr)
+        fail(errno, call);
+    return {object, [destroy, parents...](Object *dying) { destroy(dying); }};
+}
+
+void make_non_blocking(int fd) {
+    check(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK), "fcntl");
+}
+
+std::shared_ptr<ibv_device *> list_devices() {
+    return own(provider().get_device_list(nullptr), "ibv_get_device_list", provider().free_device_list);
+}
+
+Port describe_port(ibv_context *context, uint8_t number) {
+    Port port{};
+    check(provider().query_port(context, number, reinterpret_cast<_compat_ibv_port_attr *>(&port.attributes)),
+          "ibv_query_port");
+    // An address vector has eight bits for the index.
+    for (int index = 0; index < port.attributes.gid_tbl_len && index <= UINT8_MAX; index++) {
+        ibv_gid_entry entry{};
+        if (provider().query_gid_ex(context, number, index, &entry, 0, sizeof entry) == 0)
+            port.gids.push_back(entry);
+    }
+    return port;
+}
+
+uint32_t subject_of(const ibv_async_event &event) {
+    switch (event.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+        return event.element.qp->qp_num;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+        return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(event.element.srq->srq_context));
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_LID_CHANGE:
+        return event.element.port_num;
+    default:
+        return 0;
+    }
+}
+
+} // namespace
+
+std::vector<std::string> device_names() {
+    std::vector<std::string> names;
+    auto list = list_devices();
+    for (ibv_device **device = list.get(); *device != nullptr; device++)
+        names.emplace_back((*device)->name);
+    return names;
+}
+
+Device open_device(const std::string &name) {
+    auto list = list_devices();
+    for (ibv_device **device = list.get(); *device != nullptr; device++) {
+        if (name != (*device)->name)
+            continue;
+        if ((*device)->transport_type != IBV_TRANSPORT_IB)
+            fail(EPROTONOSUPPORT, "neither RoCE nor InfiniBand");
+        Device opened = own(provider().open_device(*device), "ibv_open_device", provider().close_device);
+        make_non_blocking(opened->async_fd);
+        return opened;
+    }
+    fail(ENODEV, "ibv_open_device");
+}
+
+Description describe(const Device &device) {
+    Description description{};
+    check(provider().query_device(device.get(), &description.attributes), "ibv_query_device");
+    for (int number = 1; number <= description.attributes.phys_port_cnt; number++) {
+        description.ports.push_back(describe_port(device.get(), number));
+    }
+    return description;
+}
+
+std::vector<DeviceEvent> take_events(const Device &device) {
+    std::vector<DeviceEvent> events;
+    for (ibv_async_event event{}; provider().get_async_event(device.get(), &event) == 0;) {
+        const DeviceEvent taken{event.event_type, subject_of(event)};
+        provider().ack_async_event(&event);
+        events.push_back(taken);
+    }
+    return events;
+}
+
+Pd allocate_pd(const Device &device) {
+    return own(provider().alloc_pd(device.get()), "ibv_alloc_pd", provider().dealloc_pd, device);
+}
+
+// The device pins the pages, so the mapping that lines them up is needed only for the call.
+Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t skip, uint64_t length, uint64_t iova,
+                    unsigned access) {
+    uint64_t total = 0;
+    for (const FileExtent &extent : extents)
+        total += extent.length;
+    if (skip > total || length > total - skip)
+        fail(EINVAL, "extents");
+
+    std::shared_ptr<uint8_t> window;
+    if (total > 0) {
+        void *reserved = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (reserved == MAP_FAILED)
+            fail(errno, "mmap");
+        window.reset(static_cast<uint8_t *>(reserved), [total](uint8_t *start) { munmap(start, total); });
+    }
+    uint8_t *next = window.get();
+    for (const FileExtent &extent : extents) {
+        if (mmap(next, extent.length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, extent.fd,
+                 static_cast<off_t>(extent.offset)) == MAP_FAILED) {
+            fail(errno, "mmap");
+        }
+        next += extent.length;
+    }
+    return own(provider().reg_mr_iova2(pd.get(), window.get() + skip, length, iova, access), "ibv_reg_mr",
+               provider().dereg_mr, pd);
+}
+
+Cq create_cq(const Device &device, int entries) {
+    auto channel = own(provider().create_comp_channel(device.get()), "ibv_create_comp_channel",
+                       provider().destroy_comp_channel, device);
+    make_non_blocking(channel->fd);
+    return own(provider().create_cq(device.get(), entries, nullptr, channel.get(), 0), "ibv_create_cq",
+               provider().destroy_cq, channel);
+}
+
+Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size) {
+    ibv_srq_init_attr wanted{reinterpret_cast<void *>(uintptr_t{tag}), size};
+    return own(provider().create_srq(pd.get(), &wanted), "ibv_create_srq", provider().destroy_srq, pd);
+}
+
+void arm_srq(const Srq &srq, uint32_t limit) {
+    ibv_srq_attr attributes{0, 0, limit};
+    check(provider().modify_srq(srq.get(), &attributes, IBV_SRQ_LIMIT), "ibv_modify_srq");
+}
+
+uint32_t armed_limit(const Srq &srq) {
+    ibv_srq_attr attributes{};
+    check(provider().query_srq(srq.get(), &attributes), "ibv_query_srq");
+    return attributes.srq_limit;
+}
+
+Qp create_qp(const Pd &pd, const Cq &cq, const Srq &srq, ibv_qp_type type, ibv_qp_cap capacity) {
+    ibv_qp_init_attr wanted{nullptr, cq.get(), cq.get(), srq.get(), capacity, type, 0};
+    return own(provider().create_qp(pd.get(), &wanted), "ibv_create_qp", provider().destroy_qp, pd, cq, srq);
+}
+
+void modify_qp(const Qp &qp, ibv_qp_attr attributes, int mask) {
+    check(provider().modify_qp(qp.get(), &attributes, mask), "ibv_modify_qp");
+}
+
+ibv_qp_state state_of(const Qp &qp) {
+    ibv_qp_attr attributes{};
+    ibv_qp_init_attr unused{};
+    check(provider().query_qp(qp.get(), &attributes, IBV_QP_STATE, &unused), "ibv_query_qp");
+    return attributes.qp_state;
+}
+
+} // namespace verbway::nic

@@ -1,0 +1,64 @@
+// Objects on the host's device. Each pointer keeps alive what its object was made from, so they may be dropped in any
+// order. Making one and dropping the last pointer are system calls: neither belongs on an engine thread or the event
+// loop. Failures are thrown as std::system_error.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/nic/provider.h"
+
+namespace verbway::nic {
+
+using Device = std::shared_ptr<ibv_context>;
+using Pd = std::shared_ptr<ibv_pd>;
+using Mr = std::shared_ptr<ibv_mr>;
+using Cq = std::shared_ptr<ibv_cq>; // with a non-blocking completion channel of its own
+using Srq = std::shared_ptr<ibv_srq>;
+using Qp = std::shared_ptr<ibv_qp>;
+
+// Whole pages of an arena.
+struct FileExtent {
+    int fd;
+    uint64_t offset;
+    uint64_t length;
+};
+
+struct Port {
+    ibv_port_attr attributes;
+    std::vector<ibv_gid_entry> gids;
+};
+
+struct Description {
+    ibv_device_attr attributes;
+    std::vector<Port> ports; // from port 1 up
+};
+
+struct DeviceEvent {
+    ibv_event_type type;
+    uint32_t subject; // a QP number, an SRQ's tag, a port number, or 0
+};
+
+std::vector<std::string> device_names();
+Device open_device(const std::string &name);
+Description describe(const Device &device);
+// Never blocks.
+std::vector<DeviceEvent> take_events(const Device &device);
+
+Pd allocate_pd(const Device &device);
+// Registers `length` bytes, starting `skip` bytes into the first extent, under the address `iova`.
+Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t skip, uint64_t length, uint64_t iova,
+                    unsigned access);
+Cq create_cq(const Device &device, int entries);
+// Events name the SRQ by `tag`.
+Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size);
+void arm_srq(const Srq &srq, uint32_t limit);
+uint32_t armed_limit(const Srq &srq);
+// `srq` may be null.
+Qp create_qp(const Pd &pd, const Cq &cq, const Srq &srq, ibv_qp_type type, ibv_qp_cap capacity);
+void modify_qp(const Qp &qp, ibv_qp_attr attributes, int mask);
+ibv_qp_state state_of(const Qp &qp);
+
+} // namespace verbway::nic

@@ -1,0 +1,71 @@
+/**
+ * A process's real CQs. Its virtual ones live in the library, so a real CQ only has to never overrun: each QP goes on
+ * one that has room for everything it can complete.
+ */
+import type { Client } from '../clients/client.js';
+import type { NicCalls, Real } from '../engine/nic.js';
+import { type HostDevice, onDevice } from './host-device.js';
+
+const FIRST_ENTRIES = 4096;
+const LARGEST_USUAL_ENTRIES = 65536;
+const ENTRY_BYTES = 64;
+
+/** Its receives complete on the CQ of whichever QP takes them. */
+interface SharedQueue {
+  readonly maxWr: number;
+}
+
+interface PooledCq {
+  handle: Real<'cq'>;
+  room: number;
+  /** How many of its QPs use each. */
+  sharedQueues: Map<SharedQueue, number>;
+}
+
+export interface CqPlace {
+  cq: Real<'cq'>;
+  leave(): void;
+}
+
+export class CqPool {
+  private readonly queues: PooledCq[] = [];
+
+  constructor(
+    private readonly calls: NicCalls,
+    private readonly device: HostDevice,
+    private readonly client: Client,
+  ) {}
+
+  async reserve(entries: number, shared: SharedQueue | undefined): Promise<CqPlace> {
+    const needed = (cq?: PooledCq): number => entries + (!shared || cq?.sharedQueues.has(shared) ? 0 : shared.maxWr);
+    const cq = this.queues.find((each) => each.room >= needed(each)) ?? (await this.grow(needed()));
+    cq.room -= needed(cq);
+    if (shared) cq.sharedQueues.set(shared, (cq.sharedQueues.get(shared) ?? 0) + 1);
+    const leave = (): void => {
+      const others = shared ? (cq.sharedQueues.get(shared) ?? 1) - 1 : 0;
+      if (shared && others > 0) cq.sharedQueues.set(shared, others);
+      else if (shared) cq.sharedQueues.delete(shared);
+      cq.room += needed(cq);
+    };
+    return { cq: cq.handle, leave };
+  }
+
+  private async grow(least: number): Promise<PooledCq> {
+    const { quotas } = this.client.parts;
+    const usual = Math.min(FIRST_ENTRIES * 4 ** this.queues.length, LARGEST_USUAL_ENTRIES);
+    const room = Math.min(Math.max(least, usual), this.device.description.maxCqe);
+    const charge = { descriptors: 1, mappings: 1, sharedBytes: room * ENTRY_BYTES };
+    quotas.take(this.client.tenant, charge);
+    const { handle } = await onDevice(this.calls.createCq(this.device.handle, room)).catch((error: unknown) => {
+      quotas.give(this.client.tenant, charge);
+      throw error;
+    });
+    this.client.onClose(async () => {
+      await this.calls.release(handle);
+      quotas.give(this.client.tenant, charge);
+    });
+    const cq = { handle, room, sharedQueues: new Map() };
+    this.queues.push(cq);
+    return cq;
+  }
+}
