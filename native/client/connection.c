@@ -224,10 +224,15 @@ int vw_connection_socket(void) {
     return router_socket;
 }
 
+void vw_connection_abandon(void) {
+    lost = true;
+    shutdown(router_socket, SHUT_RDWR); // Wakes every thread that waits on it.
+}
+
 void vw_connection_mark_lost(void) {
     if (!atomic_exchange(&lost, true)) {
         vw_explain("lost the router at %s: it stopped, or removed this endpoint; the device has failed", socket_path());
-        shutdown(router_socket, SHUT_RDWR); // Wakes every thread that waits on it.
+        vw_connection_abandon();
     }
 }
 

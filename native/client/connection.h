@@ -14,6 +14,9 @@ int vw_connection_socket(void);
 void vw_connection_mark_lost(void);
 bool vw_connection_is_lost(void);
 
+// The same without a word, when it is we who give the connection up.
+void vw_connection_abandon(void);
+
 // Drops a lost connection and starts a new generation, so that the next command connects afresh.
 void vw_connection_reset(void);
 

@@ -23,6 +23,10 @@
 #define VW_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define VW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+// Atomic write came with rdma-core 44, and the library also builds with older headers.
+#define VW_WR_ATOMIC_WRITE ((enum ibv_wr_opcode)15)
+enum { VW_QP_EX_WITH_ATOMIC_WRITE = 1 << 12 };
+
 // Verbs that return an int give the error both as their result and in errno.
 static inline int vw_fail(int error) {
     errno = error;

@@ -182,7 +182,7 @@ static void wr_set_inline_data(struct ibv_qp_ex *verbs, void *address, size_t le
 }
 
 static void wr_atomic_write(struct ibv_qp_ex *verbs, uint32_t rkey, uint64_t address, const void *value) {
-    open_rdma(verbs, IBV_WR_ATOMIC_WRITE, rkey, address);
+    open_rdma(verbs, VW_WR_ATOMIC_WRITE, rkey, address);
     wr_set_inline_data(verbs, (void *)value, sizeof(uint64_t));
 }
 
@@ -253,8 +253,10 @@ int vw_builder_create(struct vw_qp *qp) {
                                    .wr_set_sge_list = wr_set_sge_list,
                                    .wr_start = wr_start,
                                    .wr_complete = wr_complete,
-                                   .wr_abort = wr_abort,
-                                   .wr_atomic_write = wr_atomic_write};
+                                   .wr_abort = wr_abort};
+    // It follows wr_abort, whether or not the system header knows it.
+    __typeof__(&wr_atomic_write) entry = wr_atomic_write;
+    memcpy((char *)qp + offsetof(struct vw_qp, verbs.wr_abort) + sizeof entry, &entry, sizeof entry);
     return qp->builder != NULL ? 0 : ENOMEM;
 }
 

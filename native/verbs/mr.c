@@ -117,6 +117,9 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 // A refusal leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT says.
 int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr, size_t length, int access) {
     struct vw_mr *mr = mr_of(verbs);
+    if (vw_context_check(verbs->context, "ibv_rereg_mr") != 0) {
+        return IBV_REREG_MR_ERR_INPUT;
+    }
     struct vw_mr changed = *mr;
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
         changed.verbs.addr = addr;

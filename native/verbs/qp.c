@@ -14,7 +14,7 @@ enum {
     UC_OPERATIONS = UD_OPERATIONS | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                     IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV,
     RC_OPERATIONS = UC_OPERATIONS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-                    IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_WRITE,
+                    IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | VW_QP_EX_WITH_ATOMIC_WRITE,
 };
 
 static uint32_t operations_of(enum ibv_qp_type type) {
@@ -22,8 +22,8 @@ static uint32_t operations_of(enum ibv_qp_type type) {
 }
 
 static uint32_t opcodes_of(enum ibv_qp_type type) {
-    const uint32_t opcodes = operations_of(type) & ~(uint32_t)IBV_QP_EX_WITH_ATOMIC_WRITE;
-    return type == IBV_QPT_RC ? opcodes | 1U << IBV_WR_ATOMIC_WRITE : opcodes;
+    const uint32_t opcodes = operations_of(type) & ~(uint32_t)VW_QP_EX_WITH_ATOMIC_WRITE;
+    return type == IBV_QPT_RC ? opcodes | 1U << VW_WR_ATOMIC_WRITE : opcodes;
 }
 
 static struct ibv_qp_cap decode_capacity(const struct vw_qp_capacity *cap) {
@@ -169,15 +169,15 @@ static void reset_queues(struct vw_qp *qp) {
 }
 
 // A field that has the same meaning in ibv_qp_attr and vw_qp_attributes, with its mask bit.
-#define QP_ATTRIBUTES(X)                                                                                               \
-    X(STATE, qp_state)                                                                                                 \
-    X(CUR_STATE, cur_qp_state)                                                                                         \
-    X(PATH_MTU, path_mtu)                                                                                              \
-    X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) X(SQ_PSN, sq_psn) X(DEST_QPN, dest_qp_num)       \
-        X(ACCESS_FLAGS, qp_access_flags) X(PKEY_INDEX, pkey_index) X(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify)         \
-            X(MAX_QP_RD_ATOMIC, max_rd_atomic) X(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic)                               \
-                X(MIN_RNR_TIMER, min_rnr_timer) X(PORT, port_num) X(TIMEOUT, timeout) X(RETRY_CNT, retry_cnt)          \
-                    X(RNR_RETRY, rnr_retry)
+// clang-format off
+#define QP_ATTRIBUTES(X) \
+    X(STATE, qp_state) X(CUR_STATE, cur_qp_state) X(PATH_MTU, path_mtu) \
+    X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) \
+    X(SQ_PSN, sq_psn) X(DEST_QPN, dest_qp_num) X(ACCESS_FLAGS, qp_access_flags) \
+    X(PKEY_INDEX, pkey_index) X(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify) X(MAX_QP_RD_ATOMIC, max_rd_atomic) \
+    X(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic) X(MIN_RNR_TIMER, min_rnr_timer) X(PORT, port_num) \
+    X(TIMEOUT, timeout) X(RETRY_CNT, retry_cnt) X(RNR_RETRY, rnr_retry)
+// clang-format on
 
 // Fields outside the mask may be uninitialized, and stay in the process.
 static struct vw_qp_attributes encode_attributes(const struct ibv_qp_attr *attr, int mask) {

@@ -14,6 +14,7 @@ enum vw_overrun { VW_NO_OVERRUN, VW_OVERRUN_UNREPORTED, VW_OVERRUN_REPORTED };
 
 struct vw_qp {
     struct ibv_qp_ex verbs;
+    void (*room_for_atomic_write)(void); // Where the system header's ibv_qp_ex ends before that entry.
     struct vw_session *session;
     struct vw_pd *protection;
     uint32_t opcodes; // A bit for each ibv_wr_opcode that the QP's type allows.

@@ -10,7 +10,7 @@ int vw_refuse_send(const struct vw_qp *qp, const struct ibv_send_wr *wr) {
         vw_explain("ibv_post_send: a datagram needs an address handle");
     } else if (wr->opcode == IBV_WR_BIND_MW) {
         vw_explain("ibv_post_send: a posted bind needs a window of type 2; ibv_bind_mw binds type 1");
-    } else if (wr->opcode == IBV_WR_ATOMIC_WRITE) {
+    } else if (wr->opcode == VW_WR_ATOMIC_WRITE) {
         vw_explain("ibv_post_send: an atomic write is 8 bytes long");
     } else {
         vw_explain(

@@ -50,7 +50,7 @@ static inline int vw_plan_send(struct vw_qp *qp, const struct ibv_send_wr *wr, u
     const uint32_t opcode_bit = (uint32_t)wr->opcode < 32 ? 1U << wr->opcode : 0;
     const uint32_t sge_count = opcode_bit & VW_LOCAL_OPCODES ? 0 : (uint32_t)wr->num_sge;
     const bool has_payload = opcode_bit & VW_PAYLOAD_OPCODES;
-    const bool is_atomic_write = wr->opcode == IBV_WR_ATOMIC_WRITE;
+    const bool is_atomic_write = wr->opcode == VW_WR_ATOMIC_WRITE;
     const bool is_inline = (has_payload && (wr->send_flags & IBV_SEND_INLINE)) || is_atomic_write;
     if (VW_UNLIKELY(!(qp->opcodes & opcode_bit) || sge_count > (is_inline ? VW_MAX_SGE : qp->sends.max_sge) ||
                     (qp->verbs.qp_base.qp_type == IBV_QPT_UD && wr->wr.ud.ah == NULL) ||

@@ -90,6 +90,9 @@ static struct vw_session *start(void) {
         error = vw_progress_start(session);
     }
     if (error != 0) {
+        if (session->doorbell >= 0 || error == EMFILE) {
+            vw_connection_abandon(); // A connection gets its rings only once, and the program may try again.
+        }
         destroy(session);
         return vw_fail_null(error);
     }

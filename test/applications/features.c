@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { BYTES = 2000, REFUSED = 3 };
+enum { BYTES = 2000, REFUSED = 3, WITH_ATOMIC_WRITE = 1 << 12 };
 
 #define CONNECT(...) connect_loopback((struct peer_options){__VA_ARGS__})
 #define UNLESS_REFUSED(worked) ((worked) ? (void)0 : errno == EOPNOTSUPP ? _exit(REFUSED) : FAIL("%s: %m", #worked))
@@ -92,8 +92,11 @@ static void write_by_builder(uint64_t operation) {
     struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(near.qp);
     ibv_wr_start(qp);
     qp->wr_flags = IBV_SEND_SIGNALED;
-    if (operation == IBV_QP_EX_WITH_ATOMIC_WRITE) {
-        ibv_wr_atomic_write(qp, near.remote.rkey, near.remote.address, near.memory);
+    if (operation == WITH_ATOMIC_WRITE) {
+        // ibv_wr_atomic_write, which headers before rdma-core 44 lack.
+        void (*entry)(struct ibv_qp_ex *, uint32_t, uint64_t, const void *);
+        memcpy(&entry, (char *)qp + offsetof(struct ibv_qp_ex, wr_abort) + sizeof entry, sizeof entry);
+        entry(qp, near.remote.rkey, near.remote.address, near.memory);
     } else {
         ibv_wr_rdma_write(qp, near.remote.rkey, near.remote.address);
         ibv_wr_set_inline_data(qp, near.memory, 8);
@@ -108,7 +111,7 @@ static void builder(void) {
 }
 
 static void atomic_write(void) {
-    write_by_builder(IBV_QP_EX_WITH_ATOMIC_WRITE);
+    write_by_builder(WITH_ATOMIC_WRITE);
 }
 
 static void srq(void) {

@@ -2,6 +2,7 @@
 // What the library does on its own account. Prints "ready" where the test must then act.
 #include "loopback.h"
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static void announce(void) {
@@ -99,11 +100,27 @@ static void translated_source(void) {
     CHECK(has_pattern(far.memory, 64, 1));
 }
 
+// Opening takes several descriptors, and must survive running out at each of them.
+static void few_descriptors(void) {
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct rlimit usual;
+    CHECK(devices && getrlimit(RLIMIT_NOFILE, &usual) == 0);
+    const struct ibv_context *context = NULL;
+    for (rlim_t limit = 3; !context; limit++) {
+        OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, usual.rlim_max}));
+        context = ibv_open_device(devices[0]);
+        CHECK(context || errno == EMFILE);
+    }
+    OK(setrlimit(RLIMIT_NOFILE, &usual));
+    whole_batches();
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
     } cases[] = {{"dead-router", dead_router},
+                 {"few-descriptors", few_descriptors},
                  {"mistakes", mistakes},
                  {"whole-batches", whole_batches},
                  {"translated-source", translated_source}};

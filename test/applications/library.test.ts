@@ -90,6 +90,10 @@ describe('with a router', () => {
     expect(program.stderr).toBe('');
   });
 
+  it('opens the device on a later try after running out of descriptors', async () => {
+    expect(await start('few-descriptors').succeeded()).toBe('ok\n');
+  });
+
   it('posts an ibv_wr batch whole or not at all', async () => {
     expect(await start('whole-batches').succeeded()).toBe('ok\n');
   });
