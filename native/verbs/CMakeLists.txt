@@ -19,7 +19,7 @@ set_target_properties(ibverbs PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET hidden 
 target_compile_options(ibverbs
   PUBLIC "SHELL:-include ${CMAKE_SOURCE_DIR}/client/glibc.h"
   # Keeps loops from becoming calls of memcpy: see guard.h.
-  PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
+  PRIVATE -fno-builtin)
 # nodelete: the progress thread and the fault handlers outlive a dlclose.
 target_link_options(ibverbs PRIVATE
   LINKER:--version-script=${version_script},-Bsymbolic-functions,-z,defs,-z,now,-z,nodelete)

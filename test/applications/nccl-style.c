@@ -32,7 +32,7 @@ static _Noreturn void give_up(int line, const char *condition) {
     X(reg_mr_iova2, "1.8") X(query_ece, "1.10") X(set_ece, "1.10") X(reg_dmabuf_mr, "1.12")
 // clang-format on
 
-#define DECLARE(name, version) __typeof__(ibv_##name) *name;
+#define DECLARE(name, version) __typeof__(ibv_##name) *(name);
 static struct { SYMBOLS(DECLARE) } verbs;
 
 static void load_library(void) {
