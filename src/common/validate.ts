@@ -93,7 +93,7 @@ export function fromYaml(schema: TSchema, value: unknown): unknown {
   const node = schema as SchemaNode;
   if (typeof value === 'string') {
     const wantsNumber = (node.anyOf ?? [node]).some(({ type }) => type === 'integer' || type === 'number');
-    return wantsNumber && /^(0|[1-9]\d*)(\.\d+)?(e\+?\d+)?$/i.test(value) ? Number(value) : value;
+    return wantsNumber && /^(0|[1-9]\d*)((\.\d+)?e\+?\d+|\.0)?$/i.test(value) ? Number(value) : value;
   }
   if (Array.isArray(value)) return value.map((item) => fromYaml(node.items ?? {}, item));
   if (typeof value !== 'object' || value === null) return value;
