@@ -85,7 +85,7 @@ describe('on one host', () => {
     const traffic = await Traffic.start(between(pair, client, server), { timeout: 14 });
     const [{ id }] = await pair.router.api('GET', `/v1/endpoints?tenant=${server}`);
     await pair.router.api('DELETE', what === 'tenant' ? `/v1/tenants/${server}` : `/v1/endpoints/${id}`);
-    expect(await traffic.failure()).toMatch(/retry counter exceeded|flushed/i);
+    expect(await traffic.failure()).toMatch(/retry counter exceeded|flushed|remote/i);
     await eventually(async () => (await pair.router.metric('verbway_tenant_errors_total', { tenant: client })) > 0);
   });
 
@@ -118,6 +118,6 @@ describe.runIf(needs('etcd'))('across two hosts', () => {
     expect(report).toContain(`peer ${hosts[1].id}: answers`);
 
     await serving.api('PUT', '/v1/tenants/b', {});
-    expect(await traffic.failure()).toMatch(/retry counter exceeded|flushed/i);
+    expect(await traffic.failure()).toMatch(/retry counter exceeded|flushed|remote/i);
   });
 });

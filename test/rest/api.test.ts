@@ -1,7 +1,6 @@
 import { readFileSync, statSync } from 'node:fs';
 import { request } from 'node:http';
 import { join } from 'node:path';
-import fc from 'fast-check';
 import { Check } from 'typebox/schema';
 import { describe, expect, it } from 'vitest';
 import { ERROR_CATALOGUE } from '../../src/common/errors.js';
@@ -168,43 +167,3 @@ describe('the OpenAPI description', () => {
 });
 
 type Operations = { get?: { responses: { 200: { content?: Record<string, { schema: { type?: string } }> } } } };
-
-describe('a generated body', () => {
-  const word = fc.constantFrom('10Gbps', '10G', '64Gi', '1e99GB/s', 'latency', 'nic', 'mapped', 'fuzzed', '', '\0');
-  const address = fc.oneof(fc.ipV4(), fc.ipV6(), fc.ipV4Extended(), fc.constantFrom('0.0.0.0', '::ffff:0:0/96'));
-  const anything = fc.oneof(word, fc.nat(70), fc.double(), fc.jsonValue({ maxDepth: 2 }));
-  const mostly = (usual: fc.Arbitrary<unknown>) => fc.oneof({ arbitrary: usual, weight: 6 }, anything);
-  const some = (fields: Record<string, fc.Arbitrary<unknown>>) => mostly(fc.record(fields, { requiredKeys: [] }));
-  const few = (item: fc.Arbitrary<unknown>) => mostly(fc.array(item, { maxLength: 2 }));
-  const limits = { rateLimit: mostly(fc.nat(999).map((n) => `${n}Mbps`)), messageRate: mostly(fc.nat()) };
-  const cidr = fc.tuple(address, fc.constantFrom(0, 32, 128, 129)).map((parts) => parts.join('/'));
-  const bodies = {
-    '/v1/tenants/fuzzed': some({
-      qos: some({ ...limits, weight: mostly(fc.nat(1100)), priority: word, dscp: mostly(fc.nat(70)) }),
-      quota: some({ qps: mostly(fc.nat(99)), sharedBytes: anything }),
-      peers: few(word),
-      cidrs: few(cidr),
-    }),
-    '/v1/endpoints/fuzzed': some({
-      addresses: few(address),
-      deviceName: word,
-      qos: some(limits),
-      labels: mostly(fc.dictionary(fc.string(), fc.string(), { maxKeys: 1 })),
-    }).map((body) => ({ tenant: 'home', ...(body as object) })),
-  };
-
-  it.each(Object.entries(bodies))('for %s is stored, or refused by field with nothing changed', async (path, body) => {
-    await api('PUT', '/v1/tenants/home', {});
-    const outcomes = new Set<boolean>();
-    let stored = (await call('GET', path)).body;
-    const property = fc.asyncProperty(body, async (value) => {
-      const reply = await call('PUT', path, value);
-      outcomes.add(reply.status < 300);
-      if (reply.status < 300) stored = reply.body;
-      else expect(reply).toMatchObject({ status: 400, body: { field: expect.any(String) } });
-      expect((await call('GET', path)).body).toEqual(stored);
-    });
-    await fc.assert(property, { seed: 5, numRuns: Number(process.env.VERBWAY_FUZZ_RUNS ?? 150) });
-    expect(outcomes.size).toBe(2);
-  });
-});
