@@ -5,6 +5,7 @@ import { Refusal } from '../../router/clients/refusal.js';
 import { ConnectionManager } from '../../router/cm/manager.js';
 import { parametersToWire } from '../../router/cm/messages.js';
 import { gidOf } from '../../src/common/addresses.js';
+import { FUZZ_TIMEOUT_MS, fuzzRuns } from '../support/fuzz.js';
 
 const HANDSHAKE_MS = 30_000;
 const LISTENER = 1000;
@@ -113,7 +114,9 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
   beforeEach(() => void vi.useFakeTimers());
   afterEach(() => void vi.useRealTimers());
 
-  it('gives only legal event sequences, leaves no attempt hanging, and frees everything', async () => {
+  it('gives only legal event sequences, leaves no attempt hanging, and frees everything', {
+    timeout: FUZZ_TIMEOUT_MS,
+  }, async () => {
     const outcomes = new Set();
     const property = fc.asyncProperty(
       fc.boolean(),
@@ -169,7 +172,7 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
         server.manager.bind(server.session, LISTENER, binding(PORT));
       },
     );
-    await fc.assert(property, { seed: 3, numRuns: 600 });
+    await fc.assert(property, fuzzRuns(600));
     expect(outcomes).toContain('connectRequest established disconnected timewaitExit');
     expect(outcomes).toContain('addrResolved connectResponse rejected');
     expect(outcomes).toContain('addrResolved unreachable');

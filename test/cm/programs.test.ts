@@ -1,3 +1,4 @@
+import { constants } from 'node:os';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { finishPair } from '../programs/pair.js';
 import { needs, oneHost, pairWith, type Site, type SitePair, twoHosts } from '../support/index.js';
@@ -28,6 +29,19 @@ async function runBoth(pair: SitePair, serverArgv: string[], clientArgv: string[
   }
 }
 
+/** cmtime's server takes from an empty work list, and crashes, if a wake-up comes late. That alone is tried again. */
+async function runCmtime(hosts: SitePair) {
+  const cmtime = ['sh', '-c', 'ulimit -n "$(ulimit -Hn)" && exec cmtime "$@"', 'sh'];
+  for (let attempt = 0; ; attempt++) {
+    const pair = isolated(hosts);
+    const server = await startServer(pair.server, cmtime);
+    const client = await pair.client.start([...cmtime, '-s', hosts.server.address, '-c', '500']).finished();
+    await server.stop();
+    const crashed = server.status === 'SIGSEGV' || server.status === 128 + constants.signals.SIGSEGV;
+    if (!crashed || attempt === 2) return { server, client };
+  }
+}
+
 describe.runIf(needs('userns', 'rping', 'etcd')).each(Object.entries(LAYOUTS))('stock programs on %s', (_, layout) => {
   const scope = suiteScope();
   let hosts: SitePair;
@@ -50,25 +64,21 @@ describe.runIf(needs('userns', 'rping', 'etcd')).each(Object.entries(LAYOUTS))('
     const common = ['ucmatose', '-c', '8', '-C', '20', '-m'];
     const output = await runBoth(isolated(hosts), common, [...common, '-s', hosts.server.address]);
     for (const text of [output.server, output.client])
-      expect(text).toMatch(/data transfers complete[^]*return status 0/);
+      expect(text).toMatch(/data transfers complete[\s\S]*return status 0/);
   });
 
   it.concurrent('udaddy', async () => {
     const common = ['udaddy', '-c', '4', '-C', '20'];
     const output = await runBoth(isolated(hosts), common, [...common, '-s', hosts.server.address]);
     for (const text of [output.server, output.client])
-      expect(text).toMatch(/data transfers complete[^]*return status 0/);
+      expect(text).toMatch(/data transfers complete[\s\S]*return status 0/);
   });
 
   it.concurrent('cmtime, 500 connections at once', async () => {
-    const pair = isolated(hosts);
-    const server = await startServer(pair.server, ['cmtime']);
-    const client = ['cmtime', '-s', hosts.server.address, '-c', '500'];
-    const output = await pair.client.run(['sh', '-c', 'ulimit -n "$(ulimit -Hn)" && exec "$@" 2>&1', 'sh', ...client]);
-    expect(output).toMatch(/^connect +: /m);
-    expect(output).not.toMatch(/error|failure/);
-    expect(server.output).not.toMatch(/fail/);
-    await server.stop();
+    const { server, client } = await runCmtime(hosts);
+    expect(client.output).toMatch(/^connect +: /m);
+    expect(client.output + server.output).not.toMatch(/error|fail/);
+    expect(client.status).toBe(0);
   });
 
   it.concurrent('mckey', async () => {
@@ -77,7 +87,7 @@ describe.runIf(needs('userns', 'rping', 'etcd')).each(Object.entries(LAYOUTS))('
     const receiver = pair.server.start([...common, '-b', pair.server.address]);
     await receiver.printed(/joined dgid/);
     const output = await finishPair({ server: receiver, client: pair.client.start([...common, '-s']) });
-    expect(output.server).toMatch(/data transfers complete[^]*return status 0/);
+    expect(output.server).toMatch(/data transfers complete[\s\S]*return status 0/);
   });
 
   it.concurrent('rdma_server and rdma_client, 200 times running', async () => {
