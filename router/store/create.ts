@@ -1,6 +1,5 @@
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
-import { invalidField } from '../../src/common/errors.js';
 import { FileStore } from './file.js';
 import type { Store } from './store.js';
 
@@ -11,7 +10,7 @@ export async function createStore(config: RouterConfig, log: Logger): Promise<St
       return new FileStore(config.stateDir);
     case 'etcd':
       return new (await import('./etcd/etcd-store.js')).EtcdStore(config, log);
-    default:
-      throw invalidField('--store', `${config.store} is not available`);
+    case 'kubernetes':
+      return (await import('./kubernetes/kubernetes-store.js')).KubernetesStore.create(config, log);
   }
 }
