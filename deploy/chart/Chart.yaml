@@ -1,0 +1,7 @@
+apiVersion: v2
+name: verbway
+description: An RDMA device for ordinary pods, on any CNI, with or without RDMA hardware
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.29.0-0"

@@ -1,0 +1,43 @@
+{{- $name := include "verbway.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "verbway.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "verbway.labels" . | nindent 4 }}
+rules:
+  # REST edits the same objects as kubectl, and a namespace's first pod creates its tenant.
+  - {apiGroups: [verbway.dev], resources: [tenants], verbs: [get, list, watch, create, update, delete]}
+  # The agent learns a pod's addresses, and says why a pod has no device.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "verbway.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [verbway.dev], resources: [routers, overlayaddresses], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "verbway.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
