@@ -151,6 +151,10 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
           deliverAll();
           vi.advanceTimersByTime(HANDSHAKE_MS);
         }
+        // After the passive side's rdma_notify no timer runs, and only the active program can go on.
+        for (const { state, handle } of client.session.ids.values()) {
+          if (state === 'responded') client.manager.establish(client.session, handle);
+        }
         deliverAll();
         const states = hosts.map(({ session }) => [...session.ids.values()].map(({ state }) => state));
         for (const state of ['connecting', 'responded', 'requested', 'accepted'])
