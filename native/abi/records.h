@@ -47,6 +47,8 @@ struct vw_shared {
     struct vw_hint armed;
     /* Engine: the CPU that it last ran on. */
     struct vw_hint engine_cpu;
+    /* Library: 1 + the CPU on which a thread last waited for work, yielding. */
+    struct vw_hint library_cpu;
 };
 
 enum vw_record_type {

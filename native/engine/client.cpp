@@ -1,4 +1,4 @@
-// Serving a client's reply ring and work cursor, and deciding when either side sleeps.
+// Serving a client's reply ring and work cursor.
 #include "engine/client.h"
 
 #include <sys/epoll.h>
@@ -14,14 +14,7 @@ namespace verbway {
 namespace {
 constexpr uint32_t kSubmissionsPerRound = 256;
 constexpr int kWakesPerRound = 4;
-// How long the progress thread may go on sleeping: while the application polls, and while there
-// are only completions that nobody waits for (which can still overrun a CQ).
-constexpr Nanoseconds kPollerGrace = 100 * kMicrosecond;
-constexpr Nanoseconds kCompletionGrace = 2 * kMillisecond;
 
-uint32_t hint(const vw_hint &word) {
-    return __atomic_load_n(&word.value, __ATOMIC_RELAXED);
-}
 } // namespace
 
 Client::Client(Shard &owner, Endpoint &device, ClientId client, ClientMemory memory)
@@ -30,7 +23,7 @@ Client::Client(Shard &owner, Endpoint &device, ClientId client, ClientMemory mem
       work_(memory_.bytes.get(), device.tenant.held_bytes) {
     vw_ring_init(&submit_, memory_.bytes.get() + VW_SUBMIT_OFFSET, VW_SUBMIT_BYTES, &shared_.submit);
     vw_ring_init(&reply_, memory_.bytes.get() + VW_REPLY_OFFSET, VW_REPLY_BYTES, &shared_.reply);
-    checked(shard.watch(memory_.doorbell.get(), EPOLLIN, *this) ? 0 : -1, "watch a doorbell");
+    checked(shard.watch(memory_.doorbell.get(), EPOLLIN | EPOLLET, *this) ? 0 : -1, "watch a doorbell");
     activate();
 }
 
@@ -71,9 +64,6 @@ void Client::fail(const char *reason) {
 }
 
 void Client::on_ready(uint32_t /*events*/) {
-    if (!vw_bell_drain(memory_.doorbell.get())) {
-        shard.unwatch(memory_.doorbell.get()); // the process has gone; the router will close it
-    }
     activate();
 }
 
@@ -83,14 +73,14 @@ void Client::activate() {
     }
     shard.activate(*this);
     last_busy_ = shard.now();
-    if (std::exchange(parked_, false)) {
-        vw_bell_disarm(&shared_.engine_bell);
-    }
 }
 
 bool Client::serve() {
     if (failure_ != nullptr) {
         return false;
+    }
+    if (std::exchange(parked_, false)) {
+        vw_bell_disarm(&shared_.engine_bell);
     }
     // The cursor first: the replies for the records before it are then sure to be on their ring.
     if (work_.backlog() != 0 && !work_.refresh()) {
@@ -201,7 +191,7 @@ void Client::settle(std::function<void()> done) {
         return;
     }
     settling_.push_back({work_.end(), std::move(done)});
-    urgent_until_ = work_.end();
+    urgent_until_ = unpolled_until_ = work_.end();
     activate();
 }
 
@@ -245,49 +235,6 @@ bool Client::wake_waiters() {
         woke = true;
     }
     return woke;
-}
-
-Nanoseconds Client::wake_library_at() const {
-    if (work_.served() == work_.published() || __atomic_load_n(&shared_.library_bell.wanted, __ATOMIC_RELAXED) == 0) {
-        return kNever;
-    }
-    if (hint(shared_.armed) == 0 && urgent_until_ <= work_.served()) {
-        return unserved_since_ + kCompletionGrace;
-    }
-    return unserved_since_ + (hint(shared_.polling) != 0 ? kPollerGrace : 0);
-}
-
-void Client::publish() {
-    const bool was_idle = work_.served() == work_.published();
-    if (work_.publish()) {
-        last_busy_ = shard.now();
-        if (was_idle) {
-            unserved_since_ = shard.now();
-        }
-    }
-    if (wake_library_at() <= shard.now()) {
-        vw_bell_ring(&shared_.library_bell, memory_.doorbell.get(), VW_WAKE_PRODUCED);
-    }
-}
-
-bool Client::park() {
-    const bool needs_progress = !marks_.empty() || !settling_.empty() || !store_waiters_.empty() || work_.overflowing();
-    // The fence in here also orders our last publish before the look at the library's bell.
-    vw_bell_arm(&shared_.engine_bell, VW_WAKE_PRODUCED | (needs_progress ? VW_WAKE_CONSUMED : 0));
-    const Nanoseconds wake_at = wake_library_at();
-    if (wake_at <= shard.now()) {
-        vw_bell_ring(&shared_.library_bell, memory_.doorbell.get(), VW_WAKE_PRODUCED);
-    }
-    if (serve() || failure_ != nullptr || (work_.end() != work_.published() && !work_.overflowing())) {
-        vw_bell_disarm(&shared_.engine_bell);
-        return false;
-    }
-    if (wake_at != kNever && wake_at > shard.now()) {
-        shard.timers().set_no_later(*this, wake_at);
-    }
-    parked_ = true;
-    active.unlink();
-    return true;
 }
 
 } // namespace verbway

@@ -65,15 +65,24 @@ public:
     // The rings (client.cpp, client_submit.cpp). Those that return bool say whether there was work.
     bool serve();
     bool take_submissions(uint32_t most = UINT32_MAX);
-    void publish();
-    // Asks the library for a wake-up and leaves the active list. False if there is work after all.
-    bool park();
     void activate();
     [[nodiscard]] Nanoseconds last_busy() const { return last_busy_; }
     // Stops serving it at the end of this round. `reason` is a literal.
     void fail(const char *reason);
     [[nodiscard]] const char *failure() const { return failure_; }
     void shut_down();
+
+    // Wake-ups (client_waking.cpp).
+    void publish();
+    // Asks the library for a wake-up. False if there is work after all. `handing_over`: the engine is
+    // about to sleep so that some client can have its CPU.
+    bool park(bool handing_over);
+    // Its library has work, and last waited on the CPU that the engine is using.
+    [[nodiscard]] bool waits_for_cpu() const;
+    // From now on a posted receive wakes the engine. Until then it is read when a message needs it.
+    void watch_receives();
+    // The next record is for a one-sided operation, which the application has no reason to poll for.
+    void expect_no_poll() { unpolled_until_ = work_.end() + 1; }
 
     // Work for the library (client_memory.cpp).
     void complete(vw_completion completion, uint16_t flags);
@@ -134,7 +143,10 @@ private:
     void pass_marks(uint64_t served);
     void finish_settling(uint64_t served);
     bool wake_waiters();
-    [[nodiscard]] Nanoseconds wake_library_at() const;
+    Nanoseconds wake_library_at();
+    void wake_library();
+    [[nodiscard]] uint32_t wake_reasons(bool handing_over) const;
+    void count_send();
 
     void take_submission(const vw_record &header, const uint8_t *record);
     void take_send(const vw_record &header, const uint8_t *record);
@@ -154,11 +166,19 @@ private:
     WorkQueue work_;
     const char *failure_ = nullptr;
     bool parked_ = false;
+    uint32_t bells_armed_ = 0;
 
     Nanoseconds last_busy_ = 0;
     Nanoseconds unserved_since_ = 0; // the library has had work, and served none, since then
     uint64_t served_ = 0;            // the library's cursor, as far as it has been acted on
     uint64_t urgent_until_ = 0;      // somebody waits for the records before this position
+
+    uint64_t unpolled_until_ = 0; // and only the progress thread is sure to serve these
+    bool polls_ = false;          // it has polled since its progress thread was last needed
+    bool watches_receives_ = false;
+    uint32_t window_sends_ = 0;
+    Nanoseconds window_start_ = 0;
+    Nanoseconds streaming_until_ = 0;
 
     Fifo<Expected> expected_;
     uint32_t fetch_bytes_ = 0;

@@ -68,6 +68,7 @@ void Client::create_qp(const QpSpec &spec) {
 nic::Offload &Client::offload() {
     if (!offload_) {
         offload_ = std::make_unique<nic::Offload>(*this);
+        watch_receives(); // the device cannot ask for them
     }
     return *offload_;
 }

@@ -52,6 +52,7 @@ bool Client::take_submissions(uint32_t most) {
 
 void Client::take_submission(const vw_record &header, const uint8_t *record) {
     if (header.type == VW_SUBMIT_SEND) {
+        count_send();
         take_send(header, record);
     } else if (header.type == VW_SUBMIT_RECV || header.type == VW_SUBMIT_SRQ_RECV) {
         take_receive(header, record);

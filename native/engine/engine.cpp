@@ -102,8 +102,9 @@ void EngineThread::run() {
     Nanoseconds now = read_clock();
     while (!stopping_.load(std::memory_order_relaxed)) {
         shard_.set_time(now);
+        shard_.set_cpu(static_cast<uint32_t>(sched_getcpu()));
         if (waiting.time_to_poll(now, shard_.has_links())) {
-            shard_.poll(0);
+            shard_.poll();
         }
         if (waiting.time_to_park(now)) {
             shard_.park_clients(Waiting::kClientIdle);
@@ -116,7 +117,7 @@ void EngineThread::run() {
         }
         if (worked) {
             waiting.worked(now);
-        } else if (!waiting.spin(now)) {
+        } else if (!waiting.spin(now, shard_.holds_up_client())) {
             sleep();
             now = read_clock();
             waiting.woke(now);
@@ -131,9 +132,8 @@ void EngineThread::sleep() {
     }
     sleeping_ = true;
     const Nanoseconds deadline = shard_.deadline();
-    const Nanoseconds now = read_clock();
-    if (!has_mail_ && deadline > now) {
-        shard_.poll(deadline - now);
+    if (!has_mail_ && deadline > shard_.now()) {
+        shard_.wait(deadline);
     }
     sleeping_ = false;
 }

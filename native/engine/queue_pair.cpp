@@ -94,6 +94,7 @@ void QueuePair::enter_error(uint32_t event) {
     if (event != kNoEvent) {
         client.raise(event, spec.qpn);
     }
+    client.watch_receives(); // to flush them
     requester.flush();
     responder.flush();
     if (srq != nullptr) {

@@ -185,6 +185,7 @@ void Responder::send_deferred() {
         refuse(verdict);
         return;
     }
+    client_.watch_receives();
     // A receive may have come while the earlier requests were served.
     const RequestQueue<ReceiveRequest> &receives = qp_.srq != nullptr ? qp_.srq->requests : queue_;
     reported_ = receives.size() != 0 ? Nak::kSequence : Nak::kNotReady;

@@ -158,6 +158,9 @@ Responder::Verdict Responder::find_target(const Packet &packet, uint32_t access,
     if (!client_.keys.find_remote(packet.key, qp_.key_user(), access, packet.address, packet.message_bytes, piece)) {
         return {Nak::kAccessError, "the peer's rkey, range or access is wrong"};
     }
+    if (piece.direct == nullptr && (packet.flags & kWithImmediate) == 0) {
+        client_.expect_no_poll();
+    }
     const bool direct = piece.direct != nullptr && pending_ == 0; // it must not overtake the library
     piece = {piece.address + packet.offset, direct ? piece.direct + packet.offset : nullptr, length};
     return {};

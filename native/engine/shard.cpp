@@ -1,7 +1,7 @@
 // One round of an engine thread.
 #include "engine/shard.h"
 
-#include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 namespace verbway {
 
@@ -12,8 +12,12 @@ constexpr uint32_t kTurnsPerRound = 64;
 } // namespace
 
 Shard::Shard(Surroundings &surroundings, Nanoseconds now)
-    : surroundings_(surroundings), epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")), now_(now),
-      scratch_(limits::kChunkBytes) {}
+    : surroundings_(surroundings), epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+      alarm_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "create a timer")), now_(now),
+      scratch_(limits::kChunkBytes) {
+    epoll_event interest{EPOLLIN | EPOLLET, {.ptr = &alarm_}};
+    checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, alarm_.get(), &interest), "watch a timer");
+}
 
 Shard::~Shard() {
     for (auto &[id, open] : clients_) {
@@ -64,30 +68,40 @@ void Shard::report(Event::Kind kind, ClientId client_id, uint32_t qpn, uint32_t 
     }
 }
 
-bool Shard::poll(Nanoseconds timeout) {
-    constexpr Nanoseconds kSecond = 1000 * kMillisecond;
-    const auto capacity = static_cast<int>(ready_.size());
-    timeout = std::min(timeout, 3600 * kSecond);
-    int count = -1;
-    if (timeout != 0 && precise_wait_) {
-        const timespec time{static_cast<time_t>(timeout / kSecond), static_cast<long>(timeout % kSecond)};
-        count = static_cast<int>(syscall(SYS_epoll_pwait2, epoll_.get(), ready_.data(), capacity, &time, nullptr, 0));
-        precise_wait_ = count >= 0 || errno == EINTR;
-    } else {
-        const auto milliseconds = static_cast<int>((timeout + kMillisecond - 1) / kMillisecond);
-        count = epoll_wait(epoll_.get(), ready_.data(), capacity, milliseconds);
+void Shard::collect_ready(int timeout) {
+    ready_count_ = std::max(epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), timeout), 0);
+}
+
+bool Shard::poll() {
+    // What a wait found is still to be handled, and an edge is reported only once.
+    if (ready_count_ == 0) {
+        collect_ready(0);
     }
-    ready_count_ = std::max(count, 0);
     return ready_count_ != 0;
 }
 
+void Shard::wait(Nanoseconds deadline) {
+    constexpr Nanoseconds kSecond = 1000 * kMillisecond;
+    if (deadline < alarm_at_) {
+        alarm_at_ = deadline;
+        const itimerspec time{{}, {static_cast<time_t>(deadline / kSecond), static_cast<long>(deadline % kSecond)}};
+        timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &time, nullptr);
+    }
+    collect_ready(-1);
+}
+
 bool Shard::dispatch_ready() {
+    bool any = false;
     for (const epoll_event &event : std::span(ready_.data(), ready_count_)) {
-        if (auto *task = static_cast<Task *>(event.data.ptr)) {
+        if (event.data.ptr == &alarm_) {
+            alarm_at_ = kNever;
+        } else if (auto *task = static_cast<Task *>(event.data.ptr)) {
             task->on_ready(event.events);
+            any = true;
         }
     }
-    return std::exchange(ready_count_, 0) != 0;
+    ready_count_ = 0;
+    return any;
 }
 
 bool Shard::run_round() {
@@ -150,13 +164,20 @@ void Shard::run_turns() {
 }
 
 bool Shard::park_clients(Nanoseconds idle_time) {
+    const bool handing_over = idle_time == 0 && holds_up_client();
     bool quiet = true;
     active_.for_each([&](Client &each) {
         if (now_ - each.last_busy() >= idle_time) {
-            quiet = each.park() && quiet;
+            quiet = each.park(handing_over) && quiet;
         }
     });
     return quiet;
+}
+
+bool Shard::holds_up_client() {
+    bool any = false;
+    active_.for_each([&](Client &each) { any = any || each.waits_for_cpu(); });
+    return any;
 }
 
 Nanoseconds Shard::deadline() const {

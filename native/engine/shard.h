@@ -42,13 +42,19 @@ public:
 
     // Rounds (shard.cpp).
     void set_time(Nanoseconds now) { now_ = now; }
+    void set_cpu(uint32_t cpu) { cpu_ = cpu; }
+    [[nodiscard]] uint32_t cpu() const { return cpu_; }
     void count_busy(Nanoseconds time) { busy_ += time; }
-    // Waits up to `timeout` for descriptors. The next round handles them.
-    bool poll(Nanoseconds timeout);
+    // Looks at the descriptors, or waits for them until `deadline` at the latest. The next round
+    // handles them.
+    bool poll();
+    void wait(Nanoseconds deadline);
     // True if there was work.
     bool run_round();
     // Asks for wake-ups from the clients that have been idle for `idle_time`. False if any has work.
     bool park_clients(Nanoseconds idle_time);
+    // Whether a client that has work is waiting for this CPU.
+    bool holds_up_client();
     // When the next round is needed if nothing arrives: now or before if there is work left.
     [[nodiscard]] Nanoseconds deadline() const;
     [[nodiscard]] bool has_links() const { return !links_.empty(); }
@@ -93,6 +99,7 @@ private:
     void collect(Endpoint &unused);
     void catch_up(Client &subject);
 
+    void collect_ready(int timeout);
     bool dispatch_ready();
     bool run_flows();
     bool run_deferred_qps();
@@ -107,7 +114,9 @@ private:
     Descriptor epoll_;
     std::array<epoll_event, 64> ready_{};
     int ready_count_ = 0;
-    bool precise_wait_ = true; // the kernel has epoll_pwait2
+    Descriptor alarm_; // a timerfd, which unlike a timeout need not be set again for each sleep
+    Nanoseconds alarm_at_ = kNever;
+    uint32_t cpu_ = 0;
     Nanoseconds now_;
     Nanoseconds busy_ = 0;
     uint64_t epoch_ = 1;

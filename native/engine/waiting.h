@@ -1,5 +1,6 @@
 // Whether an engine thread with nothing to do spins or sleeps. Spinning answers fastest, but on a
 // shared core it keeps the CPU from the very process that it waits for, so it must earn its time.
+// Yielding is no way out: between scheduling groups, such as containers, it rarely hands over.
 #pragma once
 
 #include "engine/packet.h"
@@ -17,16 +18,19 @@ public:
     bool time_to_poll(Nanoseconds now, bool has_links);
     bool time_to_park(Nanoseconds now);
     void worked(Nanoseconds now);
-    // After a round without work: pauses briefly, or returns false if it is time to sleep.
-    bool spin(Nanoseconds &now);
+    // After a round without work: false if it is time to sleep. `in_the_way`: a client that has work
+    // is waiting for this CPU.
+    bool spin(Nanoseconds now, bool in_the_way);
     void woke(Nanoseconds now) { polled_at_ = now; }
 
 private:
     const bool busy_poll_;
+    bool spinning_ = false;
+    int64_t credit_ = 0; // nanoseconds that may be spent on spins that find nothing
+    Nanoseconds refilled_at_ = 0;
     Nanoseconds worked_at_ = 0;
     Nanoseconds polled_at_ = 0;
     Nanoseconds parked_at_ = 0;
-    Nanoseconds yielded_at_ = 0;
 };
 
 } // namespace verbway

@@ -228,7 +228,7 @@ static int wr_complete(struct ibv_qp_ex *verbs) {
     if (error == 0) {
         vw_spin_lock(&qp->session->submit_lock);
         error = submit_batch(qp, qp->builder);
-        vw_submit_finish(qp->session);
+        vw_submit_finish(qp->session, VW_WAKE_PRODUCED);
     }
     vw_spin_unlock(&qp->builder->lock);
     return error != 0 ? vw_fail(error) : 0;

@@ -106,10 +106,8 @@ static int report_empty(struct vw_cq *cq, bool served) {
     if (!vw_hint_get(&session->shared->armed)) {
         vw_hint_set(&session->shared->polling, 1);
     }
-    const unsigned streak = served ? 0 : atomic_load_explicit(&cq->empty_polls, memory_order_relaxed) + 1;
-    atomic_store_explicit(&cq->empty_polls, streak, memory_order_relaxed);
     if (!served) {
-        vw_poller_back_off(session, streak);
+        vw_poller_back_off(session);
     }
     return ENOENT;
 }
@@ -124,7 +122,6 @@ static int refill(struct vw_cq *cq, uint32_t wanted) {
     if (waiting_entries(cq) == 0) {
         return report_empty(cq, served);
     }
-    atomic_store_explicit(&cq->empty_polls, 0, memory_order_relaxed);
     vw_hint_set(&session->shared->polling, 0);
     return 0;
 }

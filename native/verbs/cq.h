@@ -44,7 +44,6 @@ struct vw_cq {
 
     struct vw_spinlock lock;
     _Atomic uint32_t taken;
-    _Atomic unsigned empty_polls;
     struct vw_cq_entry current; // Between ibv_start_poll and ibv_end_poll.
 
     uint32_t completion_events_delivered;

@@ -30,7 +30,7 @@ static int post_sends(struct vw_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
         while (wr != NULL && (error = submit_send(qp, wr, bindable)) == 0) {
             wr = wr->next;
         }
-        vw_submit_finish(qp->session);
+        vw_submit_finish(qp->session, VW_WAKE_PRODUCED);
     }
     if (VW_UNLIKELY(error != 0)) {
         errno = error;
@@ -115,7 +115,7 @@ static int post_receives(const struct receive_queue *queue, struct ibv_recv_wr *
             wr = wr->next;
         }
         const uint64_t end = session->submit.position;
-        vw_submit_finish(session);
+        vw_submit_finish(session, VW_WAKE_RECEIVES);
         if (VW_UNLIKELY(queue->awaited)) {
             await_engine(session, end);
         }

@@ -1,5 +1,6 @@
 #include "verbs/progress.h"
 
+#include "abi/slice.h"
 #include "client/connection.h"
 #include "verbs/async.h"
 #include "verbs/qp.h"
@@ -32,7 +33,7 @@ static void fail_qp(struct vw_session *session, uint32_t qpn) {
         *record = (struct vw_fail_qp){.qpn = qpn};
         vw_ring_commit(&session->submit, VW_SUBMIT_FAIL_QP, 0, sizeof *record);
     }
-    vw_submit_finish(session);
+    vw_submit_finish(session, VW_WAKE_PRODUCED);
 }
 
 static void sleep_until_needed(struct vw_session *session) {
@@ -56,8 +57,7 @@ static void sleep_until_needed(struct vw_session *session) {
 static void *run(void *argument) {
     struct vw_session *session = argument;
     (void)prctl(PR_SET_NAME, "verbway");
-    struct vw_progress_pace pace;
-    vw_progress_pace_init(&pace);
+    vw_request_short_slice();
     while (!vw_connection_is_lost()) {
         pthread_mutex_lock(&session->work_mutex);
         const uint64_t accesses_before = session->remote_accesses;
@@ -67,7 +67,7 @@ static void *run(void *argument) {
         pthread_mutex_unlock(&session->work_mutex);
         if (overrun_qpn != 0) {
             fail_qp(session, overrun_qpn);
-        } else if (!vw_progress_linger(session, &pace, accesses)) {
+        } else if (!vw_progress_linger(session, accesses)) {
             sleep_until_needed(session);
         }
     }

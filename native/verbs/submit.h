@@ -13,10 +13,10 @@ static inline void *vw_submit_reserve(struct vw_session *session, uint32_t size)
 }
 
 // Hands the records to the engine and releases the lock.
-static inline void vw_submit_finish(struct vw_session *session) {
+static inline void vw_submit_finish(struct vw_session *session, enum vw_wake_reason reason) {
     vw_ring_publish(&session->submit);
     vw_spin_unlock(&session->submit_lock);
-    vw_session_wake_engine(session, VW_WAKE_PRODUCED);
+    vw_session_wake_engine(session, reason);
 }
 
 #endif

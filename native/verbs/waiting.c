@@ -4,19 +4,16 @@
 
 #include <sched.h>
 
-enum { LINGER_NS = 20000, POLLS_PER_YIELD = 16 };
+enum { LINGER_NS = 10000 };
 
-static bool shares_cpu_with_engine(const struct vw_session *session) {
-    return (uint32_t)sched_getcpu() == vw_hint_get(&session->shared->engine_cpu);
+bool vw_shares_cpu_with_engine(struct vw_session *session) {
+    const uint32_t cpu = (uint32_t)sched_getcpu();
+    vw_hint_set(&session->shared->library_cpu, cpu + 1);
+    return cpu == vw_hint_get(&session->shared->engine_cpu);
 }
 
-void vw_progress_pace_init(struct vw_progress_pace *pace) {
-    pace->credit = 0;
-}
-
-bool vw_progress_linger(struct vw_session *session, struct vw_progress_pace *pace, uint64_t accesses) {
-    (void)pace;
-    if (accesses < 2 || vw_hint_get(&session->shared->polling)) {
+bool vw_progress_linger(struct vw_session *session, uint64_t accesses) {
+    if (vw_shares_cpu_with_engine(session) || accesses < 2 || vw_hint_get(&session->shared->polling)) {
         return false;
     }
     const uint64_t deadline = vw_now_ns() + LINGER_NS;
@@ -24,13 +21,16 @@ bool vw_progress_linger(struct vw_session *session, struct vw_progress_pace *pac
         if (vw_now_ns() > deadline) {
             return false;
         }
-        sched_yield();
     }
     return true;
 }
 
-void vw_poller_back_off(struct vw_session *session, unsigned streak) {
-    if (streak % POLLS_PER_YIELD == 0 || shares_cpu_with_engine(session)) {
+void vw_poller_back_off(struct vw_session *session) {
+    (void)vw_shares_cpu_with_engine(session);
+    const uint32_t wanted = __atomic_load_n(&session->shared->engine_bell.wanted, __ATOMIC_RELAXED);
+    if ((wanted & VW_WAKE_POLLING) && vw_ring_pending(&session->submit)) {
+        vw_session_ring_engine(session, VW_WAKE_POLLING);
+    } else {
         sched_yield();
     }
 }

@@ -5,6 +5,7 @@
 #include "verbs/cq.h"
 #include "verbs/guard.h"
 #include "verbs/qp.h"
+#include "verbs/waiting.h"
 
 // Space is handed back at least this often, so that the engine refills the ring while we empty it.
 enum { RELEASE_BYTES = 16384, PREFETCH_BYTES = 512 };
@@ -20,14 +21,16 @@ static struct vw_qp *find_qp(const struct vw_session *session, uint32_t qpn) {
 
 // Releasing a record acknowledges it, so its reply goes out first.
 static void acknowledge(struct vw_session *session, uint64_t *replies_published) {
-    uint32_t reasons = VW_WAKE_CONSUMED;
     if (session->reply.position != *replies_published) {
         *replies_published = session->reply.position;
         vw_ring_publish(&session->reply);
-        reasons |= VW_WAKE_PRODUCED;
     }
     vw_ring_release(&session->work);
-    vw_session_wake_engine(session, reasons);
+}
+
+static void wake_engine(struct vw_session *session, uint64_t replies_before) {
+    vw_session_wake_engine(session,
+                           VW_WAKE_CONSUMED | (session->reply.position != replies_before ? VW_WAKE_PRODUCED : 0));
 }
 
 // NULL only if the engine is gone.
@@ -151,7 +154,8 @@ bool vw_work_serve(struct vw_session *session) {
     if (vw_session_failed(session) || !vw_ring_refresh_produced(work) || work->position == work->peer) {
         return false;
     }
-    uint64_t replies_published = session->reply.position;
+    const uint64_t replies_before = session->reply.position;
+    uint64_t replies_published = replies_before;
     uint64_t bytes_at_release = work->position + replies_published;
     struct vw_record header;
     enum vw_peek next;
@@ -167,9 +171,14 @@ bool vw_work_serve(struct vw_session *session) {
         if (bytes - bytes_at_release >= RELEASE_BYTES && work->position != work->peer) {
             bytes_at_release = bytes;
             acknowledge(session, &replies_published);
+            // An engine on this CPU would only interrupt the batch.
+            if (!vw_shares_cpu_with_engine(session)) {
+                wake_engine(session, replies_before);
+            }
         }
     }
     acknowledge(session, &replies_published);
+    wake_engine(session, replies_before);
     if (next != VW_PEEK_EMPTY) {
         vw_connection_mark_lost();
     }

@@ -170,8 +170,32 @@ TEST_CASE("idle clients are parked, and a doorbell brings one back") {
     a.post({qpn, IBV_WR_RDMA_WRITE, 0, 0, 64});
     rig.run_for(5 * kMillisecond);
     CHECK(a.completions.empty());
-    REQUIRE(rig.here.poll(0));
+    REQUIRE(rig.here.poll());
     CHECK(rig.completes(a, 1));
+}
+
+TEST_CASE("an engine that parks after every round misses no wake-up") {
+    Rig rig;
+    Process &a = rig.start(rig.here, kMib);
+    Process &b = rig.start(rig.here, kMib);
+    const uint32_t qpn = rig.connect(a, b);
+    size_t posted = 0;
+    const auto sleep_and_post = [&] {
+        if (posted == a.completions.size()) {
+            b.post_receive(qpn + 1, 0, kMib);
+            a.post({qpn, IBV_WR_SEND, 0, 0, kMib >> (posted++ % 20)});
+        }
+        rig.here.poll();
+        rig.here.run_round();
+        rig.here.park_clients(0);
+        a.serve();
+        b.serve();
+        rig.here.poll();
+        return a.completions.size() == 40;
+    };
+    // Too short for a retry timeout to come to the rescue.
+    CHECK(rig.run_until(sleep_and_post, 100 * kMillisecond, 50 * kMicrosecond));
+    CHECK(a.memory == b.memory);
 }
 
 TEST_CASE("extents are joined into one range, and bad ones are refused") {

@@ -1,0 +1,132 @@
+// When the engine wakes a client's progress thread, and what it asks to be woken for. A wake-up
+// costs as much as dozens of small messages, so each side lets the other finish a batch.
+#include "engine/client.h"
+#include "engine/shard.h"
+
+namespace verbway {
+
+namespace {
+
+// How long the progress thread may go on sleeping: while the application is expected to poll, while
+// the engine has more to do on the CPU that the thread would take, and while there are only
+// completions that nobody waits for (which can still overrun a CQ).
+constexpr Nanoseconds kPollerGrace = 100 * kMicrosecond;
+constexpr Nanoseconds kSameCpuGrace = 50 * kMicrosecond;
+constexpr Nanoseconds kCompletionGrace = 2 * kMillisecond;
+
+// A client that posts this densely is streaming. It rings only when it stops to poll, and otherwise
+// the engine looks again after a nap.
+constexpr uint32_t kStreamSends = 6;
+constexpr Nanoseconds kStreamWindow = 16 * kMicrosecond;
+constexpr Nanoseconds kStreamMemory = 200 * kMicrosecond;
+constexpr Nanoseconds kNap = 100 * kMicrosecond;
+
+constexpr uint32_t kBellsPerDrain = 16;
+
+uint32_t hint(const vw_hint &word) {
+    return __atomic_load_n(&word.value, __ATOMIC_RELAXED);
+}
+void set_hint(vw_hint &word, uint32_t value) {
+    if (hint(word) != value) {
+        __atomic_store_n(&word.value, value, __ATOMIC_RELAXED);
+    }
+}
+
+} // namespace
+
+void Client::count_send() {
+    if (shard.now() - window_start_ > kStreamWindow) {
+        window_start_ = shard.now();
+        window_sends_ = 0;
+    }
+    if (++window_sends_ == kStreamSends) {
+        streaming_until_ = shard.now() + kStreamMemory;
+    }
+}
+
+void Client::watch_receives() {
+    watches_receives_ = true;
+    activate();
+}
+
+bool Client::waits_for_cpu() const {
+    return work_.served() != work_.published() && hint(shared_.library_cpu) == shard.cpu() + 1;
+}
+
+Nanoseconds Client::wake_library_at() {
+    if (work_.served() == work_.published() || __atomic_load_n(&shared_.library_bell.wanted, __ATOMIC_RELAXED) == 0) {
+        return kNever;
+    }
+    const bool armed = hint(shared_.armed) != 0;
+    const bool polling = hint(shared_.polling) != 0;
+    polls_ = polls_ || polling;
+    if (!armed && urgent_until_ <= work_.served()) {
+        return unserved_since_ + kCompletionGrace;
+    }
+    const bool will_poll = polling || (polls_ && !armed && unpolled_until_ <= work_.served());
+    return unserved_since_ + (will_poll ? kPollerGrace : 0);
+}
+
+void Client::wake_library() {
+    // If a poller was expected, it did not come. Its next empty poll restores our faith.
+    polls_ = false;
+    set_hint(shared_.polling, 0);
+    vw_bell_ring(&shared_.library_bell, memory_.doorbell.get(), VW_WAKE_PRODUCED);
+}
+
+void Client::publish() {
+    const bool was_idle = work_.served() == work_.published();
+    if (work_.publish()) {
+        last_busy_ = shard.now();
+        if (was_idle) {
+            unserved_since_ = shard.now();
+        }
+    }
+    set_hint(shared_.engine_cpu, shard.cpu());
+    if (wake_library_at() <= shard.now() && (!waits_for_cpu() || shard.now() - unserved_since_ >= kSameCpuGrace)) {
+        wake_library();
+    }
+}
+
+uint32_t Client::wake_reasons(bool handing_over) const {
+    const bool needs_progress = !marks_.empty() || !settling_.empty() || !store_waiters_.empty() || work_.overflowing();
+    const uint32_t always = (needs_progress ? VW_WAKE_CONSUMED : 0) | (watches_receives_ ? VW_WAKE_RECEIVES : 0);
+    // Its chunks can wait until the client that gets our CPU has done its batch.
+    if (handing_over && !waits_for_cpu() && fetch_bytes_ >= limits::kChunkBytes) {
+        return always;
+    }
+    return always | (shard.now() < streaming_until_ && expected_.empty() ? VW_WAKE_POLLING : VW_WAKE_PRODUCED);
+}
+
+bool Client::park(bool handing_over) {
+    // The doorbell is edge-triggered and rung at most once each time, so its bytes can collect.
+    if (++bells_armed_ % kBellsPerDrain == 0) {
+        vw_bell_drain(memory_.doorbell.get());
+    }
+    parked_ = false; // or `serve` would take the request back
+    const uint32_t reasons = wake_reasons(handing_over);
+    // The fence in here also orders our last publish before the look at the library's bell.
+    vw_bell_arm(&shared_.engine_bell, reasons);
+    if (serve() || failure_ != nullptr || (work_.end() != work_.published() && !work_.overflowing())) {
+        vw_bell_disarm(&shared_.engine_bell);
+        return false;
+    }
+    Nanoseconds look_at = wake_library_at();
+    if (look_at <= shard.now()) {
+        wake_library();
+        look_at = kNever;
+    }
+    if ((reasons & VW_WAKE_PRODUCED) == 0) {
+        // It stays on the active list, so whatever wakes the engine serves it too.
+        look_at = std::min(look_at, shard.now() + kNap);
+    } else {
+        active.unlink();
+    }
+    if (look_at != kNever) {
+        shard.timers().set_no_later(*this, look_at);
+    }
+    parked_ = true;
+    return true;
+}
+
+} // namespace verbway
