@@ -17,7 +17,7 @@ set(version_script ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
 add_library(ibverbs SHARED ${sources})
 set_target_properties(ibverbs PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET hidden LINK_DEPENDS ${version_script})
 target_compile_options(ibverbs
-  PUBLIC "SHELL:-include ${CMAKE_SOURCE_DIR}/client/glibc.h"
+  PUBLIC -include${CMAKE_SOURCE_DIR}/client/glibc.h
   # Keeps loops from becoming calls of memcpy: see guard.h.
   PRIVATE -fno-builtin)
 # nodelete: the progress thread and the fault handlers outlive a dlclose.
