@@ -109,7 +109,7 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
       const others = (config.process.env ?? []).filter((entry) => !entry.startsWith(`${name}=`));
       config.process.env = [...others, `${name}=${value}`];
     }
-    const { hookName: _, ...stop } = hook('poststop', request.runDir, 'stop-bundle', label);
+    const { hookName: _, ...stop } = hook('poststop', request.runDir, 'stop-bundle', attachment.id);
     config.hooks = { ...config.hooks, poststop: [...(config.hooks?.poststop ?? []), stop] };
     await writeAtomically(path, `${stringify(config, null, 2)}\n`, (await stat(path)).mode & 0o777);
   } catch (error) {

@@ -70,7 +70,7 @@ function creatingDefaultTenant(binding: Binding): Binding {
   return binding.endpoint?.tenant === DEFAULT_TENANT ? creatingTenant(binding) : binding;
 }
 
-export function bundleLabelOf(state: ContainerState): string {
+function bundleLabelOf(state: ContainerState): string {
   return digestOf(`${state.bundle}\0${state.id}`);
 }
 
@@ -141,10 +141,18 @@ export async function bindLate(runDir: string, late: LateBinding): Promise<void>
 }
 
 /** Stopping a container must not fail for want of a router: one that comes back cleans up. */
-export async function onStop(runDir: string, bundleLabel: string): Promise<void> {
-  try {
-    await removeAttachments(new RestClient({ runDir }), (labels) => labels[BUNDLE_LABEL] === bundleLabel);
-  } catch (error) {
-    if (!(error instanceof RouterUnreachableError)) throw error;
-  }
+export async function onStop(runDir: string, state: ContainerState): Promise<void> {
+  const label = bundleLabelOf(state);
+  await removeAttachments(new RestClient({ runDir }), (labels) => labels[BUNDLE_LABEL] === label).catch(
+    unlessRouterDown,
+  );
+}
+
+/** If the router is down, the attachment stays until the bundle is wired again. */
+export async function onBundleStop(runDir: string, attachmentId: string): Promise<void> {
+  await new RestClient({ runDir }).deleteAttachment(attachmentId).catch(unlessRouterDown);
+}
+
+function unlessRouterDown(error: unknown): void {
+  if (!(error instanceof RouterUnreachableError)) throw error;
 }

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Argument, type Command, Option } from 'commander';
-import { bindLate, bundleLabelOf, onCreate, onStop, parseState } from '../../agent/cdi/hooks.js';
+import { bindLate, onBundleStop, onCreate, onStop, parseState } from '../../agent/cdi/hooks.js';
 import { jsonText, SPEC_DIRECTORY, type Spec, writeAtomically } from '../../agent/cdi/spec.js';
 import { VIRTUAL_KIND, virtualSpec } from '../../agent/cdi/virtual-spec.js';
 import { integer } from '../common/config-values.js';
@@ -95,8 +95,8 @@ async function bundle(directory: string, flags: Flags & EndpointFlags & { runtim
 const HOOK_STEPS = {
   create: (runDir: string, device: string) => onCreate(runDir, device, parseState(readFileSync(0, 'utf8'))),
   bind: (runDir: string, late: string) => bindLate(runDir, JSON.parse(late)),
-  stop: (runDir: string) => onStop(runDir, bundleLabelOf(parseState(readFileSync(0, 'utf8')))),
-  'stop-bundle': onStop,
+  stop: (runDir: string) => onStop(runDir, parseState(readFileSync(0, 'utf8'))),
+  'stop-bundle': onBundleStop,
 };
 
 export function define(cdi: Command): void {

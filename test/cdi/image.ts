@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { copyFileSync, existsSync, mkdirSync, realpathSync, symlinkSync } from 'node:fs';
+import { copyFileSync, existsSync, mkdirSync, realpathSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Scope } from '../support/index.js';
 
@@ -23,8 +23,23 @@ export class Image {
   /** Has `programs` and what they load, except the libraries that match `omitted`. */
   constructor(scope: Scope, programs: string[], omitted = RDMA_LIBRARY) {
     this.root = scope.directory();
-    for (const folder of ['dev', 'etc', 'proc', 'sys', 'tmp', 'usr/bin', 'usr/lib', 'usr/lib64']) {
+    for (const folder of [
+      'dev',
+      'etc',
+      'proc',
+      'run/secrets',
+      'sys',
+      'tmp',
+      'var/tmp',
+      'usr/bin',
+      'usr/lib',
+      'usr/lib64',
+    ]) {
       mkdirSync(join(this.root, folder), { recursive: true });
+    }
+    // podman mounts over these, and cannot create them from a user namespace.
+    for (const file of ['etc/hostname', 'etc/hosts', 'etc/resolv.conf', 'run/.containerenv']) {
+      writeFileSync(join(this.root, file), '');
     }
     for (const folder of ['bin', 'lib', 'lib64']) symlinkSync(`usr/${folder}`, join(this.root, folder));
     for (const program of [...programs, 'stdbuf', 'busybox'].map(hostPathOf))

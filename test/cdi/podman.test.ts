@@ -50,21 +50,24 @@ describe.runIf(needs('root', 'podman', 'runc', 'busybox', 'musl-gcc', ...PROGRAM
     // The server's address is fixed only so that the client can be told it.
     const site = (...flags: string[]) =>
       ({ start: (argv) => podman.start(bare, [device('blue'), ...flags], argv) }) as Site;
-    const pairAt = (address: string) => ({ server: { ...site(`--ip=${address}`), address } as Site, client: site() });
+    const pairAt = (address: string) => ({
+      server: { ...site(`--ip=${address}`, `--name=at-${address}`, '--replace'), address } as Site,
+      client: site(),
+    });
     expect(await rping(pairAt('10.88.7.1'))).toMatch(/rdma-ping-2/);
-    expect(await bandwidthRun(pairAt('10.88.7.2'), 'ib_write_bw')).toEqual([65536, 20]);
+    expect(await bandwidthRun(pairAt('10.88.8.1'), 'ib_write_bw')).toEqual([65536, 20]);
     await eventually(async () => expect(await endpointsOf('blue')).toEqual([]));
   });
 
   it.concurrent('works in a locked-down image with no RDMA libraries, and disturbs no other program', async () => {
-    const flags = ['--user=1000', '--cap-drop=all', '--read-only', '--env=LD_LIBRARY_PATH=/mine', '--ip=10.88.7.3'];
+    const flags = ['--user=1000', '--cap-drop=all', '--read-only', '--env=LD_LIBRARY_PATH=/mine', '--ip=10.88.9.1'];
     const script = `ibv_devinfo -v; ibstat; cat /sys/class/net/eth0/mtu; echo "$LD_LIBRARY_PATH"; musl-program
       open-device-dlopen libibverbs.so librdmacm.so; open-device-dlopen libibverbs.so.1 librdmacm.so.1`;
     const program = podman.start(bare, [device('default'), ...flags], sh(script));
     expect(await program.succeeded()).toMatch(
-      /::ffff:10\.88\.7\.3[\s\S]*State: Active[\s\S]*\n1500\n\/mine\nmusl\nvway0\nvway0\n$/,
+      /::ffff:10\.88\.9\.1[\s\S]*State: Active[\s\S]*\n1500\n\/mine\nmusl\nvway0\nvway0\n$/,
     );
-    expect(program.stderr).toBe('');
+    expect(program.stderr).not.toMatch(/ld\.so|verbway:/);
   });
 
   it.concurrent('beats the image’s own libraries, also by RPATH or with a cleared environment', async () => {

@@ -30,18 +30,19 @@ function configOf(image: Image, args: string[], cgroupsPath: string) {
   };
 }
 
-/** Runs each program in an OCI bundle of its own, wired by `verbway cdi bundle`. It has no network but the device. */
+/** Runs one program at a time in an OCI bundle, wired by `verbway cdi bundle`. It has no network but the device. */
 export function bundleSite(router: Router, image: Image, options: BundleOptions) {
   const { scope } = router;
   const { runtime, address, tenant = 'default', memory = 'staged' } = options;
   const cgroup = cgroupParent(scope);
   const command = [...RUNTIMES[runtime], `--root=${scope.directory()}`];
+  const bundle = scope.directory();
+  const flags = `--runtime=${runtime} --tenant=${tenant} --ip=${address} --memory=${memory} --run-dir=${router.runDir}`;
+  let count = 0;
   const start = (argv: string[]) => {
-    const bundle = scope.directory();
     // runsc names an abstract socket after the id.
-    const id = basename(bundle);
+    const id = `${basename(bundle)}-${count++}`;
     writeFileSync(join(bundle, 'config.json'), JSON.stringify(configOf(image, argv, `${cgroup}/${id}`)));
-    const flags = `--runtime=${runtime} --tenant=${tenant} --ip=${address} --memory=${memory} --run-dir=${router.runDir}`;
     const script = `"$1" "$2" cdi bundle ${flags} ${bundle} && exec ${command.join(' ')} run --bundle=${bundle} ${id}`;
     const program = scope.start(['sh', '-c', script, 'sh', ...VERBWAY]);
     scope.defer(() => program.status === 0 || new Program([...command, 'delete', '--force', id]).finished());
