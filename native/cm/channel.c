@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/peek.h"
 #include "cm/cm.h"
 
 // Programs destroy a channel while a thread still waits on it, so a waiter checks here on waking.
@@ -170,8 +171,7 @@ int cm_channel_wait(struct cm_channel *channel, struct cm_event **event) {
     while (!channel->head) {
         cm_unlock();
         // Unlike poll, this obeys O_NONBLOCK and SA_RESTART, as the kernel's channel does.
-        char signal = 0;
-        const ssize_t peeked = recv(fd, &signal, 1, MSG_PEEK);
+        const ssize_t peeked = vw_client_peek(fd);
         const int error = errno;
         cm_lock();
         const bool destroyed = !*link_to(channel) || channel->serial != serial;

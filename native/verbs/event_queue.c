@@ -1,6 +1,7 @@
 #include "verbs/event_queue.h"
 
 #include "client/client.h"
+#include "client/peek.h"
 #include "verbs/syscalls.h"
 
 #include <stdlib.h>
@@ -73,8 +74,7 @@ static bool pop(struct vw_event_queue *queue, struct vw_notice *event) {
 int vw_event_queue_take(struct vw_event_queue *queue, struct vw_notice *event) {
     // A program may close the device while its event thread waits here: a hang-up touches nothing.
     for (;;) {
-        char byte;
-        const ssize_t peeked = recv(queue->read_fd, &byte, 1, MSG_PEEK);
+        const ssize_t peeked = vw_client_peek(queue->read_fd);
         if (peeked == 0) {
             errno = EIO;
         }

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <time.h>
 
+#include "client/peek.h"
 #include "verbs/mapped/machine.h"
 
 enum {
@@ -56,6 +57,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         if (round == __atomic_load_n(&workspace->round, __ATOMIC_ACQUIRE)) {
             vw_park_here(&workspace->threads[value % MAX_THREADS].parked_in, &workspace->round, round);
         }
+        vw_note_own_signal();
     } else if (chained.flags & SA_SIGINFO) {
         chained.handler(number, info, context);
     }
