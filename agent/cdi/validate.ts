@@ -17,8 +17,14 @@ export async function readSpec(path: string): Promise<Spec> {
   return spec as unknown as Spec;
 }
 
+/** `readDocuments` leaves numbers as text. */
+function withNumbersAsText(spec: Spec): Spec {
+  return JSON.parse(JSON.stringify(spec, (_, value: unknown) => (typeof value === 'number' ? String(value) : value)));
+}
+
 /** One line for each way in which `written` differs from what would be generated now. */
-export function differences(written: Spec, current: Spec): string[] {
+export function differences(written: Spec, generated: Spec): string[] {
+  const current = withNumbersAsText(generated);
   const found: string[] = [];
   const remaining = new Map(current.devices.map((device) => [device.name, device]));
   for (const device of written.devices) {
