@@ -49,9 +49,10 @@ export class Control implements RouterControl {
     this.clients.draining = draining;
   }
 
-  failQp(endpointId: string, qpNum: number): boolean {
+  async failQp(endpointId: string, qpNum: number): Promise<boolean> {
     const qp = this.verbs.findQp(endpointId, qpNum);
     qp?.fail();
+    await this.engineCaughtUp();
     return qp !== undefined;
   }
 
@@ -59,13 +60,23 @@ export class Control implements RouterControl {
     return this.parts.tenants.faultsOf(endpointId);
   }
 
-  setFaults(endpointId: string, faults: EndpointFaults): void {
-    const { registry, tenants, engine } = this.parts;
+  async setFaults(endpointId: string, faults: EndpointFaults): Promise<void> {
+    const { registry, tenants } = this.parts;
     const wasDown = tenants.faultsOf(endpointId).portDown;
     tenants.setFaults(registry.requireEndpoint(endpointId), faults);
-    if (faults.portDown === wasDown) return;
-    this.sysfs.setPortDown(endpointId, faults.portDown);
-    const event = faults.portDown ? PortEvent.ERR : PortEvent.ACTIVE;
+    if (faults.portDown !== wasDown) this.announcePort(endpointId, faults.portDown);
+    await this.engineCaughtUp();
+  }
+
+  /** Each engine thread answers in order, so a fault applies to whatever a program posts after this. */
+  private async engineCaughtUp(): Promise<void> {
+    await this.parts.engine.counters();
+  }
+
+  private announcePort(endpointId: string, down: boolean): void {
+    const { tenants, engine } = this.parts;
+    this.sysfs.setPortDown(endpointId, down);
+    const event = down ? PortEvent.ERR : PortEvent.ACTIVE;
     for (const client of this.clients.of(endpointId)) {
       if (client.hasRings) tenants.report(engine.postEvent(client.rings, event, PORT_NUMBER));
     }

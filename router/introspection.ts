@@ -69,7 +69,7 @@ export interface RouterControl {
   setDraining(draining: boolean): void;
 
   /** False when the endpoint has no such QP. */
-  failQp(endpointId: string, qpNum: number): boolean;
+  failQp(endpointId: string, qpNum: number): Promise<boolean>;
   faults(endpointId: string): EndpointFaults;
-  setFaults(endpointId: string, faults: EndpointFaults): void;
+  setFaults(endpointId: string, faults: EndpointFaults): Promise<void>;
 }

@@ -194,6 +194,8 @@ describe.runIf(needs('userns'))('verbs commands', () => {
       const { ah } = await sender.call(verbs.createAh, { pd: sender.pd, attr: vectorTo(receiver.ip) });
       receiver.rings.postReceive(theirs.qpNum, [receiver.sge(0, 100)]);
       const send = async (length: number) => {
+        // REST may answer before the engine has the new policy; a query waits its turn behind that.
+        await stateOf(sender, ours.qp);
         const datagram = { ah, qpn: theirs.qpNum, qkey: QKEY };
         sender.rings.postSend({ qpn: ours.qpNum, opcode: Opcode.SEND, sges: [sender.sge(0, length)], datagram });
         await sender.rings.completion(receiver.rings);
