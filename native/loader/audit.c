@@ -1,8 +1,8 @@
 // An LD_AUDIT module (rtld-audit(7)) that answers every search for libibverbs or librdmacm with
 // the copy beside it. Unlike LD_LIBRARY_PATH it also wins over RPATH and absolute paths, and
 // unlike LD_PRELOAD it leaves musl and sanitized programs alone.
-#include <limits.h>
 #include <link.h>
+#include <linux/limits.h>
 #include <stdbool.h>
 
 #include "bare.h"

@@ -5,7 +5,7 @@
 #include "static_tls.h"
 
 #include <fcntl.h>
-#include <limits.h>
+#include <linux/limits.h>
 #include <stdbool.h>
 
 #include "bare.h"
