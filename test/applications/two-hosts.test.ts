@@ -1,3 +1,4 @@
+import { machine } from 'node:os';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { finishPair } from '../programs/pair.js';
 import { built, eventually, needs, pairWith, type SitePair, tool, twoHosts } from '../support/index.js';
@@ -23,11 +24,11 @@ describe.runIf(needs('etcd'))('applications between two hosts', () => {
 
   // conda-forge's libfabric comes without programs, so Debian's fi_pingpong is made to load it.
   for (const [origin, library, env] of [
-    ['the system', 'fi_pingpong', {}],
+    ['the system', `/lib/${machine()}-linux-gnu/libfabric.so.1`, {}],
     ['conda-forge', tool('fabrics', 'lib/libfabric.so.1'), { LD_LIBRARY_PATH: tool('fabrics', 'lib') }],
   ] as const) {
     describe.runIf(needs('fi_pingpong', library))(`libfabric from ${origin}`, () => {
-      it.runIf(origin === 'conda-forge')('is the one that fi_pingpong loads', async () => {
+      it('is the one that fi_pingpong loads', async () => {
         expect(await pair.client.run(['sh', '-c', 'ldd "$(command -v fi_pingpong)"'], { env })).toContain(library);
       });
 
