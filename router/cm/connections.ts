@@ -1,18 +1,23 @@
 import type { Peers } from '../peers/peers.js';
 import { eventOf } from './events.js';
-import { type ConnectionRequest, cmNotice, type Side } from './messages.js';
+import { type ConnectionRequest, cmNotice, type Notice, type Side } from './messages.js';
 import type { Details, Id, Peer } from './model.js';
 import { Ports } from './ports.js';
 import { hasPeer, type Input, type State, step, TIMERS } from './states.js';
 
 /** Long enough for a program to drain its QP's completions first, as the kernel's is. */
 const TIMEWAIT_MS = 2000;
+/** With this many handshakes under way, messages wait a moment and share a write, which costs more than they do. */
+const BUSY_HANDSHAKES = 32;
+const GATHER_MS = 4;
 
 /** Runs the state machine: every change to an id's state goes through `feed`. */
 export class Connections {
   readonly ports = new Ports<Id>();
   /** The ids that have a peer, by side and connection. */
   readonly #live = new Map<string, Id>();
+  readonly #handshakes = new Set<Id>();
+  readonly #gathered: [host: string, notice: Notice][] = [];
 
   constructor(
     private readonly peers: Pick<Peers, 'notify'>,
@@ -30,7 +35,7 @@ export class Connections {
     if (taken.next !== id.state) this.enter(id, taken.next);
     if (taken.send && id.peer && id.connection) {
       const reason = details.reason ?? taken.reason;
-      this.peers.notify(id.peer.host, cmNotice, {
+      this.#send(id.peer.host, {
         connection: id.connection,
         to: id.side === 'active' ? 'passive' : 'active',
         message: taken.send,
@@ -53,6 +58,8 @@ export class Connections {
     const key = `${id.side}/${id.connection}`;
     if (hasPeer(state)) this.#live.set(key, id);
     else this.#live.delete(key);
+    if (hasPeer(state) && state !== 'established') this.#handshakes.add(id);
+    else this.#handshakes.delete(id);
     if (state === 'destroyed') this.#free(id);
   }
 
@@ -67,6 +74,16 @@ export class Connections {
     const backlog = id.origin?.listener.backlog;
     id.origin = undefined;
     backlog?.remove(id);
+  }
+
+  #send(host: string, notice: Notice): void {
+    if (this.#gathered.length === 0 && this.#handshakes.size < BUSY_HANDSHAKES) {
+      this.peers.notify(host, cmNotice, notice);
+    } else if (this.#gathered.push([host, notice]) === 1) {
+      setTimeout(() => {
+        for (const [to, gathered] of this.#gathered.splice(0)) this.peers.notify(to, cmNotice, gathered);
+      }, GATHER_MS).unref();
+    }
   }
 
   #free(id: Id): void {

@@ -3,13 +3,14 @@ import ipaddr from 'ipaddr.js';
 import { invalidField, quote } from './errors.js';
 
 export const LOOPBACK_ADDRESS = '127.0.0.1';
+const IPV4_MAPPED_PREFIX = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
 /** The one spelling of an address that is stored and compared. An IPv4-mapped address becomes IPv4. */
 export function canonicalIp(text: string, field = 'address'): string {
   // ipaddr.js alone would read 010.0.0.1 as octal, and accept a zone.
   if (isIP(text) === 0 || text.includes('%'))
     throw invalidField(field, `${quote(text)} is not an IPv4 or IPv6 address`);
-  return ipaddr.process(text).toString();
+  return text.includes(':') ? ipaddr.process(text).toString() : text;
 }
 
 export function isLoopback(canonical: string): boolean {
@@ -32,13 +33,14 @@ export function unicastIp(text: string, field: string): string {
 
 /** The 16 bytes of a RoCE v2 GID. */
 export function gidOf(canonical: string): Uint8Array {
-  const address = ipaddr.parse(canonical);
-  return Uint8Array.from((address instanceof ipaddr.IPv4 ? address.toIPv4MappedAddress() : address).toByteArray());
+  // IPv4 skips the parser, which is slow enough to show when connections are set up in bulk.
+  if (!isIpv6(canonical)) return new Uint8Array([...IPV4_MAPPED_PREFIX, ...canonical.split('.').map(Number)]);
+  return Uint8Array.from(ipaddr.IPv6.parse(canonical).toByteArray());
 }
 
 export function ipOfGid(gid: Uint8Array): string {
-  const address = ipaddr.fromByteArray([...gid]) as ipaddr.IPv6;
-  return (address.isIPv4MappedAddress() ? address.toIPv4Address() : address).toString();
+  const isIpv4 = IPV4_MAPPED_PREFIX.every((byte, index) => gid[index] === byte);
+  return isIpv4 ? gid.subarray(IPV4_MAPPED_PREFIX.length).join('.') : ipaddr.fromByteArray([...gid]).toString();
 }
 
 /** Addresses by GID index. Indexes 0 to 3 all hold the primary, because scripts pin 0, 1 or 3. */
