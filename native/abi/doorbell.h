@@ -16,7 +16,7 @@ enum vw_wake_reason {
     VW_WAKE_CONSUMED = 2, /* the waker released records */
     /* The engine seldom needs these at once, so they stand in for VW_WAKE_PRODUCED when it does not. */
     VW_WAKE_RECEIVES = 4, /* the library published receive requests */
-    VW_WAKE_POLLING = 8,  /* a poll found nothing, and the engine has records to read */
+    VW_WAKE_POLLING = 8,  /* a poll found nothing, and the engine has records or a cursor to read */
 };
 
 struct vw_bell {

@@ -91,6 +91,7 @@ bool Client::serve() {
     bool worked = take_replies();
     if (served != served_) {
         served_ = served;
+        sends_in_a_row_ = 0;
         unserved_since_ = shard.now();
         pass_marks(served);
         finish_settling(served);

@@ -79,6 +79,8 @@ public:
     bool park(bool handing_over);
     // Its library has work, and last waited on the CPU that the engine is using.
     [[nodiscard]] bool waits_for_cpu() const;
+    // Its library is fetching a chunk, on another CPU.
+    [[nodiscard]] bool fetches_elsewhere() const { return fetch_bytes_ >= limits::kChunkBytes && !waits_for_cpu(); }
     // From now on a posted receive wakes the engine. Until then it is read when a message needs it.
     void watch_receives();
     // The next record is for a one-sided operation, which the application has no reason to poll for.
@@ -176,8 +178,7 @@ private:
     uint64_t unpolled_until_ = 0; // and only the progress thread is sure to serve these
     bool polls_ = false;          // it has polled since its progress thread was last needed
     bool watches_receives_ = false;
-    uint32_t window_sends_ = 0;
-    Nanoseconds window_start_ = 0;
+    uint32_t sends_in_a_row_ = 0; // since its work cursor last moved
     Nanoseconds streaming_until_ = 0;
 
     Fifo<Expected> expected_;

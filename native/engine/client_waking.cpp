@@ -14,10 +14,9 @@ constexpr Nanoseconds kPollerGrace = 100 * kMicrosecond;
 constexpr Nanoseconds kSameCpuGrace = 50 * kMicrosecond;
 constexpr Nanoseconds kCompletionGrace = 2 * kMillisecond;
 
-// A client that posts this densely is streaming. It rings only when it stops to poll, and otherwise
-// the engine looks again after a nap.
-constexpr uint32_t kStreamSends = 6;
-constexpr Nanoseconds kStreamWindow = 16 * kMicrosecond;
+// A client that posts this many sends without taking a completion is streaming. It rings only when
+// it stops to poll, and otherwise the engine looks again after a nap.
+constexpr uint32_t kStreamSends = 4;
 constexpr Nanoseconds kStreamMemory = 200 * kMicrosecond;
 constexpr Nanoseconds kNap = 100 * kMicrosecond;
 
@@ -35,11 +34,7 @@ void set_hint(vw_hint &word, uint32_t value) {
 } // namespace
 
 void Client::count_send() {
-    if (shard.now() - window_start_ > kStreamWindow) {
-        window_start_ = shard.now();
-        window_sends_ = 0;
-    }
-    if (++window_sends_ == kStreamSends) {
+    if (++sends_in_a_row_ >= kStreamSends) {
         streaming_until_ = shard.now() + kStreamMemory;
     }
 }
@@ -50,7 +45,10 @@ void Client::watch_receives() {
 }
 
 bool Client::waits_for_cpu() const {
-    return work_.served() != work_.published() && hint(shared_.library_cpu) == shard.cpu() + 1;
+    // One that has just been given something is about to act on it; one that has posted can wait.
+    const bool has_work =
+        work_.served() != work_.published() || (sends_in_a_row_ == 0 && shard.now() - unserved_since_ < kPollerGrace);
+    return has_work && hint(shared_.library_cpu) == shard.cpu() + 1;
 }
 
 Nanoseconds Client::wake_library_at() {
@@ -90,12 +88,19 @@ void Client::publish() {
 
 uint32_t Client::wake_reasons(bool handing_over) const {
     const bool needs_progress = !marks_.empty() || !settling_.empty() || !store_waiters_.empty() || work_.overflowing();
+    const bool streaming = shard.now() < streaming_until_ && expected_.empty();
     const uint32_t always = (needs_progress ? VW_WAKE_CONSUMED : 0) | (watches_receives_ ? VW_WAKE_RECEIVES : 0);
+    // A poller on this CPU would be preempted by its own acknowledgement, just as it has a message to
+    // answer. Its next post or empty poll is soon enough.
+    if (needs_progress && waits_for_cpu() && hint(shared_.polling) != 0 && expected_.empty() &&
+        work_.backlog() < limits::kChunkBytes) {
+        return (always & ~VW_WAKE_CONSUMED) | VW_WAKE_POLLING | (streaming ? 0 : VW_WAKE_PRODUCED);
+    }
     // Its chunks can wait until the client that gets our CPU has done its batch.
-    if (handing_over && !waits_for_cpu() && fetch_bytes_ >= limits::kChunkBytes) {
+    if (handing_over && fetches_elsewhere()) {
         return always;
     }
-    return always | (shard.now() < streaming_until_ && expected_.empty() ? VW_WAKE_POLLING : VW_WAKE_PRODUCED);
+    return always | (streaming ? VW_WAKE_POLLING : VW_WAKE_PRODUCED);
 }
 
 bool Client::park(bool handing_over) {
@@ -116,7 +121,7 @@ bool Client::park(bool handing_over) {
         wake_library();
         look_at = kNever;
     }
-    if ((reasons & VW_WAKE_PRODUCED) == 0) {
+    if ((reasons & (VW_WAKE_PRODUCED | VW_WAKE_POLLING)) != VW_WAKE_PRODUCED) {
         // It stays on the active list, so whatever wakes the engine serves it too.
         look_at = std::min(look_at, shard.now() + kNap);
     } else {

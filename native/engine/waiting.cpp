@@ -18,6 +18,7 @@ constexpr Nanoseconds kSpin = 30 * kMicrosecond;
 // Long enough for the answer that a client on another CPU is about to give.
 constexpr Nanoseconds kSpinInTheWay = 700;
 constexpr int64_t kWakeUpCost = 3 * kMicrosecond; // what a successful spin saves
+constexpr Nanoseconds kSpinForChunk = 6 * kMicrosecond;
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
 constexpr int kNice = -10;
@@ -67,7 +68,7 @@ void Waiting::worked(Nanoseconds now) {
     worked_at_ = now;
 }
 
-bool Waiting::spin(Nanoseconds now, bool in_the_way) {
+bool Waiting::spin(Nanoseconds now, bool in_the_way, bool expects_chunk) {
     if (busy_poll_) {
         return true;
     }
@@ -79,7 +80,7 @@ bool Waiting::spin(Nanoseconds now, bool in_the_way) {
     if (spinning_ && idle >= kSpin) {
         credit_ -= kSpin;
     }
-    spinning_ = credit_ > 0 && idle < (in_the_way ? kSpinInTheWay : kSpin);
+    spinning_ = credit_ > 0 && idle < (!in_the_way ? kSpin : expects_chunk ? kSpinForChunk : kSpinInTheWay);
     return spinning_;
 }
 

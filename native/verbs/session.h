@@ -36,7 +36,8 @@ struct vw_session {
     struct vw_table srqs;
     unsigned armed_cqs;
     bool has_qps_to_fail;
-    uint64_t remote_accesses; // Copies and atomics done for peers; tells the waiting policy of traffic.
+    uint64_t remote_accesses;    // Copies and atomics done for peers; tells the waiting policy of traffic.
+    _Atomic bool served_unheard; // the engine may have slept through the last batch
 };
 
 // The current session, started if there is none. Returns NULL with errno set.

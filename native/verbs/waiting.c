@@ -28,7 +28,9 @@ bool vw_progress_linger(struct vw_session *session, uint64_t accesses) {
 void vw_poller_back_off(struct vw_session *session) {
     (void)vw_shares_cpu_with_engine(session);
     const uint32_t wanted = __atomic_load_n(&session->shared->engine_bell.wanted, __ATOMIC_RELAXED);
-    if ((wanted & VW_WAKE_POLLING) && vw_ring_pending(&session->submit)) {
+    if ((wanted & VW_WAKE_POLLING) &&
+        (atomic_exchange_explicit(&session->served_unheard, false, memory_order_relaxed) ||
+         vw_ring_pending(&session->submit))) {
         vw_session_ring_engine(session, VW_WAKE_POLLING);
     } else {
         sched_yield();

@@ -29,6 +29,7 @@ static void acknowledge(struct vw_session *session, uint64_t *replies_published)
 }
 
 static void wake_engine(struct vw_session *session, uint64_t replies_before) {
+    atomic_store_explicit(&session->served_unheard, true, memory_order_relaxed);
     vw_session_wake_engine(session,
                            VW_WAKE_CONSUMED | (session->reply.position != replies_before ? VW_WAKE_PRODUCED : 0));
 }
