@@ -98,6 +98,7 @@ bool Client::serve() {
         worked = true;
     }
     worked = take_submissions(kSubmissionsPerRound) || worked;
+    end_nap(worked);
     worked = wake_waiters() || worked;
     if (worked) {
         last_busy_ = shard.now();

@@ -149,6 +149,7 @@ private:
     void wake_library();
     [[nodiscard]] uint32_t wake_reasons(bool handing_over) const;
     void count_send();
+    void end_nap(bool found_work);
 
     void take_submission(const vw_record &header, const uint8_t *record);
     void take_send(const vw_record &header, const uint8_t *record);
@@ -179,7 +180,10 @@ private:
     bool polls_ = false;          // it has polled since its progress thread was last needed
     bool watches_receives_ = false;
     uint32_t sends_in_a_row_ = 0; // since its work cursor last moved
+    Nanoseconds last_send_at_ = 0;
     Nanoseconds streaming_until_ = 0;
+    Nanoseconds nap_start_ = kNever;
+    Nanoseconds no_naps_until_ = 0;
 
     Fifo<Expected> expected_;
     uint32_t fetch_bytes_ = 0;

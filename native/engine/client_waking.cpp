@@ -18,7 +18,11 @@ constexpr Nanoseconds kCompletionGrace = 2 * kMillisecond;
 // it stops to poll, and otherwise the engine looks again after a nap.
 constexpr uint32_t kStreamSends = 4;
 constexpr Nanoseconds kStreamMemory = 200 * kMicrosecond;
-constexpr Nanoseconds kNap = 100 * kMicrosecond;
+// Setting a near timer can cost a virtual machine more than the work that it guards, so a sleeping
+// engine looks again no sooner than this. A client whose work is left to the timer gets no more naps
+// for a while.
+constexpr Nanoseconds kNap = kMillisecond;
+constexpr Nanoseconds kNoNaps = 100 * kMillisecond;
 
 constexpr uint32_t kBellsPerDrain = 16;
 
@@ -34,8 +38,16 @@ void set_hint(vw_hint &word, uint32_t value) {
 } // namespace
 
 void Client::count_send() {
+    last_send_at_ = shard.now();
     if (++sends_in_a_row_ >= kStreamSends) {
         streaming_until_ = shard.now() + kStreamMemory;
+    }
+}
+
+void Client::end_nap(bool found_work) {
+    const Nanoseconds start = std::exchange(nap_start_, kNever);
+    if (found_work && start != kNever && shard.now() - start >= kNap * 3 / 4) {
+        no_naps_until_ = shard.now() + kNoNaps;
     }
 }
 
@@ -47,7 +59,8 @@ void Client::watch_receives() {
 bool Client::waits_for_cpu() const {
     // One that has just been given something is about to act on it; one that has posted can wait.
     const bool has_work =
-        work_.served() != work_.published() || (sends_in_a_row_ == 0 && shard.now() - unserved_since_ < kPollerGrace);
+        work_.served() != work_.published() ||
+        (sends_in_a_row_ == 0 && shard.now() - last_send_at_ < kNap && shard.now() - unserved_since_ < kPollerGrace);
     return has_work && hint(shared_.library_cpu) == shard.cpu() + 1;
 }
 
@@ -90,6 +103,9 @@ uint32_t Client::wake_reasons(bool handing_over) const {
     const bool needs_progress = !marks_.empty() || !settling_.empty() || !store_waiters_.empty() || work_.overflowing();
     const bool streaming = shard.now() < streaming_until_ && expected_.empty();
     const uint32_t always = (needs_progress ? VW_WAKE_CONSUMED : 0) | (watches_receives_ ? VW_WAKE_RECEIVES : 0);
+    if (shard.now() < no_naps_until_) {
+        return always | VW_WAKE_PRODUCED;
+    }
     // A poller on this CPU would be preempted by its own acknowledgement, just as it has a message to
     // answer. Its next post or empty poll is soon enough.
     if (needs_progress && waits_for_cpu() && hint(shared_.polling) != 0 && expected_.empty() &&
@@ -123,12 +139,12 @@ bool Client::park(bool handing_over) {
     }
     if ((reasons & (VW_WAKE_PRODUCED | VW_WAKE_POLLING)) != VW_WAKE_PRODUCED) {
         // It stays on the active list, so whatever wakes the engine serves it too.
-        look_at = std::min(look_at, shard.now() + kNap);
+        look_at = nap_start_ = shard.now();
     } else {
         active.unlink();
     }
     if (look_at != kNever) {
-        shard.timers().set_no_later(*this, look_at);
+        shard.timers().set_no_later(*this, std::max(look_at, shard.now() + kNap));
     }
     parked_ = true;
     return true;

@@ -10,18 +10,18 @@ namespace verbway::limits {
 inline constexpr uint32_t kChunkBytes = VW_CHUNK_BYTES;
 
 // Unacknowledged bytes, shared by a client's sending queue pairs. Each may always send one chunk.
-inline constexpr uint32_t kLocalWindowBytes = 768U << 10;
+inline constexpr uint32_t kLocalWindowBytes = 2U << 20;
 inline constexpr uint32_t kLinkWindowBytes = 2U << 20;
 inline constexpr uint32_t kPacketOverheadBytes = 128; // what an empty packet takes of a window
 inline constexpr uint32_t kReadPacketsInFlight = 256;
 
 // Fetches that a library has not answered. They fit its reply ring, so it never waits for room.
-inline constexpr uint32_t kFetchBytes = 256U << 10;
+inline constexpr uint32_t kFetchBytes = 512U << 10;
 inline constexpr uint32_t kFetches = 512;
 
 // Work that a library has not served. Senders on its thread wait at the first mark. At the second,
 // requests from anywhere are turned away. Only completions can reach the third, which ends it.
-inline constexpr size_t kBacklogPauseBytes = 512U << 10;
+inline constexpr size_t kBacklogPauseBytes = 768U << 10;
 inline constexpr size_t kBacklogRefuseBytes = 8U << 20;
 inline constexpr size_t kBacklogFatalBytes = 64U << 20;
 

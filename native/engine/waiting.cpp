@@ -14,10 +14,10 @@ namespace verbway {
 namespace {
 
 constexpr Nanoseconds kPollInterval = 10 * kMicrosecond;
-constexpr Nanoseconds kSpin = 30 * kMicrosecond;
+constexpr Nanoseconds kSpin = 50 * kMicrosecond;
 // Long enough for the answer that a client on another CPU is about to give.
-constexpr Nanoseconds kSpinInTheWay = 700;
-constexpr int64_t kWakeUpCost = 3 * kMicrosecond; // what a successful spin saves
+constexpr Nanoseconds kSpinInTheWay = 1500;
+constexpr int64_t kWakeUpCost = 10 * kMicrosecond; // what a successful spin saves
 constexpr Nanoseconds kSpinForChunk = 6 * kMicrosecond;
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
