@@ -74,9 +74,8 @@ public:
 
     // Wake-ups (client_waking.cpp).
     void publish();
-    // Asks the library for a wake-up. False if there is work after all. `handing_over`: the engine is
-    // about to sleep so that some client can have its CPU.
-    bool park(bool handing_over);
+    // Asks the library for a wake-up. False if there is work after all.
+    bool park();
     // Its library has work, and last waited on the CPU that the engine is using.
     [[nodiscard]] bool waits_for_cpu() const;
     // Its library is fetching a chunk, on another CPU.
@@ -147,7 +146,7 @@ private:
     bool wake_waiters();
     Nanoseconds wake_library_at();
     void wake_library();
-    [[nodiscard]] uint32_t wake_reasons(bool handing_over) const;
+    [[nodiscard]] uint32_t wake_reasons() const;
     void count_send();
     void end_nap(bool found_work);
 

@@ -58,9 +58,10 @@ void Client::watch_receives() {
 
 bool Client::waits_for_cpu() const {
     // One that has just been given something is about to act on it; one that has posted can wait.
-    const bool has_work =
-        work_.served() != work_.published() ||
-        (sends_in_a_row_ == 0 && shard.now() - last_send_at_ < kNap && shard.now() - unserved_since_ < kPollerGrace);
+    const Nanoseconds waited = shard.now() - unserved_since_;
+    const bool has_work = work_.served() != work_.published()
+                              ? waited < kCompletionGrace
+                              : sends_in_a_row_ == 0 && shard.now() - last_send_at_ < kNap && waited < kPollerGrace;
     return has_work && hint(shared_.library_cpu) == shard.cpu() + 1;
 }
 
@@ -99,7 +100,7 @@ void Client::publish() {
     }
 }
 
-uint32_t Client::wake_reasons(bool handing_over) const {
+uint32_t Client::wake_reasons() const {
     const bool needs_progress = !marks_.empty() || !settling_.empty() || !store_waiters_.empty() || work_.overflowing();
     const bool streaming = shard.now() < streaming_until_ && expected_.empty();
     const uint32_t always = (needs_progress ? VW_WAKE_CONSUMED : 0) | (watches_receives_ ? VW_WAKE_RECEIVES : 0);
@@ -112,20 +113,16 @@ uint32_t Client::wake_reasons(bool handing_over) const {
         work_.backlog() < limits::kChunkBytes) {
         return (always & ~VW_WAKE_CONSUMED) | VW_WAKE_POLLING | (streaming ? 0 : VW_WAKE_PRODUCED);
     }
-    // Its chunks can wait until the client that gets our CPU has done its batch.
-    if (handing_over && fetches_elsewhere()) {
-        return always;
-    }
     return always | (streaming ? VW_WAKE_POLLING : VW_WAKE_PRODUCED);
 }
 
-bool Client::park(bool handing_over) {
+bool Client::park() {
     // The doorbell is edge-triggered and rung at most once each time, so its bytes can collect.
     if (++bells_armed_ % kBellsPerDrain == 0) {
         vw_bell_drain(memory_.doorbell.get());
     }
     parked_ = false; // or `serve` would take the request back
-    const uint32_t reasons = wake_reasons(handing_over);
+    const uint32_t reasons = wake_reasons();
     // The fence in here also orders our last publish before the look at the library's bell.
     vw_bell_arm(&shared_.engine_bell, reasons);
     if (serve() || failure_ != nullptr || (work_.end() != work_.published() && !work_.overflowing())) {
@@ -140,8 +137,8 @@ bool Client::park(bool handing_over) {
     if ((reasons & (VW_WAKE_PRODUCED | VW_WAKE_POLLING)) != VW_WAKE_PRODUCED) {
         // It stays on the active list, so whatever wakes the engine serves it too.
         look_at = nap_start_ = shard.now();
-    } else {
-        active.unlink();
+    } else if (!waits_for_cpu()) {
+        active.unlink(); // otherwise the engine would forget that it is in the way
     }
     if (look_at != kNever) {
         shard.timers().set_no_later(*this, std::max(look_at, shard.now() + kNap));

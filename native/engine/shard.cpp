@@ -164,11 +164,10 @@ void Shard::run_turns() {
 }
 
 bool Shard::park_clients(Nanoseconds idle_time) {
-    const bool handing_over = idle_time == 0 && holds_up_client();
     bool quiet = true;
     active_.for_each([&](Client &each) {
         if (now_ - each.last_busy() >= idle_time) {
-            quiet = each.park(handing_over) && quiet;
+            quiet = each.park() && quiet;
         }
     });
     return quiet;

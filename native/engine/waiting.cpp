@@ -17,7 +17,7 @@ constexpr Nanoseconds kPollInterval = 10 * kMicrosecond;
 constexpr Nanoseconds kSpin = 50 * kMicrosecond;
 // Long enough for the answer that a client on another CPU is about to give.
 constexpr Nanoseconds kSpinInTheWay = 1500;
-constexpr int64_t kWakeUpCost = 10 * kMicrosecond; // what a successful spin saves
+constexpr int64_t kWakeUpCost = 20 * kMicrosecond; // what a successful spin saves
 constexpr Nanoseconds kSpinForChunk = 6 * kMicrosecond;
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
