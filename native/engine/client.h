@@ -78,8 +78,6 @@ public:
     bool park();
     // Its library has work, and last waited on the CPU that the engine is using.
     [[nodiscard]] bool waits_for_cpu() const;
-    // Its library is fetching a chunk, on another CPU.
-    [[nodiscard]] bool fetches_elsewhere() const { return fetch_bytes_ >= limits::kChunkBytes && !waits_for_cpu(); }
     // From now on a posted receive wakes the engine. Until then it is read when a message needs it.
     void watch_receives();
     // The next record is for a one-sided operation, which the application has no reason to poll for.

@@ -117,7 +117,7 @@ void EngineThread::run() {
         }
         if (worked) {
             waiting.worked(now);
-        } else if (!waiting.spin(now, shard_.holds_up_client(), shard_.expects_chunk())) {
+        } else if (!waiting.spin(now, shard_.holds_up_client())) {
             sleep();
             now = read_clock();
             waiting.woke(now);

@@ -179,12 +179,6 @@ bool Shard::holds_up_client() {
     return any;
 }
 
-bool Shard::expects_chunk() {
-    bool any = false;
-    active_.for_each([&](Client &each) { any = any || each.fetches_elsewhere(); });
-    return any;
-}
-
 Nanoseconds Shard::deadline() const {
     if (!turns_.empty() || !deferred_qps_.empty() || !failing_.empty()) {
         return 0;

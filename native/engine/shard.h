@@ -55,8 +55,6 @@ public:
     bool park_clients(Nanoseconds idle_time);
     // Whether a client that has work is waiting for this CPU.
     bool holds_up_client();
-    // Whether a chunk is about to arrive from another CPU.
-    bool expects_chunk();
     // When the next round is needed if nothing arrives: now or before if there is work left.
     [[nodiscard]] Nanoseconds deadline() const;
     [[nodiscard]] bool has_links() const { return !links_.empty(); }

@@ -18,7 +18,6 @@ constexpr Nanoseconds kSpin = 50 * kMicrosecond;
 // Long enough for the answer that a client on another CPU is about to give.
 constexpr Nanoseconds kSpinInTheWay = 1500;
 constexpr int64_t kWakeUpCost = 20 * kMicrosecond; // what a successful spin saves
-constexpr Nanoseconds kSpinForChunk = 6 * kMicrosecond;
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
 constexpr int kNice = -10;
@@ -68,7 +67,7 @@ void Waiting::worked(Nanoseconds now) {
     worked_at_ = now;
 }
 
-bool Waiting::spin(Nanoseconds now, bool in_the_way, bool expects_chunk) {
+bool Waiting::spin(Nanoseconds now, bool in_the_way) {
     if (busy_poll_) {
         return true;
     }
@@ -80,7 +79,7 @@ bool Waiting::spin(Nanoseconds now, bool in_the_way, bool expects_chunk) {
     if (spinning_ && idle >= kSpin) {
         credit_ -= kSpin;
     }
-    spinning_ = credit_ > 0 && idle < (!in_the_way ? kSpin : expects_chunk ? kSpinForChunk : kSpinInTheWay);
+    spinning_ = credit_ > 0 && idle < (in_the_way ? kSpinInTheWay : kSpin);
     return spinning_;
 }
 

@@ -20,7 +20,7 @@ public:
     void worked(Nanoseconds now);
     // After a round without work: false if it is time to sleep. `in_the_way`: a client that has work
     // is waiting for this CPU.
-    bool spin(Nanoseconds now, bool in_the_way, bool expects_chunk);
+    bool spin(Nanoseconds now, bool in_the_way);
     void woke(Nanoseconds now) { polled_at_ = now; }
 
 private:

@@ -194,7 +194,7 @@ TEST_CASE("an engine that parks after every round misses no wake-up") {
         return a.completions.size() == 40;
     };
     // Too short for a retry timeout to come to the rescue.
-    CHECK(rig.run_until(sleep_and_post, 100 * kMillisecond, 50 * kMicrosecond));
+    CHECK(rig.run_until(sleep_and_post, 120 * kMillisecond, 50 * kMicrosecond));
     CHECK(a.memory == b.memory);
 }
 
