@@ -19,6 +19,7 @@ Shard::Shard(Surroundings &surroundings, Nanoseconds now)
     checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, alarm_.get(), &interest), "watch a timer");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): shutting down looks up only objects that exist
 Shard::~Shard() {
     for (auto &[id, open] : clients_) {
         open->shut_down();

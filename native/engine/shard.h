@@ -25,7 +25,7 @@ public:
 class Shard final : public Loop {
 public:
     Shard(Surroundings &surroundings, Nanoseconds now);
-    ~Shard() override;
+    ~Shard() override; // NOLINT(bugprone-exception-escape)
 
     // Control calls (shard_objects.cpp), between rounds.
     void set_tenant(TenantId id, const qos::Policy &policy);
