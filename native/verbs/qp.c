@@ -15,6 +15,8 @@ enum {
                     IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV,
     RC_OPERATIONS = UC_OPERATIONS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
                     IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | VW_QP_EX_WITH_ATOMIC_WRITE,
+    NOT_ON_NIC_PATH =
+        IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV | VW_QP_EX_WITH_ATOMIC_WRITE,
 };
 
 static uint32_t operations_of(enum ibv_qp_type type) {
@@ -34,6 +36,7 @@ static struct ibv_qp_cap decode_capacity(const struct vw_qp_capacity *cap) {
 static int check_creation(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr) {
     const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     const struct vw_query_device_reply *limits = &vw_context_of(context)->limits;
+    const uint64_t absent = vw_endpoint_of(context)->data_path == VW_DATA_PATH_NIC ? NOT_ON_NIC_PATH : 0;
     // Sizes come first, as on a kernel device: they are wrong for any type of QP.
     if (attr->cap.max_send_wr > limits->max_qp_wr || attr->cap.max_send_sge > limits->max_sge ||
         (attr->srq == NULL &&
@@ -45,7 +48,7 @@ static int check_creation(struct ibv_context *context, const struct ibv_qp_init_
     if ((attr->qp_type != IBV_QPT_RC && attr->qp_type != IBV_QPT_UC && attr->qp_type != IBV_QPT_UD) ||
         (attr->comp_mask & ~known) || ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags != 0) ||
         ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
-         (attr->send_ops_flags & ~(uint64_t)operations_of(attr->qp_type)))) {
+         (attr->send_ops_flags & (absent | ~(uint64_t)operations_of(attr->qp_type))))) {
         return EOPNOTSUPP;
     }
     const bool complete =

@@ -118,6 +118,6 @@ export interface NicCalls {
   beginHalt(client: ClientRef, qpn: number): Promise<void>;
   finishHalt(client: ClientRef, qpn: number): Promise<void>;
   /** Only settles. */
-  settle(client: ClientRef, qpn: number): Promise<void>;
+  settle(client: ClientRef, queue: number): Promise<void>;
   status(client: ClientRef, qpn: number): Promise<QpStatus>;
 }

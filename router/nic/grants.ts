@@ -163,6 +163,12 @@ export class Grants {
     this.options.peers.notify(host, releaseMethod, { id, qpn });
   }
 
+  /** The QP will answer no more. Its peer hears so now, rather than when its retries run out, if they ever do. */
+  hangUp(party: Party): void {
+    const standing = this.standingOf(party);
+    if (standing.given === standing.connection?.served) void this.revoke(standing, Date.now());
+  }
+
   /** Stops the QP of the connection that is ending. One that has already begun the next keeps its grant. */
   async beforeReset(party: Party): Promise<void> {
     const standing = this.standingOf(party);

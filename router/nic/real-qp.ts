@@ -57,6 +57,7 @@ export class RealQp implements Party, QpPlane {
     if (state === QpState.ERR) {
       await this.calls.setState(rings, qpn, state);
       await this.sever();
+      this.path.grants.hangUp(this);
       return this.calls.settle(rings, qpn);
     }
     const realState = state === QpState.SQD ? QpState.RTS : state;

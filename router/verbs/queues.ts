@@ -62,6 +62,8 @@ export class SharedReceiveQueue extends Owned {
     checkLimit('srq_limit', change.limit ?? 0, maxWr);
     if (this.real) {
       if (change.maxWr !== undefined) throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path resizes no SRQ');
+      // The receives that were posted before must count against the limit.
+      await parts.engine.nic.settle(rings, this.handle);
       await onDevice(parts.engine.nic.srqLimit(this.real, change.limit));
       return;
     }

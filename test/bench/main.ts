@@ -1,4 +1,5 @@
 // usage: npm run bench -- [SUITE...] [--only REGEX] [--rounds N] [--json] [--chart FILE] [--hardware]
+import { spawnSync } from 'node:child_process';
 import { readdirSync, writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { withScope } from '../support/index.js';
@@ -15,6 +16,12 @@ const { values, positionals } = parseArgs({
     hardware: { type: 'boolean' },
   },
 });
+
+if (values.hardware && !process.env.VERBWAY_TEST_DEVICES) {
+  const again = ['test/hardware/with-devices', process.execPath, '--import', 'tsx', ...process.argv.slice(1)];
+  const script = 'deploy/setup.sh hardware >&2 && exec "$@"';
+  process.exit(spawnSync('sh', ['-c', script, 'sh', ...again], { stdio: 'inherit' }).status ?? 1);
+}
 
 function median(runs: number[]) {
   const sorted = runs.toSorted((a, b) => a - b);

@@ -1,18 +1,45 @@
 export type Configuration = 'staged' | 'mapped' | 'two hosts' | 'nic';
 
 const SAME_AS_ONE_HOST = 'Slow, and nothing in it depends on where the peer is.';
+const TOO_LARGE = 'Too large for the emulated guest.';
+const OTHER_STATUS = 'Soft-RoCE fails both sides too, but with IBV_WC_LOC_QP_OP_ERR at the receiver.';
+const STAGING_ONLY = 'It looks for deadlock in the staging rings, which a NIC does not use, with much traffic.';
+const NO_WINDOWS = 'The NIC path has no memory windows, and does not advertise them.';
+const MAPPED = {
+  a_shared_mapping_registers: 'Replacing shared pages would end their sharing, so such a range is refused.',
+  a_range_unmapped_since_registration_gives_an_error_and_no_crash:
+    'As on hardware, the region keeps its pages, so the transfers succeed.',
+};
 
 /** The cases that a configuration does not run, each with the reason. */
 export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
   staged: {},
-  mapped: {
-    a_shared_mapping_registers: 'Replacing shared pages would end their sharing, so such a range is refused.',
-    a_range_unmapped_since_registration_gives_an_error_and_no_crash:
-      'As on hardware, the region keeps its pages, so the transfers succeed.',
-  },
+  mapped: MAPPED,
   'two hosts': {
     a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: SAME_AS_ONE_HOST,
     a_hundred_thousand_small_regions_exist_at_once: SAME_AS_ONE_HOST,
   },
-  nic: {},
+  nic: {
+    ...MAPPED,
+    a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: TOO_LARGE,
+    a_message_of_1_gib_arrives_whole: TOO_LARGE,
+    a_hundred_thousand_small_regions_exist_at_once: TOO_LARGE,
+    keys_follow_no_pattern: "The keys are the device's.",
+    a_type_1_window_opens_its_range_only: NO_WINDOWS,
+    a_freed_window_is_closed: NO_WINDOWS,
+    a_type_2_window_closes_on_local_invalidate: NO_WINDOWS,
+    a_type_2_window_closes_on_send_with_invalidate: NO_WINDOWS,
+    a_type_2_window_serves_its_own_qp_only: NO_WINDOWS,
+    a_write_that_ends_past_the_region_lands_nothing_and_tells_the_target: "Soft-RoCE raises no event at a responder.",
+    a_send_longer_than_the_receive_fails_on_both_sides: OTHER_STATUS,
+    a_receive_with_a_wrong_lkey_fails_on_both_sides: OTHER_STATUS,
+    atomics_are_atomic_against_the_target_cpu: "A device's atomics are atomic only among themselves (IBV_ATOMIC_HCA).",
+    the_last_byte_lands_last_with_no_call_by_the_target: "The order of bytes within a packet is the device's.",
+    a_cq_armed_for_solicited_ignores_the_rest: 'A real completion does not say whether it was solicited.',
+    a_stopped_target_breaks_no_connection_and_holds_up_no_other_qp: STAGING_ONLY,
+    a_stopped_reader_holds_up_no_other_qp_of_its_target: STAGING_ONLY,
+    qps_that_wait_for_receives_hold_up_no_other: STAGING_ONLY,
+    both_ends_read_and_write_at_once_without_polling: STAGING_ONLY,
+    an_srq_grows: 'The NIC path resizes no SRQ, and does not advertise it.',
+  },
 };

@@ -41,6 +41,11 @@ export class Namespace {
     return new Namespace(scope, holder.pid);
   }
 
+  /** The test's own. */
+  static current(scope: Scope) {
+    return new Namespace(scope, process.pid);
+  }
+
   get address() {
     return this.addresses[0];
   }

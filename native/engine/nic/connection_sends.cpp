@@ -1,4 +1,5 @@
-// The send queue. Keys, bounds and access rights are the device's to check, against the client's own real PD.
+// The send queue. The device checks every key against the client's own real PD; local ones are checked here too,
+// since devices differ in the status that they give.
 #include "engine/nic/connection.h"
 #include "engine/shard.h"
 
@@ -73,6 +74,11 @@ uint8_t Connection::check(SendRequest &request) const {
         return IBV_WC_LOC_LEN_ERR;
     }
     request.length = static_cast<uint32_t>(length);
+    Pieces unused;
+    if (!client_.keys.find_local(request.sges(), spec_.qp.pd, request.needs_response() ? IBV_ACCESS_LOCAL_WRITE : 0, 0,
+                                 0, unused)) {
+        return IBV_WC_LOC_PROT_ERR;
+    }
     const bool misaligned = request.atomic() && request.wr.to.remote_address % sizeof(uint64_t) != 0;
     return misaligned ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_SUCCESS;
 }

@@ -4,8 +4,8 @@
 
 namespace verbway::nic {
 
-void Offload::add_shared_queue(const SrqSpec &spec, Srq real) {
-    if (!shared_queues_.try_emplace(spec.id, std::move(real), spec, ++incarnations_).second) {
+void Offload::add_shared_queue(const SrqSpec &spec, const Srq &real) {
+    if (!shared_queues_.try_emplace(spec.id, real, spec, ++incarnations_).second) {
         throw Refusal(EEXIST, "the shared receive queue's id is in use");
     }
 }
@@ -18,14 +18,14 @@ void Offload::remove_shared_queue(uint32_t id) {
     shared_queues_.erase(place);
 }
 
-void Offload::add_connection(const ConnectionSpec &spec, Qp real, const Cq &cq) {
+void Offload::add_connection(const ConnectionSpec &spec, const Qp &real, const Cq &cq) {
     auto shared = shared_queues_.find(spec.qp.srq);
     if (connections_.contains(spec.qp.qpn) || (spec.qp.srq != 0 && shared == shared_queues_.end())) {
         throw Refusal(EINVAL, "the queue pair's number is in use, or its shared receive queue is unknown");
     }
     Poller &poller = pollers_.try_emplace(cq.get(), client_.shard, cq).first->second;
-    connections_.try_emplace(spec.qp.qpn, client_, spec, std::move(real), poller,
-                             spec.qp.srq == 0 ? nullptr : &shared->second, incarnations_);
+    connections_.try_emplace(spec.qp.qpn, client_, spec, real, poller, spec.qp.srq == 0 ? nullptr : &shared->second,
+                             incarnations_);
 }
 
 void Offload::remove_connection(uint32_t qpn) {

@@ -10,9 +10,9 @@ class Offload {
 public:
     explicit Offload(Client &client) : client_(client) {}
 
-    void add_shared_queue(const SrqSpec &spec, Srq real);
+    void add_shared_queue(const SrqSpec &spec, const Srq &real);
     void remove_shared_queue(uint32_t id);
-    void add_connection(const ConnectionSpec &spec, Qp real, const Cq &cq);
+    void add_connection(const ConnectionSpec &spec, const Qp &real, const Cq &cq);
     void remove_connection(uint32_t qpn);
     Connection &connection(uint32_t qpn);
 

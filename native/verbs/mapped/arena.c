@@ -1,6 +1,7 @@
 #include "verbs/mapped/arena.h"
 
 #include <linux/mempolicy.h>
+#include <sys/stat.h>
 
 #include "abi/commands.h"
 #include "client/client.h"
@@ -16,6 +17,16 @@ uint32_t vw_arena_epoch;
 // gVisor ignores access-pattern advice, but does keep a NUMA policy for each mapping.
 static bool advice_splits_mappings;
 
+static struct vw_file_identity status_of(int fd) {
+    struct stat status = {0};
+    VW_RAW(SYS_fstat, fd, &status, 0, 0);
+    return (struct vw_file_identity){status.st_dev, status.st_ino};
+}
+
+bool vw_file_is_open(const struct vw_page_file *file) {
+    return vw_same_file(status_of(file->fd), file->status);
+}
+
 int vw_identify_file(int fd, struct vw_page_file *file) {
     uintptr_t probe = vw_raw_map(0, 2 * VW_MAPPED_PAGE, PROT_READ, MAP_SHARED, fd, 0);
     if (!probe)
@@ -29,7 +40,7 @@ int vw_identify_file(int fd, struct vw_page_file *file) {
     if (found.count == 0 || found.items[0].file.inode == 0)
         return EOPNOTSUPP;
     advice_splits_mappings = found.count == 2;
-    *file = (struct vw_page_file){fd, found.items[0].file};
+    *file = (struct vw_page_file){fd, found.items[0].file, status_of(fd)};
     return 0;
 }
 
@@ -47,7 +58,8 @@ void vw_fence_pages(const struct vw_arena *arena, uint32_t first_page, uintptr_t
 }
 
 static void close_arena(struct vw_arena *arena) {
-    VW_RAW(SYS_close, arena->file.fd, 0, 0, 0);
+    if (arena->file.status.inode == 0 || vw_file_is_open(&arena->file))
+        VW_RAW(SYS_close, arena->file.fd, 0, 0, 0);
     if (arena->pages)
         vw_raw_unmap((uintptr_t)arena->pages, arena->page_count * sizeof *arena->pages);
 }

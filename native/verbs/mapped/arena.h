@@ -16,6 +16,7 @@
 struct vw_page_file {
     int fd;
     struct vw_file_identity identity;
+    struct vw_file_identity status; // As fstat gives it.
 };
 
 struct vw_arena {
@@ -43,6 +44,9 @@ struct vw_arena *vw_arena_of(const struct vw_mapping *mapping);
 
 // Learns how `fd` appears among the mappings. A sandbox's fstat need not agree with that.
 int vw_identify_file(int fd, struct vw_page_file *file);
+
+// False if the program has closed the descriptor, whose number may now name a file of its own.
+bool vw_file_is_open(const struct vw_page_file *file);
 
 // mremap() grows a mapping of a file into whatever follows it in the file, and realloc() tries
 // that first. It fails, and realloc() copies, if the block spans two mappings; so this gives the

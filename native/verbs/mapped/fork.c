@@ -68,8 +68,8 @@ static void make_readable(struct vw_run run) {
 }
 
 static int detach(struct vw_run run) {
-    uintptr_t live = vw_open_view(run, run.arena->file.fd);
-    uintptr_t snapshot = vw_open_view(run, run.arena->snapshot.fd);
+    uintptr_t live = vw_open_view(run, &run.arena->file);
+    uintptr_t snapshot = vw_open_view(run, &run.arena->snapshot);
     bool detached = false;
     if (live && snapshot) {
         copy_backwards(snapshot, live, length_of(run));
@@ -84,8 +84,8 @@ static int detach(struct vw_run run) {
 }
 
 static int reattach(struct vw_run run) {
-    uintptr_t live = vw_open_view(run, run.arena->file.fd);
-    uintptr_t snapshot = vw_open_view(run, run.arena->snapshot.fd);
+    uintptr_t live = vw_open_view(run, &run.arena->file);
+    uintptr_t snapshot = vw_open_view(run, &run.arena->snapshot);
     int error = ENOMEM;
     if (live && snapshot) {
         make_readable(run);

@@ -29,8 +29,10 @@ VW_INLINE long vw_raw6(long number, long a, long b, long c, long d, long e, long
     return number;
 }
 
+// `length` is a multiple of 8.
 VW_INLINE void vw_raw_copy(uintptr_t to, uintptr_t from, size_t length) {
-    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+    size_t words = length / sizeof(uint64_t);
+    __asm__ volatile("rep movsq" : "+D"(to), "+S"(from), "+c"(words) : : "memory");
 }
 
 // Calls `function(argument)` with the stack pointer at `top`, which is 16-byte aligned.

@@ -25,8 +25,10 @@ struct vw_run vw_run_of(const struct vw_mapping *mapping, struct vw_arena *arena
     return (struct vw_run){mapping->start, arena, (uint32_t)first, (uint32_t)(end - first), mapping->protection};
 }
 
-uintptr_t vw_open_view(struct vw_run run, int fd) {
-    return vw_raw_map(0, length_of(run), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, offset_of(run));
+uintptr_t vw_open_view(struct vw_run run, const struct vw_page_file *file) {
+    if (!vw_file_is_open(file))
+        return 0;
+    return vw_raw_map(0, length_of(run), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file->fd, offset_of(run));
 }
 
 void vw_close_view(struct vw_run run, uintptr_t view) {
@@ -35,6 +37,8 @@ void vw_close_view(struct vw_run run, uintptr_t view) {
 }
 
 void vw_empty_run(struct vw_run run) {
+    if (!vw_file_is_open(&run.arena->file))
+        return;
     VW_RAW(SYS_fallocate, run.arena->file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_of(run),
            length_of(run));
 }
@@ -52,7 +56,7 @@ int vw_map_run(struct vw_run run) {
 }
 
 static int step_in(struct vw_run run) {
-    uintptr_t view = vw_open_view(run, run.arena->file.fd);
+    uintptr_t view = vw_open_view(run, &run.arena->file);
     if (!view)
         return ENOMEM;
     vw_raw_copy(view, run.address, length_of(run));
@@ -66,7 +70,7 @@ static int step_in(struct vw_run run) {
 static int step_out(struct vw_run run) {
     const size_t length = length_of(run);
     const int writable = PROT_READ | PROT_WRITE;
-    uintptr_t view = vw_open_view(run, run.arena->file.fd);
+    uintptr_t view = vw_open_view(run, &run.arena->file);
     if (!view)
         return ENOMEM;
     bool replaced =

@@ -25,8 +25,8 @@ int vw_swap_out(struct vw_run run);
 // Maps the run's pages as they are, over whatever is at its address.
 int vw_map_run(struct vw_run run);
 
-// A second, writable mapping of the run's pages in `fd`; 0 on failure. vw_close_view removes it.
-uintptr_t vw_open_view(struct vw_run run, int fd);
+// A second, writable mapping of the run's pages in `file`; 0 on failure. vw_close_view removes it.
+uintptr_t vw_open_view(struct vw_run run, const struct vw_page_file *file);
 void vw_close_view(struct vw_run run, uintptr_t view);
 
 // Gives the memory of the run's arena pages back to the kernel.

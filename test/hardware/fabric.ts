@@ -1,0 +1,62 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { type AddressInfo, createServer } from 'node:net';
+import { Etcd, makeCertificates, Namespace, namespacePair, Router, run, type Scope } from '../support/index.js';
+import { ResidentSite } from './resident-site.js';
+
+export const DEVICES = (process.env.VERBWAY_TEST_DEVICES ?? '').split(',');
+
+async function freePorts(count: number) {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
+  await Promise.all(servers.map((server) => new Promise((resolve) => server.once('listening', resolve))));
+  const ports = servers.map((server) => String((server.address() as AddressInfo).port));
+  await Promise.all(servers.map((server) => new Promise((resolve) => server.close(resolve))));
+  return ports;
+}
+
+/**
+ * A router on each device, and a container for each router. The routers stay in this network namespace, where the
+ * devices' GIDs are, and talk over loopback. The containers have namespaces of their own.
+ */
+export async function startFabric(scope: Scope, tenants: Record<string, object> = {}) {
+  if (DEVICES.length !== 2) throw new Error('VERBWAY_TEST_DEVICES must name two devices, such as mlx5_0,mlx5_1');
+  if (process.getuid?.() !== 0) throw new Error('the tests on real devices need root');
+  const [etcdPort, ...ports] = await freePorts(5);
+  const etcd = new Etcd(scope, `http://127.0.0.1:${etcdPort}`);
+  const [tlsDir, namespaces] = await Promise.all([makeCertificates(scope), namespacePair(scope), etcd.launch()]);
+  const routers = await Promise.all(
+    DEVICES.map((device, index) => {
+      const args = [
+        ...['--backend', 'verbs', '--device', device, '--host-id', `host-${index}`],
+        ...['--store', 'etcd', '--etcd', etcd.url, '--tls-dir', tlsDir, '--lease-seconds', '120'],
+        ...['--advertise', '127.0.0.1', '--peer-port', ports[2 * index], '--link-port', ports[2 * index + 1]],
+      ];
+      return Router.start(scope, { namespace: Namespace.current(scope), args });
+    }),
+  );
+  for (const [name, spec] of Object.entries(tenants)) await routers[0].api('PUT', `/v1/tenants/${name}`, spec);
+  const [server, client] = await Promise.all(
+    namespaces.map(async (namespace, index) => {
+      await namespace.run(['mount', '-t', 'tmpfs', 'tmpfs', '/dev/infiniband']);
+      return ResidentSite.create(routers[index], namespace, Object.keys(tenants));
+    }),
+  );
+  return { routers, server, client };
+}
+
+export type Fabric = Awaited<ReturnType<typeof startFabric>>;
+
+/** Packets that the device has received, by its own counter. */
+export function packetsReceived(device: string) {
+  const [name, port = '1'] = device.split(':');
+  const counter = ['hw_counters/rcvd_pkts', 'counters/port_rcv_packets']
+    .map((file) => `/sys/class/infiniband/${name}/ports/${port}/${file}`)
+    .find((file) => existsSync(file));
+  if (!counter) throw new Error(`${device} has no counter of packets`);
+  return Number(readFileSync(counter, 'utf8'));
+}
+
+/** How many objects of each kind the kernel holds on the device. */
+export async function realObjects(device: string) {
+  const [{ pd, cq, qp, mr, srq }] = JSON.parse(await run(['rdma', '-j', 'resource', 'show', device.split(':')[0]]));
+  return { pd, cq, qp, mr, srq };
+}

@@ -1,0 +1,34 @@
+import { readFileSync } from 'node:fs';
+import { type Namespace, type Router, type RunOptions, Site } from '../support/index.js';
+
+/** A site whose programs all join one `verbway run`, because Node takes seconds to start in an emulated guest. */
+export class ResidentSite extends Site {
+  private constructor(
+    site: Site,
+    private readonly pid: string,
+    private readonly tenants: Map<string | undefined, ResidentSite>,
+  ) {
+    super(site.router, site.namespace, site.options);
+  }
+
+  /** Starts one for the default tenant, and one for each of `others`, which `with({ tenant })` then gives. */
+  static async create(router: Router, namespace: Namespace, others: string[] = []) {
+    const tenants = new Map<string | undefined, ResidentSite>();
+    for (const tenant of [undefined, ...others]) {
+      const site = new Site(router, namespace, tenant ? { tenant } : {});
+      const [, pid] = await site.start(['sh', '-c', 'echo "pid $$"; exec cat']).printed(/pid (\d+)\n/, 300_000);
+      tenants.set(tenant, new ResidentSite(site, pid, tenants));
+    }
+    return tenants.get(undefined) as ResidentSite;
+  }
+
+  override with(options: RunOptions) {
+    return this.tenants.get(options.tenant) ?? super.with(options);
+  }
+
+  override start(argv: string[]) {
+    const variables = readFileSync(`/proc/${this.pid}/environ`, 'utf8').split('\0').filter(Boolean);
+    const enter = ['nsenter', `--target=${this.pid}`, '--net', '--mount', '--wd', '--'];
+    return this.namespace.scope.start([...enter, 'env', '-i', ...variables, ...argv]);
+  }
+}

@@ -1,0 +1,147 @@
+// The NIC path on two real kernel devices. It uses node:test, since vitest is slow to start under emulation.
+import assert from 'node:assert/strict';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { after, before, describe, it } from 'node:test';
+import { documentedFeatures } from '../applications/feature-table.js';
+import { MAPPED_PROGRAM } from '../mapped/cases.js';
+import { runPair } from '../programs/pair.js';
+import { EXCEPTIONS } from '../semantics/exceptions.js';
+import { CASES, SemanticsRunner } from '../semantics/runner.js';
+import { built, eventually, pairWith, Scope } from '../support/index.js';
+import { Traffic } from '../traffic/index.js';
+import { DEVICES, type Fabric, packetsReceived, realObjects, startFabric } from './fabric.js';
+import { finishOverCm, PERFTESTS, PINGPONGS, runOverCm, runPerftest, runPingpong } from './programs.js';
+
+const LARGEST_MTU = 4096;
+const PATIENCE_MS = 120_000;
+
+describe('the NIC path', () => {
+  const scope = new Scope();
+  let fabric: Fabric;
+  let objectsAtStart: object[];
+  const allObjects = () => Promise.all(DEVICES.map(realObjects));
+  const nothingIsLeft = () =>
+    eventually(async () => {
+      assert.deepEqual(await allObjects(), objectsAtStart);
+      return true;
+    }, PATIENCE_MS);
+
+  before(async () => {
+    fabric = await startFabric(scope, { bystander: {} });
+    objectsAtStart = await allObjects();
+  });
+  after(() => {
+    for (const { log } of fabric?.routers ?? [])
+      process.stderr.write(log.match(/^.*"level":(50|"error").*\n/gm)?.join('') ?? '');
+    return scope.close();
+  });
+
+  it("shows a container its own device and nothing of the host's", async () => {
+    const description = await fabric.server.run(['ibv_devinfo', '-v']);
+    assert.deepEqual(description.match(/^hca_id:.*/gm), ['hca_id:\tvway0']);
+    const gids = [...description.matchAll(/GID\[.*?\]:\s*([^,]+)/g)].map(([, gid]) => gid);
+    assert.deepEqual(new Set(gids), new Set([`::ffff:${fabric.server.address}`, fabric.server.namespace.addresses[1]]));
+    assert.equal(await fabric.server.run(['ls', '/sys/class/infiniband']), 'vway0\n');
+  });
+
+  it("carries checked traffic over the devices, by their own counters, with none of the host's descriptors", async () => {
+    const before = DEVICES.map(packetsReceived);
+    const traffic = await Traffic.start(fabric, { timeout: 20 });
+    await traffic.advances(10);
+    for (const { pid } of [traffic.requester, traffic.responder]) {
+      const files = readdirSync(`/proc/${pid}/fd`).map((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`));
+      assert.match(files.join(), /verbway-arena/);
+      assert.doesNotMatch(files.join() + readFileSync(`/proc/${pid}/maps`, 'utf8'), /infiniband/);
+    }
+    const { bytes } = traffic.progress;
+    await traffic.finish();
+    const packets = () => DEVICES.reduce((sum, device, index) => sum + packetsReceived(device) - before[index], 0);
+    assert.ok(bytes > 100 * LARGEST_MTU);
+    await eventually(() => packets() >= bytes / LARGEST_MTU);
+  });
+
+  it('has the features that docs/compatibility.md lists', async () => {
+    assert.equal(await fabric.server.run([built('features')]), documentedFeatures('NIC path'));
+  });
+
+  describe('stock programs', () => {
+    for (const command of PINGPONGS) it(command, async () => void (await runPingpong(fabric, command)));
+    for (const command of PERFTESTS) it(command, () => runPerftest(fabric, command));
+
+    for (const [index, wildcard] of ['0.0.0.0', '::'].entries()) {
+      it(`rping -V on ${wildcard}`, async () => {
+        const common = `rping -V -v -C 10 -S 200 -p ${7100 + index}`;
+        const address = fabric.server.namespace.addresses[index];
+        const { client } = await finishOverCm(fabric, `${common} -s -a ${wildcard}`, `${common} -c -a ${address}`);
+        assert.equal(client.match(/^ping data: rdma-ping-\d+: /gm)?.length, 10);
+      });
+    }
+    for (const common of ['ucmatose -c 4 -C 10 -p 7102', 'udaddy -c 2 -C 10']) {
+      it(common, async () => {
+        const output = await finishOverCm(fabric, common, `${common} -s ${fabric.server.address}`);
+        for (const text of Object.values(output)) assert.match(text, /data transfers complete.*return status 0/s);
+      });
+    }
+    it('rdma_server and rdma_client', async () => {
+      const output = await finishOverCm(
+        fabric,
+        'rdma_server -p 7104',
+        `rdma_client -p 7104 -s ${fabric.server.address}`,
+      );
+      assert.match(output.server + output.client, /rdma_server: end 0.*rdma_client: end 0/s);
+    });
+    it('cmtime', async () => {
+      const command = `cmtime -p 7105 -c 3 -t 20000 -s ${fabric.server.address}`;
+      const { server, client } = await runOverCm(fabric, 'cmtime -p 7105', command);
+      await server.stop();
+      assert.match(client.stdout, /^connect +: /m);
+      assert.doesNotMatch(client.output, /error|failure/);
+    });
+  });
+
+  describe('semantics', () => {
+    let runner: SemanticsRunner;
+    before(() => {
+      runner = new SemanticsRunner(scope, fabric);
+    });
+    for (const name of CASES.filter((name) => !(name in EXCEPTIONS.nic))) {
+      it(name.replaceAll('_', ' '), () => runner.run(name));
+    }
+  });
+
+  describe('mapped memory under a NIC', () => {
+    for (const name of ['any_private_memory', 'scattered_region', 'reused_addresses', 'fork_under_traffic']) {
+      it(name, () => fabric.server.run([MAPPED_PROGRAM, name, '4']).then(() => {}));
+    }
+  });
+
+  it('holds a tenant to its cap', async () => {
+    const { router } = fabric.client;
+    const [bytesPerSecond, size, count] = [500_000, 65536, 40];
+    await router.api('PUT', '/v1/tenants/bystander', { qos: { rateLimit: '4Mbps' } });
+    const { seconds } = await runPingpong(pairWith(fabric, { tenant: 'bystander' }), `ibv_rc_pingpong -g 0 -e -s ${size}`, count);
+    // A lower bound only: a slow machine cannot fail it.
+    assert.ok(seconds > (0.8 * size * count) / bytesPerSecond);
+    await router.api('PUT', '/v1/tenants/bystander', {});
+  });
+
+  it('refuses a peer on the soft path, and says why', async () => {
+    const { router } = fabric.server;
+    await router.api('PUT', '/v1/tenants/soft', { dataPath: 'soft', peers: ['default'] });
+    await fabric.client.router.api('PUT', '/v1/tenants/default', { peers: ['soft'] });
+    const server = fabric.server.with({ tenant: 'soft', flags: ['--ip', '10.77.1.1'] });
+    await assert.rejects(
+      runPair({ server, client: fabric.client }, ['ibv_rc_pingpong', '-g', '0']),
+      /is on the nic data path and this endpoint on the soft one; set the same dataPath/,
+    );
+  });
+
+  it('frees every real object of killed processes', async () => {
+    await nothingIsLeft();
+    const traffic = await Traffic.start(fabric, { timeout: 20 });
+    assert.notDeepEqual(await allObjects(), objectsAtStart);
+    traffic.responder.signalGroup('SIGKILL');
+    assert.match(await traffic.failure(), /retry counter exceeded/);
+    await nothingIsLeft();
+  });
+});
