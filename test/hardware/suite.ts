@@ -60,6 +60,56 @@ describe('the NIC path', () => {
     await eventually(() => packets() >= bytes / LARGEST_MTU);
   });
 
+  describe('semantics', () => {
+    let runner: SemanticsRunner;
+    before(() => {
+      runner = new SemanticsRunner(scope, fabric);
+    });
+    for (const name of CASES.filter((name) => !(name in EXCEPTIONS.nic))) {
+      it(name.replaceAll('_', ' '), () => runner.run(name));
+    }
+  });
+
+  describe('mapped memory under a NIC', () => {
+    for (const name of ['any_private_memory', 'scattered_region', 'reused_addresses', 'fork_under_traffic']) {
+      it(name, () => fabric.server.run([MAPPED_PROGRAM, name, '4']).then(() => {}));
+    }
+  });
+
+  it('holds a tenant to its cap', async () => {
+    const { router } = fabric.client;
+    const [bytesPerSecond, size, count] = [500_000, 65536, 40];
+    await router.api('PUT', '/v1/tenants/bystander', { qos: { rateLimit: '4Mbps' } });
+    const { seconds } = await runPingpong(
+      pairWith(fabric, { tenant: 'bystander' }),
+      `ibv_rc_pingpong -g 0 -e -s ${size}`,
+      count,
+    );
+    // A lower bound only: a slow machine cannot fail it.
+    assert.ok(seconds > (0.8 * size * count) / bytesPerSecond);
+    await router.api('PUT', '/v1/tenants/bystander', {});
+  });
+
+  it('refuses a peer on the soft path, and says why', async () => {
+    const { router } = fabric.server;
+    await router.api('PUT', '/v1/tenants/soft', { dataPath: 'soft', peers: ['default'] });
+    await fabric.client.router.api('PUT', '/v1/tenants/default', { peers: ['soft'] });
+    const server = fabric.server.with({ tenant: 'soft', flags: ['--ip', '10.77.1.1'] });
+    await assert.rejects(
+      runPair({ server, client: fabric.client }, ['ibv_rc_pingpong', '-g', '0']),
+      /is on the nic data path and this endpoint on the soft one; set the same dataPath/,
+    );
+  });
+
+  it('frees every real object of killed processes', async () => {
+    await nothingIsLeft();
+    const traffic = await Traffic.start(fabric, { timeout: 20 });
+    assert.notDeepEqual(await allObjects(), objectsAtStart);
+    traffic.responder.signalGroup('SIGKILL');
+    assert.match(await traffic.failure(), /retry counter exceeded/);
+    await nothingIsLeft();
+  });
+
   it('has the features that docs/compatibility.md lists', async () => {
     assert.equal(await fabric.server.run([built('features')]), documentedFeatures('NIC path'));
   });
@@ -99,49 +149,5 @@ describe('the NIC path', () => {
     });
   });
 
-  describe('semantics', () => {
-    let runner: SemanticsRunner;
-    before(() => {
-      runner = new SemanticsRunner(scope, fabric);
-    });
-    for (const name of CASES.filter((name) => !(name in EXCEPTIONS.nic))) {
-      it(name.replaceAll('_', ' '), () => runner.run(name));
-    }
-  });
-
-  describe('mapped memory under a NIC', () => {
-    for (const name of ['any_private_memory', 'scattered_region', 'reused_addresses', 'fork_under_traffic']) {
-      it(name, () => fabric.server.run([MAPPED_PROGRAM, name, '4']).then(() => {}));
-    }
-  });
-
-  it('holds a tenant to its cap', async () => {
-    const { router } = fabric.client;
-    const [bytesPerSecond, size, count] = [500_000, 65536, 40];
-    await router.api('PUT', '/v1/tenants/bystander', { qos: { rateLimit: '4Mbps' } });
-    const { seconds } = await runPingpong(pairWith(fabric, { tenant: 'bystander' }), `ibv_rc_pingpong -g 0 -e -s ${size}`, count);
-    // A lower bound only: a slow machine cannot fail it.
-    assert.ok(seconds > (0.8 * size * count) / bytesPerSecond);
-    await router.api('PUT', '/v1/tenants/bystander', {});
-  });
-
-  it('refuses a peer on the soft path, and says why', async () => {
-    const { router } = fabric.server;
-    await router.api('PUT', '/v1/tenants/soft', { dataPath: 'soft', peers: ['default'] });
-    await fabric.client.router.api('PUT', '/v1/tenants/default', { peers: ['soft'] });
-    const server = fabric.server.with({ tenant: 'soft', flags: ['--ip', '10.77.1.1'] });
-    await assert.rejects(
-      runPair({ server, client: fabric.client }, ['ibv_rc_pingpong', '-g', '0']),
-      /is on the nic data path and this endpoint on the soft one; set the same dataPath/,
-    );
-  });
-
-  it('frees every real object of killed processes', async () => {
-    await nothingIsLeft();
-    const traffic = await Traffic.start(fabric, { timeout: 20 });
-    assert.notDeepEqual(await allObjects(), objectsAtStart);
-    traffic.responder.signalGroup('SIGKILL');
-    assert.match(await traffic.failure(), /retry counter exceeded/);
-    await nothingIsLeft();
-  });
+  it('leaves no real object behind', async () => void (await nothingIsLeft()));
 });

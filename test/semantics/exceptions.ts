@@ -30,7 +30,7 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
     a_type_2_window_closes_on_local_invalidate: NO_WINDOWS,
     a_type_2_window_closes_on_send_with_invalidate: NO_WINDOWS,
     a_type_2_window_serves_its_own_qp_only: NO_WINDOWS,
-    a_write_that_ends_past_the_region_lands_nothing_and_tells_the_target: "Soft-RoCE raises no event at a responder.",
+    a_write_that_ends_past_the_region_lands_nothing_and_tells_the_target: 'Soft-RoCE raises no event at a responder.',
     a_send_longer_than_the_receive_fails_on_both_sides: OTHER_STATUS,
     a_receive_with_a_wrong_lkey_fails_on_both_sides: OTHER_STATUS,
     atomics_are_atomic_against_the_target_cpu: "A device's atomics are atomic only among themselves (IBV_ATOMIC_HCA).",
