@@ -22,7 +22,8 @@ describe('a tenant file', () => {
   it.each([
     ['several documents', yaml],
     ['a BOM and CRLF', `\ufeff${yaml.replaceAll('\n', '\r\n')}`],
-    ['JSON with tabs', JSON.stringify(tenants, null, '\t')],
+    ['lone CRs', yaml.replaceAll('\n', '\r')],
+    ['JSON with tabs and a comment', `// ours\n${JSON.stringify(tenants, null, '\t')}`],
     ['quoted numbers and empty keys', '- {name: a, qos: {rateLimit: 10Gbps, weight: "2"}, peers: }\n- name: "007"'],
     [
       'a Kubernetes manifest',
@@ -39,6 +40,8 @@ describe('a tenant file', () => {
     ['qos: {}', /name: is required/],
     ['name: a\n---\nname: a', /earlier tenant in the file has the same/],
     ['name: a\nname: b', /unique at line 2/],
+    ['name:\u00a0a\npeers: []', /at line 1.*no-break spaces/],
+    ['```yaml\nname: a\n```', /remove the lines/],
     ['# nothing', /holds no tenant/],
     [Buffer.from('\ufeffname: a', 'utf16le'), /save it as UTF-8/],
   ])('is refused: %j', (content, message) => expect(readTenantFile(saved(content))).rejects.toThrow(message));
