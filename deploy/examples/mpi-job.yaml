@@ -2,7 +2,7 @@
 # sshd clears the environment, so the image's sshd_config sets LD_AUDIT again: see the Containerfile.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
-metadata: {name: allreduce}
+metadata: { name: allreduce }
 spec:
   slotsPerWorker: 1
   mpiReplicaSpecs:
@@ -16,8 +16,22 @@ spec:
               imagePullPolicy: IfNotPresent
               command: [mpirun, --allow-run-as-root, -n, "2"]
               args:
-                [--mca, pml, ucx, --mca, pml_ucx_tls, any, --mca, pml_ucx_devices, any, -x, "UCX_TLS=rc_verbs,ud_verbs,self",
-                 python3, -c, "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))"]
+                [
+                  --mca,
+                  pml,
+                  ucx,
+                  --mca,
+                  pml_ucx_tls,
+                  any,
+                  --mca,
+                  pml_ucx_devices,
+                  any,
+                  -x,
+                  "UCX_TLS=rc_verbs,ud_verbs,self",
+                  python3,
+                  -c,
+                  "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))",
+                ]
     Worker:
       replicas: 2
       template:
@@ -26,4 +40,4 @@ spec:
             - name: worker
               image: rdma-tools
               imagePullPolicy: IfNotPresent
-              resources: {limits: {verbway.dev/rdma: 1}}
+              resources: { limits: { verbway.dev/rdma: 1 } }

@@ -2,16 +2,16 @@
 # The Service is headless, because RDMA needs the pod's own address rather than a cluster IP.
 apiVersion: v1
 kind: Service
-metadata: {name: perftest-server}
+metadata: { name: perftest-server }
 spec:
   clusterIP: None
-  selector: {app: perftest-server}
+  selector: { app: perftest-server }
 ---
 apiVersion: v1
 kind: Pod
 metadata:
   name: perftest-server
-  labels: {app: perftest-server}
+  labels: { app: perftest-server }
 spec:
   restartPolicy: OnFailure
   containers:
@@ -19,12 +19,12 @@ spec:
       image: rdma-tools
       imagePullPolicy: IfNotPresent
       command: [ib_write_bw, -R, -F, --report_gbits]
-      resources: {limits: {verbway.dev/rdma: 1}}
-      securityContext: {runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+      resources: { limits: { verbway.dev/rdma: 1 } }
+      securityContext: { runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: perftest-client}
+metadata: { name: perftest-client }
 spec:
   restartPolicy: OnFailure
   containers:
@@ -32,5 +32,5 @@ spec:
       image: rdma-tools
       imagePullPolicy: IfNotPresent
       command: [ib_write_bw, -R, -F, --report_gbits, perftest-server]
-      resources: {limits: {verbway.dev/rdma: 1}}
-      securityContext: {runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+      resources: { limits: { verbway.dev/rdma: 1 } }
+      securityContext: { runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

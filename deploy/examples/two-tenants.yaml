@@ -2,21 +2,21 @@
 # Run perftest.yaml in both namespaces to compare: kubectl -n batch apply -f perftest.yaml
 apiVersion: v1
 kind: Namespace
-metadata: {name: serving}
+metadata: { name: serving }
 ---
 apiVersion: v1
 kind: Namespace
-metadata: {name: batch}
+metadata: { name: batch }
 ---
 apiVersion: verbway.dev/v1
 kind: Tenant
-metadata: {name: serving}
+metadata: { name: serving }
 spec:
-  qos: {weight: 3, priority: latency}
+  qos: { weight: 3, priority: latency }
 ---
 apiVersion: verbway.dev/v1
 kind: Tenant
-metadata: {name: batch}
+metadata: { name: batch }
 spec:
-  qos: {weight: 1, rateLimit: 2Gbps}
-  quota: {qps: 1024, registeredBytes: 16GiB}
+  qos: { weight: 1, rateLimit: 2Gbps }
+  quota: { qps: 1024, registeredBytes: 16GiB }
