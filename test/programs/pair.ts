@@ -40,13 +40,18 @@ export async function finishPair({ server, client }: RunningPair, timeoutMs?: nu
   }
 }
 
-/** Runs a pair to its end. perftest gives up if it is preempted while it calibrates its clock; that alone is retried. */
+// Preempted while it calibrates its clock, perftest gives up or divides by zero.
+const MISCALIBRATED = /Correlation coefficient|^\s*\d+\s+\d+\s+inf\s/m;
+
+/** Runs a pair to its end, and again if perftest could not calibrate its clock. */
 export async function runPair(pair: SitePair, argv: string[], timeoutMs?: number) {
   for (let attempt = 0; ; attempt++) {
     try {
-      return await finishPair(await startPair(pair, argv), timeoutMs);
+      const running = await startPair(pair, argv);
+      const output = await finishPair(running, timeoutMs);
+      if (attempt === 20 || !MISCALIBRATED.test(running.client.output)) return output;
     } catch (error) {
-      if (attempt === 20 || !/Correlation coefficient/.test(String(error))) throw error;
+      if (attempt === 20 || !MISCALIBRATED.test(String(error))) throw error;
     }
   }
 }

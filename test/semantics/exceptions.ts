@@ -40,6 +40,8 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
     a_stopped_reader_holds_up_no_other_qp_of_its_target: STAGING_ONLY,
     qps_that_wait_for_receives_hold_up_no_other: STAGING_ONLY,
     both_ends_read_and_write_at_once_without_polling: STAGING_ONLY,
+    random_sequences_match_the_reference_when_sends_race_their_receives:
+      'Soft-RoCE hangs on this after an RNR retry, also when the case runs directly on it.',
     an_srq_grows: 'The NIC path resizes no SRQ, and does not advertise it.',
   },
 };

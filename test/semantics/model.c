@@ -65,9 +65,12 @@ static bool completes_here(struct step step) {
     return requester ? step.signaled : takes_receive(step.opcode);
 }
 
-static void run_sequence(struct peer *const *peers, uint64_t state, uint8_t *local, uint8_t *remote) {
+static void run_sequence(struct peer *const *peers, uint64_t state, uint8_t *local, uint8_t *remote,
+                         bool receives_first) {
     struct step steps[QPS][STEPS];
     size_t expected = 0, next[QPS] = {0};
+    if (requester || !receives_first)
+        meet();
     for (size_t index = 0; index < STEPS; index++) {
         for (size_t qp = 0; qp < QPS; qp++) {
             struct step step = steps[qp][index] = draw_step(&state, qp, index == STEPS - 1);
@@ -76,6 +79,8 @@ static void run_sequence(struct peer *const *peers, uint64_t state, uint8_t *loc
             expected += completes_here(step);
         }
     }
+    if (!requester && receives_first)
+        meet();
     while (expected--) {
         struct ibv_wc completion = DONE(peers[0]);
         size_t qp = completion.wr_id / STEPS;
@@ -89,7 +94,7 @@ static void run_sequence(struct peer *const *peers, uint64_t state, uint8_t *loc
     }
 }
 
-CASE(random_sequences_match_the_reference) {
+static void run_sequences(bool receives_first) {
     struct peer *peers[QPS] = {connected(DEFAULTS)};
     for (size_t qp = 1; qp < QPS; qp++)
         join(peers[qp] = sibling(peers[0]));
@@ -98,10 +103,17 @@ CASE(random_sequences_match_the_reference) {
     fill_pattern(remote, REGION_BYTES, 2);
     memcpy(peers[0]->memory, own, REGION_BYTES);
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {
-        meet();
-        run_sequence(peers, seed, local, remote);
+        run_sequence(peers, seed, local, remote, receives_first);
         meet();
         if (memcmp(peers[0]->memory, own, REGION_BYTES) != 0)
             FAIL("memory differs from the reference with seed %lu", seed);
     }
+}
+
+CASE(random_sequences_match_the_reference) {
+    run_sequences(true);
+}
+
+CASE(random_sequences_match_the_reference_when_sends_race_their_receives) {
+    run_sequences(false);
 }
