@@ -3,11 +3,12 @@ import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { after, before, describe, it } from 'node:test';
 import { documentedFeatures } from '../applications/feature-table.js';
+import { passthroughPingpong } from '../cdi/real-device.js';
 import { MAPPED_PROGRAM } from '../mapped/cases.js';
 import { runPair } from '../programs/pair.js';
 import { EXCEPTIONS } from '../semantics/exceptions.js';
 import { CASES, SemanticsRunner } from '../semantics/runner.js';
-import { built, eventually, pairWith, Scope } from '../support/index.js';
+import { built, eventually, pairWith, Scope, withScope } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
 import { DEVICES, type Fabric, packetsReceived, realObjects, startFabric } from './fabric.js';
 import { finishOverCm, PERFTESTS, PINGPONGS, runOverCm, runPerftest, runPingpong } from './programs.js';
@@ -150,4 +151,12 @@ describe('the NIC path', () => {
   });
 
   it('leaves no real object behind', async () => void (await nothingIsLeft()));
+});
+
+describe('pass-through', () => {
+  it('gives a container with no RDMA libraries the real device, by the generated spec alone', async () => {
+    const output = await withScope((scope) => passthroughPingpong(scope, DEVICES[0].split(':')[0]));
+    assert.equal(output.match(/^163840 bytes in /gm)?.length, 2);
+    assert.doesNotMatch(output, /invalid data/);
+  });
 });
