@@ -49,6 +49,9 @@ struct vw_shared {
     struct vw_hint engine_cpu;
     /* Library: 1 + the CPU on which a thread last waited for work, yielding. */
     struct vw_hint library_cpu;
+    /* Library: 1 in a sandbox, where system calls are slow. While such a client is busy, both
+     * sides poll, and neither asks for the doorbell. */
+    struct vw_hint sandboxed;
 };
 
 enum vw_record_type {

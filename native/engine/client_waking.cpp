@@ -1,5 +1,6 @@
 // When the engine wakes a client's progress thread, and what it asks to be woken for. A wake-up
 // costs as much as dozens of small messages, so each side lets the other finish a batch.
+#include "abi/sandbox.h"
 #include "engine/client.h"
 #include "engine/shard.h"
 
@@ -24,6 +25,11 @@ constexpr Nanoseconds kStreamMemory = 200 * kMicrosecond;
 constexpr Nanoseconds kNap = kMillisecond;
 constexpr Nanoseconds kNoNaps = 100 * kMillisecond;
 
+// A system call from a sandbox costs more than this short nap, so a busy client there is looked at
+// after each one, and need not ring.
+constexpr Nanoseconds kSandboxNap = 50 * kMicrosecond;
+constexpr Nanoseconds kSandboxMemory = kMillisecond;
+
 constexpr uint32_t kBellsPerDrain = 16;
 
 uint32_t hint(const vw_hint &word) {
@@ -33,6 +39,12 @@ void set_hint(vw_hint &word, uint32_t value) {
     if (hint(word) != value) {
         __atomic_store_n(&word.value, value, __ATOMIC_RELAXED);
     }
+}
+
+// An engine that is in a sandbox itself has no cheap naps to offer.
+bool behind_sandbox(const vw_shared &shared) {
+    static const bool engine_sandboxed = vw_runs_in_sandbox();
+    return hint(shared.sandboxed) != 0 && !engine_sandboxed;
 }
 
 } // namespace
@@ -76,7 +88,8 @@ Nanoseconds Client::wake_library_at() {
         return unserved_since_ + kCompletionGrace;
     }
     const bool will_poll = polling || (polls_ && !armed && unpolled_until_ <= work_.served());
-    return unserved_since_ + (will_poll ? kPollerGrace : 0);
+    const Nanoseconds grace = behind_sandbox(shared_) ? kSandboxMemory : kPollerGrace;
+    return unserved_since_ + (will_poll ? grace : 0);
 }
 
 void Client::wake_library() {
@@ -122,7 +135,8 @@ bool Client::park() {
         vw_bell_drain(memory_.doorbell.get());
     }
     parked_ = false; // or `serve` would take the request back
-    const uint32_t reasons = wake_reasons();
+    const bool watched = behind_sandbox(shared_) && shard.now() - last_busy_ < kSandboxMemory;
+    const uint32_t reasons = watched ? 0 : wake_reasons();
     // The fence in here also orders our last publish before the look at the library's bell.
     vw_bell_arm(&shared_.engine_bell, reasons);
     if (serve() || failure_ != nullptr || (work_.end() != work_.published() && !work_.overflowing())) {
@@ -134,7 +148,9 @@ bool Client::park() {
         wake_library();
         look_at = kNever;
     }
-    if ((reasons & (VW_WAKE_PRODUCED | VW_WAKE_POLLING)) != VW_WAKE_PRODUCED) {
+    if (watched) {
+        shard.timers().set_no_later(*this, shard.now() + kSandboxNap);
+    } else if ((reasons & (VW_WAKE_PRODUCED | VW_WAKE_POLLING)) != VW_WAKE_PRODUCED) {
         // It stays on the active list, so whatever wakes the engine serves it too.
         look_at = nap_start_ = shard.now();
     } else if (!waits_for_cpu()) {

@@ -2,6 +2,7 @@
 #include "verbs/session.h"
 
 #include "abi/commands.h"
+#include "abi/sandbox.h"
 #include "client/connection.h"
 #include "verbs/mapped/mapped.h"
 #include "verbs/progress.h"
@@ -87,6 +88,8 @@ static struct vw_session *start(void) {
     session->progress_wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     int error = session->progress_wakeup < 0 ? errno : map_rings(session);
     if (error == 0) {
+        session->sandboxed = vw_runs_in_sandbox();
+        vw_hint_set(&session->shared->sandboxed, session->sandboxed);
         error = vw_progress_start(session);
     }
     if (error != 0) {

@@ -20,6 +20,7 @@ enum { VW_CACHE_LINE = 64 };
 struct vw_session {
     _Atomic enum vw_health health;
     struct vw_shared *shared;
+    bool sandboxed;
     int doorbell;
     int progress_wakeup; // An eventfd.
     pthread_t progress_thread;
@@ -37,6 +38,7 @@ struct vw_session {
     unsigned armed_cqs;
     bool has_qps_to_fail;
     uint64_t remote_accesses;    // Copies and atomics done for peers; tells the waiting policy of traffic.
+    _Atomic unsigned empty_polls;
     _Atomic bool served_unheard; // the engine may have slept through the last batch
 };
 

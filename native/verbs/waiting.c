@@ -4,9 +4,12 @@
 
 #include <sched.h>
 
-enum { LINGER_NS = 10000 };
+enum { LINGER_NS = 10000, SANDBOX_LINGER_NS = 1000000, SANDBOX_POLLS_PER_YIELD = 1 << 15 };
 
 bool vw_shares_cpu_with_engine(struct vw_session *session) {
+    if (session->sandboxed) {
+        return false; // A sandbox's CPU numbers are not the host's.
+    }
     const uint32_t cpu = (uint32_t)sched_getcpu();
     vw_hint_set(&session->shared->library_cpu, cpu + 1);
     return cpu == vw_hint_get(&session->shared->engine_cpu);
@@ -16,7 +19,7 @@ bool vw_progress_linger(struct vw_session *session, uint64_t accesses) {
     if (vw_shares_cpu_with_engine(session) || accesses < 2 || vw_hint_get(&session->shared->polling)) {
         return false;
     }
-    const uint64_t deadline = vw_now_ns() + LINGER_NS;
+    const uint64_t deadline = vw_now_ns() + (session->sandboxed ? SANDBOX_LINGER_NS : LINGER_NS);
     while (!vw_ring_pending(&session->work)) {
         if (vw_now_ns() > deadline) {
             return false;
@@ -32,7 +35,9 @@ void vw_poller_back_off(struct vw_session *session) {
         (atomic_exchange_explicit(&session->served_unheard, false, memory_order_relaxed) ||
          vw_ring_pending(&session->submit))) {
         vw_session_ring_engine(session, VW_WAKE_POLLING);
-    } else {
+    } else if (!session->sandboxed ||
+               atomic_fetch_add_explicit(&session->empty_polls, 1, memory_order_relaxed) % SANDBOX_POLLS_PER_YIELD ==
+                   0) {
         sched_yield();
     }
 }
