@@ -12,6 +12,7 @@
 
 #define VW_RECORD_ALIGN 8U
 #define VW_RECORD_PAD 0U
+#define VW_PREFETCH_BYTES 512U
 
 struct vw_record {
     uint32_t size; /* with this header; a multiple of VW_RECORD_ALIGN */
@@ -38,6 +39,14 @@ struct vw_ring {
     uint64_t peer;     /* the other side's, when last read */
     uint32_t size;     /* a power of two */
 };
+
+static inline void vw_prefetch_for_write(const void *address) {
+#if defined(__x86_64__)
+    __asm__("prefetchw (%0)" : : "r"(address)); /* the builtin gives this only with -mprfchw */
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
 
 static inline uint32_t vw_record_size(size_t bytes) {
     return (uint32_t)((bytes + VW_RECORD_ALIGN - 1) & ~(size_t)(VW_RECORD_ALIGN - 1));
@@ -92,6 +101,9 @@ static inline void vw_ring_commit(struct vw_ring *ring, uint16_t type, uint16_t 
     struct vw_record header = {size, type, flags};
     *vw_ring_at(ring, ring->position) = header;
     ring->position += size;
+    /* The consumer read those lines last, and a store that misses holds up the next fence. */
+    vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES));
+    vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES + 64));
 }
 
 /* Producer: shows the committed records to the consumer. */

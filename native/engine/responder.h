@@ -28,11 +28,14 @@ public:
     [[nodiscard]] uint32_t next_psn() const { return expected_; }
 
 private:
-    // Why a request was not carried out.
+    // Why a request was not carried out. It fits two registers: read back from the stack, it would
+    // wait for the stores to the work ring before it.
     struct Verdict {
-        Nak nak{}; // none when accepted
-        const char *reason = nullptr;
-        ibv_wc_status receive_status = IBV_WC_SUCCESS; // for the receive request, if it is at fault
+        Verdict(Nak code = {}, const char *why = nullptr, ibv_wc_status status = IBV_WC_SUCCESS)
+            : nak(code), receive_status(status), reason(why) {}
+        Nak nak;                      // none when accepted
+        ibv_wc_status receive_status; // for the receive request, if it is at fault
+        const char *reason;
         explicit operator bool() const { return nak != Nak{}; }
     };
     struct AtomicResult {

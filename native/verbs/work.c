@@ -8,7 +8,7 @@
 #include "verbs/waiting.h"
 
 // Space is handed back at least this often, so that the engine refills the ring while we empty it.
-enum { RELEASE_BYTES = 16384, PREFETCH_BYTES = 512 };
+enum { RELEASE_BYTES = 16384 };
 
 static void *at_address(uint64_t address) {
     return (void *)(uintptr_t)address;
@@ -161,8 +161,8 @@ bool vw_work_serve(struct vw_session *session) {
     struct vw_record header;
     enum vw_peek next;
     while ((next = vw_ring_peek(work, &header)) == VW_PEEK_RECORD) {
-        if (work->peer - work->position > PREFETCH_BYTES) {
-            __builtin_prefetch(vw_ring_at(work, work->position + PREFETCH_BYTES));
+        if (work->peer - work->position > VW_PREFETCH_BYTES) {
+            __builtin_prefetch(vw_ring_at(work, work->position + VW_PREFETCH_BYTES));
         }
         if (!serve_record(session, header.type, vw_ring_at(work, work->position))) {
             break;
