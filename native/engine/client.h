@@ -147,6 +147,8 @@ private:
     [[nodiscard]] uint32_t wake_reasons() const;
     void count_send();
     void end_nap(bool found_work);
+    [[nodiscard]] bool expects_poll() const;
+    [[nodiscard]] bool about_to_answer() const;
 
     void take_submission(const vw_record &header, const uint8_t *record);
     void take_send(const vw_record &header, const uint8_t *record);

@@ -77,19 +77,21 @@ bool Client::waits_for_cpu() const {
     return has_work && hint(shared_.library_cpu) == shard.cpu() + 1;
 }
 
+bool Client::expects_poll() const {
+    return hint(shared_.polling) != 0 || (polls_ && hint(shared_.armed) == 0 && unpolled_until_ <= work_.served());
+}
+
 Nanoseconds Client::wake_library_at() {
     if (work_.served() == work_.published() || __atomic_load_n(&shared_.library_bell.wanted, __ATOMIC_RELAXED) == 0) {
         return kNever;
     }
     const bool armed = hint(shared_.armed) != 0;
-    const bool polling = hint(shared_.polling) != 0;
-    polls_ = polls_ || polling;
+    polls_ = polls_ || hint(shared_.polling) != 0;
     if (!armed && urgent_until_ <= work_.served()) {
         return unserved_since_ + kCompletionGrace;
     }
-    const bool will_poll = polling || (polls_ && !armed && unpolled_until_ <= work_.served());
     const Nanoseconds grace = behind_sandbox(shared_) ? kSandboxMemory : kPollerGrace;
-    return unserved_since_ + (will_poll ? grace : 0);
+    return unserved_since_ + (expects_poll() ? grace : 0);
 }
 
 void Client::wake_library() {
@@ -113,6 +115,12 @@ void Client::publish() {
     }
 }
 
+// It has just sent, and has been given one small message. Its answer can carry the acknowledgement.
+bool Client::about_to_answer() const {
+    return shard.now() - last_send_at_ < limits::kConversation && marks_.size() == 1 && expected_.empty() &&
+           settling_.empty() && work_.backlog() < limits::kChunkBytes && hint(shared_.armed) == 0;
+}
+
 uint32_t Client::wake_reasons() const {
     const bool needs_progress = !marks_.empty() || !settling_.empty() || !store_waiters_.empty() || work_.overflowing();
     const bool streaming = shard.now() < streaming_until_ && expected_.empty();
@@ -120,9 +128,12 @@ uint32_t Client::wake_reasons() const {
     if (shard.now() < no_naps_until_) {
         return always | VW_WAKE_PRODUCED;
     }
+    if (needs_progress && !streaming && about_to_answer()) {
+        return (always & ~VW_WAKE_CONSUMED) | VW_WAKE_POLLING | VW_WAKE_PRODUCED;
+    }
     // A poller on this CPU would be preempted by its own acknowledgement, just as it has a message to
     // answer. Its next post or empty poll is soon enough.
-    if (needs_progress && waits_for_cpu() && hint(shared_.polling) != 0 && expected_.empty() &&
+    if (needs_progress && waits_for_cpu() && expects_poll() && expected_.empty() &&
         work_.backlog() < limits::kChunkBytes) {
         return (always & ~VW_WAKE_CONSUMED) | VW_WAKE_POLLING | (streaming ? 0 : VW_WAKE_PRODUCED);
     }

@@ -31,6 +31,9 @@ inline constexpr size_t kTenantFatalBytes = size_t{1} << 30;
 
 inline constexpr size_t kDelayedBytes = 16U << 20; // an endpoint's packets under injected delay
 
+// Whoever sent this recently is taken to answer the next message at once.
+inline constexpr Nanoseconds kConversation = 200 * kMicrosecond;
+
 // A shorter retry timeout would only measure the host's scheduler.
 inline constexpr Nanoseconds kMinRetryTimeout = 25 * kMillisecond;
 inline constexpr Nanoseconds kBusyRetry = 2 * kMillisecond;

@@ -4,7 +4,7 @@
 
 #include <sched.h>
 
-enum { LINGER_NS = 10000, SANDBOX_LINGER_NS = 1000000, SANDBOX_POLLS_PER_YIELD = 1 << 15 };
+enum { LINGER_NS = 40000, SANDBOX_LINGER_NS = 1000000, SANDBOX_POLLS_PER_YIELD = 1 << 15 };
 
 bool vw_shares_cpu_with_engine(struct vw_session *session) {
     if (session->sandboxed) {
@@ -23,6 +23,9 @@ bool vw_progress_linger(struct vw_session *session, uint64_t accesses) {
     while (!vw_ring_pending(&session->work)) {
         if (vw_now_ns() > deadline) {
             return false;
+        }
+        if (!session->sandboxed) {
+            sched_yield(); // The sender may be waiting for this CPU.
         }
     }
     return true;

@@ -10,12 +10,16 @@
 #include <string_view>
 #include <system_error>
 
+#include "engine/limits.h"
+
 namespace verbway::link {
 namespace {
 
 // From this size, a system call of its own costs less than copying the payload into the backlog.
 constexpr uint32_t kDirectBytes = 24 * 1024;
 constexpr size_t kBatchBytes = size_t{128} * 1024;
+// In a conversation, a lone acknowledgement waits this long to share a segment with the answer.
+constexpr Nanoseconds kAckHold = 2 * kMicrosecond;
 constexpr Nanoseconds kGreetingTimeout = 5000 * kMillisecond;
 // TCP's retransmissions soon come seconds apart. A new connection resumes sooner than that.
 constexpr int kSilenceLimitMs = 2000;
@@ -88,6 +92,11 @@ void TcpLink::send(const Packet &packet, const uint8_t *payload) {
         return;
     }
     request_turn();
+    const bool lone_ack = packet.type == PacketType::kAck && backlog_.empty() && !corked_;
+    hold_until_ = lone_ack && loop_.now() - requested_at_ < limits::kConversation ? loop_.now() + kAckHold : 0;
+    if (packet.type < PacketType::kAck) {
+        requested_at_ = loop_.now();
+    }
     if (packet.payload_bytes >= kDirectBytes && writable()) {
         return send_directly(packet, payload);
     }
@@ -150,6 +159,9 @@ void TcpLink::on_turn() {
     turn_requested_ = false;
     if (fd_ < 0) {
         return;
+    }
+    if (loop_.now() < hold_until_) {
+        return request_turn();
     }
     flush();
     if (error_ != 0) {

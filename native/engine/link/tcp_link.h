@@ -46,6 +46,8 @@ private:
     std::optional<FrameReader> reader_;
     Backlog backlog_;
     Nanoseconds greeting_due_ = 0;
+    Nanoseconds requested_at_ = 0;
+    Nanoseconds hold_until_ = 0;
     uint32_t interest_ = 0;
     bool silent_ = false;
     bool socket_full_ = false;
