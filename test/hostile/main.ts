@@ -18,22 +18,32 @@ await withScope(async (scope) => {
   console.log(`hostile tenant: ${seconds} s, --seed ${seed}`);
   const siege = await Siege.start(scope);
   const random = new Random(seed);
-  const victimRate = async (during: () => Promise<unknown>) => {
+  const victimMegabytes = async (during: () => Promise<unknown>) => {
     const [bytes, start] = [siege.traffic.progress.bytes, performance.now()];
     await during();
-    return `${((siege.traffic.progress.bytes - bytes) / (performance.now() - start) / 1000).toFixed(0)} MB/s`;
+    return (siege.traffic.progress.bytes - bytes) / (performance.now() - start) / 1000;
   };
-  console.log(`victim alone: ${await victimRate(() => sleep(ALONE_MS))}`);
 
-  const end = performance.now() + seconds * 1000;
   let count = 0;
-  while (performance.now() < end) {
-    const pause = Math.min(end, performance.now() + REPORT_MS);
-    const rate = await victimRate(async () => {
-      for (; performance.now() < pause; count++) await siege.commit(random.pick(Object.keys(MISDEEDS)), random.word());
-    });
+  const misbehave = async (milliseconds: number) => {
+    for (const end = performance.now() + milliseconds; performance.now() < end; count++) {
+      await siege.commit(random.pick(Object.keys(MISDEEDS)), random.word());
+    }
+  };
+  // The two are measured in turn, so that a slow spell of the machine falls on both.
+  const totals = { alone: 0, besieged: 0 };
+  for (let leftMs = seconds * 1000; leftMs > 0; leftMs -= REPORT_MS) {
+    const alone = await victimMegabytes(() => sleep(ALONE_MS));
+    const besieged = await victimMegabytes(() => misbehave(Math.min(leftMs, REPORT_MS)));
+    await siege.settle();
+    totals.alone += alone;
+    totals.besieged += besieged;
     const resident = (residentBytes(siege.router) / 2 ** 20).toFixed(0);
-    console.log(`${count} misdeeds; victim ${rate}; router ${resident} MiB resident`);
+    console.log(
+      `${count} misdeeds; victim ${besieged.toFixed(0)} MB/s, alone ${alone.toFixed(0)}; router ${resident} MiB resident`,
+    );
   }
+  const share = totals.besieged / (totals.alone / 2);
+  console.log(`the victim had ${share.toFixed(2)}× its fair share, which is half of its rate alone`);
   console.log(`passed: the victim checked ${await siege.finish()} rounds`);
 });
