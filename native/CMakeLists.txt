@@ -16,7 +16,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 set(CMAKE_SKIP_RPATH ON)
 
 get_filename_component(VERBWAY_ROOT ${CMAKE_SOURCE_DIR} DIRECTORY)
-add_compile_options(-O2 -g1 -Wall -Wextra)
+# Ring bytes are read as several types, and with type-based aliasing GCC 12 can make an intrusive list's loop endless.
+add_compile_options(-O2 -g1 -Wall -Wextra -fno-strict-aliasing)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(${CMAKE_SOURCE_DIR} ${CMAKE_BINARY_DIR}/generated)
 

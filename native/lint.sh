@@ -7,5 +7,4 @@ files=("$@")
 clang-format --dry-run --Werror "${files[@]}"
 printf '%s\n' "${files[@]}" | { grep -v '\.h$' || true; } |
     xargs -r -P "$(nproc)" -n 4 clang-tidy --quiet -p build --header-filter="^$PWD/(native|test)/" \
-        --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-unused-command-line-argument \
-        --extra-arg=-fno-caret-diagnostics
+        --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics

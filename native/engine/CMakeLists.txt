@@ -10,6 +10,4 @@ set(parts ${sources})
 list(REMOVE_ITEM parts ${core})
 set_source_files_properties(${parts} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(verbway_engine PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-# That path is many small functions, each above the default limit.
-target_compile_options(verbway_engine PRIVATE -O3 $<$<CXX_COMPILER_ID:GNU>:--param=max-inline-insns-auto=200>)
 target_link_libraries(verbway_engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

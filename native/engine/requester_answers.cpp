@@ -16,28 +16,6 @@ Nanoseconds rnr_delay(uint32_t code) {
     return step == 1 ? unit : ((2 + step % 2) * unit) << (step / 2 - 1);
 }
 
-uint8_t completion_opcode(uint8_t opcode) {
-    switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-        return IBV_WC_RDMA_WRITE;
-    case IBV_WR_RDMA_READ:
-        return IBV_WC_RDMA_READ;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-        return IBV_WC_COMP_SWAP;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        return IBV_WC_FETCH_ADD;
-    case kAtomicWriteOpcode:
-        return kAtomicWriteCompletion;
-    case IBV_WR_BIND_MW:
-        return IBV_WC_BIND_MW;
-    case IBV_WR_LOCAL_INV:
-        return IBV_WC_LOCAL_INV;
-    default:
-        return IBV_WC_SEND;
-    }
-}
-
 } // namespace
 
 void Requester::on_answer(const Packet &packet, const uint8_t *payload) {

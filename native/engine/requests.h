@@ -13,6 +13,28 @@ namespace verbway {
 inline constexpr uint8_t kAtomicWriteOpcode = 15;
 inline constexpr uint8_t kAtomicWriteCompletion = 9;
 
+inline uint8_t completion_opcode(uint8_t opcode) {
+    switch (opcode) {
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+        return IBV_WC_RDMA_WRITE;
+    case IBV_WR_RDMA_READ:
+        return IBV_WC_RDMA_READ;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+        return IBV_WC_COMP_SWAP;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+        return IBV_WC_FETCH_ADD;
+    case kAtomicWriteOpcode:
+        return kAtomicWriteCompletion;
+    case IBV_WR_BIND_MW:
+        return IBV_WC_BIND_MW;
+    case IBV_WR_LOCAL_INV:
+        return IBV_WC_LOCAL_INV;
+    default:
+        return IBV_WC_SEND;
+    }
+}
+
 // Recycles request memory last in, first out, so that an idle queue holds none and a busy one
 // stays in cache.
 class RequestPool {

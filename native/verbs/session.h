@@ -37,7 +37,7 @@ struct vw_session {
     struct vw_table srqs;
     unsigned armed_cqs;
     bool has_qps_to_fail;
-    uint64_t remote_accesses;    // Copies and atomics done for peers; tells the waiting policy of traffic.
+    uint64_t remote_accesses; // Copies and atomics done for peers; tells the waiting policy of traffic.
     _Atomic unsigned empty_polls;
     _Atomic bool served_unheard; // the engine may have slept through the last batch
 };

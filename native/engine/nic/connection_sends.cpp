@@ -13,22 +13,6 @@ constexpr uint32_t kShortPieceBytes = 64U << 10; // while a latency tenant is ac
 // The bytes that one QP may have on the device, in pieces. The rest waits here, where the scheduler decides the order.
 constexpr uint64_t kWindowPieces = 4;
 
-uint8_t completion_opcode(uint8_t opcode) {
-    switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-        return IBV_WC_RDMA_WRITE;
-    case IBV_WR_RDMA_READ:
-        return IBV_WC_RDMA_READ;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-        return IBV_WC_COMP_SWAP;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        return IBV_WC_FETCH_ADD;
-    default:
-        return IBV_WC_SEND;
-    }
-}
-
 // Copies the part of `sges` from `offset` for `length` bytes, and returns how many entries that took.
 int slice(std::span<const vw_sge> sges, uint32_t offset, uint32_t length, ibv_sge *into) {
     int count = 0;
