@@ -26,8 +26,11 @@ export const PERFTEST_CASES = [
   ...product(perftest(['send', 'write'], BOTH), ['-c UC']),
 ];
 
-/** Every size up to 8 MiB. These take seconds each, most of it perftest's clock calibration. */
-export const ALL_SIZES_CASES = product(perftest(SIZED, BOTH), ['-a']);
+/** Every size up to 8 MiB. perftest calibrates its clock for each, unless it reports cycles, as latency tests can. */
+export const ALL_SIZES_CASES = [
+  ...product(perftest(SIZED, ['bw']), ['-a']),
+  ...product(perftest(SIZED, ['lat']), ['-a -C']),
+];
 
 /** Runs one stock command on both ends, and checks what it reports. */
 export async function runCase(pair: SitePair, command: string, timeoutMs?: number) {
