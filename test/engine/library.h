@@ -78,6 +78,8 @@ public:
         submit(VW_SUBMIT_RECV, 0, record);
     }
 
+    void enter_sandbox() { shared_.sandboxed.value = 1; }
+
     // Serves the work ring, unless the process is stopped.
     void serve() {
         vw_record header;
