@@ -61,13 +61,16 @@ static void *run(void *argument) {
     while (!vw_connection_is_lost()) {
         pthread_mutex_lock(&session->work_mutex);
         const uint64_t accesses_before = session->remote_accesses;
+        const uint64_t replies_before = session->reply.position;
         vw_work_serve(session);
-        const uint64_t accesses = session->remote_accesses - accesses_before;
+        // A lone store is for the program to answer, and it may need this CPU to do so.
+        const bool expects_more =
+            session->remote_accesses - accesses_before > 1 || session->reply.position != replies_before;
         const uint32_t overrun_qpn = session->has_qps_to_fail ? take_qp_to_fail(session) : 0;
         pthread_mutex_unlock(&session->work_mutex);
         if (overrun_qpn != 0) {
             fail_qp(session, overrun_qpn);
-        } else if (!vw_progress_linger(session, accesses)) {
+        } else if (!vw_progress_linger(session, expects_more)) {
             sleep_until_needed(session);
         }
     }

@@ -24,7 +24,8 @@ struct vw_session {
     int doorbell;
     int progress_wakeup; // An eventfd.
     pthread_t progress_thread;
-    unsigned references; // Contexts, and one while this is the current session.
+    uint64_t no_lingering_until_ns; // That thread's own.
+    unsigned references;            // Contexts, and one while this is the current session.
 
     _Alignas(VW_CACHE_LINE) struct vw_spinlock submit_lock;
     struct vw_ring submit;

@@ -4,7 +4,13 @@
 
 #include <sched.h>
 
-enum { LINGER_NS = 40000, SANDBOX_LINGER_NS = 1000000, SANDBOX_POLLS_PER_YIELD = 1 << 15 };
+enum {
+    LINGER_NS = 40000,
+    LOST_CPU_NS = 500000,
+    PAUSE_PER_LOST_NS = 8,
+    SANDBOX_LINGER_NS = 1000000,
+    SANDBOX_POLLS_PER_YIELD = 1 << 15,
+};
 
 bool vw_shares_cpu_with_engine(struct vw_session *session) {
     if (session->sandboxed) {
@@ -15,17 +21,23 @@ bool vw_shares_cpu_with_engine(struct vw_session *session) {
     return cpu == vw_hint_get(&session->shared->engine_cpu);
 }
 
-bool vw_progress_linger(struct vw_session *session, uint64_t accesses) {
-    if (vw_shares_cpu_with_engine(session) || accesses < 2 || vw_hint_get(&session->shared->polling)) {
+bool vw_progress_linger(struct vw_session *session, bool expects_more) {
+    if (vw_shares_cpu_with_engine(session) || !expects_more || vw_hint_get(&session->shared->polling)) {
         return false;
     }
-    const uint64_t deadline = vw_now_ns() + (session->sandboxed ? SANDBOX_LINGER_NS : LINGER_NS);
-    while (!vw_ring_pending(&session->work)) {
-        if (vw_now_ns() > deadline) {
+    const uint64_t start = vw_now_ns();
+    const uint64_t deadline = start + (session->sandboxed ? SANDBOX_LINGER_NS : LINGER_NS);
+    for (uint64_t now = start; !vw_ring_pending(&session->work);) {
+        if (now > deadline || now < session->no_lingering_until_ns) {
             return false;
         }
         if (!session->sandboxed) {
             sched_yield(); // The sender may be waiting for this CPU.
+        }
+        now = vw_now_ns();
+        // The CPU went to a thread that does not yield. Only a sleeper can preempt that.
+        if (!session->sandboxed && now - start > LOST_CPU_NS) {
+            session->no_lingering_until_ns = now + (now - start) * PAUSE_PER_LOST_NS;
         }
     }
     return true;
