@@ -1,4 +1,4 @@
-/* Under gVisor a system call costs from ten to several hundred times what it does on Linux. */
+/* Under gVisor a system call is slow: some 40 us on its ptrace platform. */
 #ifndef VERBWAY_ABI_SANDBOX_H
 #define VERBWAY_ABI_SANDBOX_H
 
