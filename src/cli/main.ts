@@ -9,6 +9,7 @@ const COMMANDS = {
   router: "serve this host's virtual devices",
   tenant: 'list and change tenants',
   endpoint: "list, inspect and change this router's endpoints",
+  state: 'export or import tenants and named endpoints',
   status: 'show this router, or every router',
   top: 'watch tenants and connections',
   doctor: 'check the set-up, or why one endpoint cannot reach another',
