@@ -55,6 +55,12 @@ export class StoreCache {
     if (update(this.#tenants, name, tenant)) this.emit({ kind: 'tenant', name });
   }
 
+  /** For a deletion that was seen to happen. Routers then erase the tenant's endpoints, which mere absence never does. */
+  protected cacheTenantDeletion(name: string): void {
+    this.#tenants.delete(name);
+    this.emit({ kind: 'tenant', name, deleted: true });
+  }
+
   protected cacheAddress(tenant: string, ip: string, address: PublishedAddress | undefined): void {
     if (update(this.#addresses, addressKey(tenant, ip), address)) this.emit({ kind: 'address', tenant, ip });
   }

@@ -52,7 +52,7 @@ export class FileStore extends StoreCache implements Store {
       if (!this.tenants().has(name)) return false;
       this.#checkRevision(name, expected);
       await this.#folder.delete(name);
-      this.cacheTenant(name, undefined);
+      this.cacheTenantDeletion(name);
       return true;
     });
   }

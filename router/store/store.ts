@@ -29,7 +29,8 @@ export interface HostRecord {
 }
 
 export type StoreEvent =
-  | { kind: 'tenant'; name: string }
+  /** `deleted` only if the deletion itself was seen. A tenant that a listing lacks may be in another store, or lost. */
+  | { kind: 'tenant'; name: string; deleted?: true }
   | { kind: 'address'; tenant: string; ip: string }
   | { kind: 'host'; id: string }
   /** This router's lease ran out, or it has one again. */

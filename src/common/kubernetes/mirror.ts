@@ -9,8 +9,8 @@ const CATCH_UP_MS = 10_000;
 export interface MirrorOptions<Item> {
   path: string;
   query?: Query;
-  /** `item` is undefined when the object has gone; `previous` is what it was. */
-  onChange(item: Item | undefined, previous: Item | undefined): void;
+  /** `item` is undefined when the object has gone; `previous` is what it was. `deleted` if the watch saw it go. */
+  onChange(item: Item | undefined, previous: Item | undefined, deleted: boolean): void;
   onFailure(error: unknown): void;
 }
 
@@ -86,7 +86,8 @@ export class Mirror<Item extends ApiObject> {
         for await (const { type, object } of this.api.watch<Item>(path, from, signal)) {
           expired = type === 'ERROR';
           if (expired) break;
-          if (type !== 'BOOKMARK') this.#set(object.metadata.name, type === 'DELETED' ? undefined : object);
+          if (type === 'DELETED') this.#set(object.metadata.name, undefined, true);
+          else if (type !== 'BOOKMARK') this.#set(object.metadata.name, object);
           this.#advance(object.metadata.resourceVersion);
         }
         retryMs = FIRST_RETRY_MS;
@@ -100,12 +101,12 @@ export class Mirror<Item extends ApiObject> {
     }
   }
 
-  #set(name: string, item: Item | undefined): void {
+  #set(name: string, item: Item | undefined, deleted = false): void {
     const previous = this.items.get(name);
     if (previous?.metadata.resourceVersion === item?.metadata.resourceVersion) return;
     if (item) this.items.set(name, item);
     else this.items.delete(name);
-    this.options.onChange(item, previous);
+    this.options.onChange(item, previous, deleted);
   }
 
   #advance(resourceVersion: string): void {
