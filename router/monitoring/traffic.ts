@@ -63,7 +63,10 @@ export class TrafficMeter {
     registry.on('endpoint-added', follow);
     // Ahead of the listener that makes the engine forget the endpoint's counters.
     registry.prependListener('endpoint-removed', (endpoint) => {
-      void this.#readBeforeRemoval().then(() => this.#endpoints.delete(endpointKey(endpoint.id)));
+      void this.#readBeforeRemoval().then(() => {
+        // One that was only suspended may be back by now.
+        if (!registry.endpoint(endpoint.id)) this.#endpoints.delete(endpointKey(endpoint.id));
+      });
     });
     registry.on('tenant-removed', (name) => void this.#absorbed.then(() => this.#tenants.delete(name)));
   }

@@ -25,12 +25,12 @@ export function addressesOf(spec: EndpointSpec): string[] {
   return addresses.length === 0 ? [LOOPBACK_ADDRESS] : [...new Set(addresses)];
 }
 
-function dataPathOf(tenant: Tenant, config: Config): DataPath {
-  return tenant.settings.dataPath ?? (config.backend === 'verbs' ? 'nic' : 'soft');
+function dataPathOf(tenant: Pick<Tenant, 'settings'> | undefined, config: Config): DataPath {
+  return tenant?.settings.dataPath ?? (config.backend === 'verbs' ? 'nic' : 'soft');
 }
 
 /** Throws unless the tenant may have such an endpoint on this router. */
-export function checkEndpointSpec(spec: EndpointSpec, tenant: Tenant, config: Config): void {
+export function checkEndpointSpec(spec: EndpointSpec, tenant: Omit<Tenant, 'revision'>, config: Config): void {
   rateLimitsOf(spec.qos);
   const outside = addressesOf(spec).find((ip) => !allowsAddress(tenant.settings, ip));
   if (outside !== undefined) {
@@ -49,7 +49,11 @@ export function checkEndpointSpec(spec: EndpointSpec, tenant: Tenant, config: Co
   }
 }
 
-export function describeEndpoint({ spec, ...identity }: EndpointRecord, tenant: Tenant, config: Config): EndpointView {
+export function describeEndpoint(
+  { spec, ...identity }: EndpointRecord,
+  tenant: Tenant | undefined,
+  config: Config,
+): EndpointView {
   const dataPath = config.backend === 'verbs' ? dataPathOf(tenant, config) : 'soft';
   return {
     ...identity,

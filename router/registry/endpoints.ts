@@ -1,43 +1,42 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
-import { isLoopback } from '../../src/common/addresses.js';
-import { hasCode, messageOf, quote, VerbwayError } from '../../src/common/errors.js';
+import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
 import type { EndpointSpec, EndpointView } from '../../src/common/schemas.js';
 import { rateLimitsOf } from '../../src/common/tenant.js';
 import { validate } from '../../src/common/validate.js';
 import { RecordFolder } from '../store/record-folder.js';
-import type { PublishedAddress } from '../store/store.js';
+import type { AddressClaims } from './address-claims.js';
 import { addressesOf, checkEndpointSpec, describeEndpoint, EndpointRecord } from './endpoint-spec.js';
-import type { Endpoint, RegistryContext } from './model.js';
+import type { Endpoint, RegistryContext, Tenant } from './model.js';
 import type { TenantTable } from './tenants.js';
 
-const REPUBLISH_BATCH = 32;
-
-export type EndpointIdentity = Pick<EndpointRecord, 'name' | 'shareKey' | 'persistent'>;
+export type EndpointIdentity = Pick<EndpointRecord, 'name' | 'shareKey' | 'persistent'> & { id?: string };
 
 interface Entry {
   record: EndpointRecord;
   endpoint: EndpointView;
+  suspended: boolean;
 }
 
-function publishedAddressesOf({ id, tenant, addresses, host }: Endpoint): PublishedAddress[] {
-  return addresses.filter((ip) => !isLoopback(ip)).map((ip) => ({ tenant, ip, endpointId: id, host }));
-}
-
-/** This router's endpoints, their files and their published addresses. The registry runs one change at a time. */
+/**
+ * This router's endpoints and their files. The registry runs one change at a time. While its tenant is missing, an
+ * endpoint is suspended: it keeps its file, name and addresses, but only `kept` and `findKept` give it out.
+ */
 export class EndpointTable {
   readonly #context: RegistryContext;
   readonly #tenants: TenantTable;
+  readonly #claims: AddressClaims;
   readonly #entries = new Map<string, Entry>();
   readonly #persistent: RecordFolder<EndpointRecord>;
   readonly #volatile: RecordFolder<EndpointRecord>;
 
-  constructor(context: RegistryContext, tenants: TenantTable) {
+  constructor(context: RegistryContext, tenants: TenantTable, claims: AddressClaims) {
     const { config, log } = context;
     const parse = (record: unknown): EndpointRecord => validate(EndpointRecord, record, 'record');
     this.#context = context;
     this.#tenants = tenants;
+    this.#claims = claims;
     this.#persistent = new RecordFolder(join(config.stateDir, 'endpoints'), { parse });
     this.#volatile = new RecordFolder(join(config.runDir, 'records/endpoints'), {
       parse,
@@ -50,21 +49,39 @@ export class EndpointTable {
   }
 
   get(id: string): Endpoint | undefined {
-    return this.#entries.get(id)?.endpoint;
+    const entry = this.#entries.get(id);
+    return entry?.suspended ? undefined : entry?.endpoint;
   }
 
   list(): Endpoint[] {
-    return Array.from(this.#entries.values(), (entry) => entry.endpoint);
+    return this.kept().filter(({ id }) => this.get(id));
   }
 
   find(idOrName: string): Endpoint | undefined {
-    return this.get(idOrName) ?? this.list().find((endpoint) => endpoint.name === idOrName);
+    const kept = this.findKept(idOrName);
+    return kept && this.get(kept.id);
+  }
+
+  kept(): Endpoint[] {
+    return Array.from(this.#entries.values(), (entry) => entry.endpoint);
+  }
+
+  findKept(idOrName: string): Endpoint | undefined {
+    return this.#entries.get(idOrName)?.endpoint ?? this.kept().find((endpoint) => endpoint.name === idOrName);
   }
 
   require(idOrName: string, field?: string): Endpoint {
+    this.refuseSuspended(idOrName, field);
     const endpoint = this.find(idOrName);
     if (endpoint) return endpoint;
     throw new VerbwayError('not-found', `this router has no endpoint ${quote(idOrName)}`, { field });
+  }
+
+  refuseSuspended(idOrName: string, field?: string): void {
+    const kept = this.findKept(idOrName);
+    if (!kept || this.get(kept.id)) return;
+    const message = `endpoint ${idOrName} is suspended until tenant ${kept.tenant} is back: see "verbway state missing"`;
+    throw new VerbwayError('conflict', message, { field });
   }
 
   specOf(endpoint: Endpoint): EndpointSpec {
@@ -90,42 +107,57 @@ export class EndpointTable {
   }
 
   async restore(): Promise<void> {
-    const { config, store, log, events } = this.#context;
+    const { config, log, events } = this.#context;
     const records = [...(await this.#persistent.load()).values(), ...(await this.#volatile.load()).values()];
-    for (const record of records.sort((a, b) => a.createdAt.localeCompare(b.createdAt))) {
-      const tenant = this.#tenants.get(record.spec.tenant);
-      // A crash in the middle of `replace` leaves two records of one name.
-      const replaced = record.name !== undefined && records.findLast(({ name }) => name === record.name) !== record;
-      if (tenant && !replaced) {
-        const endpoint = describeEndpoint(record, tenant, config);
-        this.#entries.set(record.id, { record, endpoint });
-        events.emit('endpoint-added', endpoint);
-      } else if (replaced || !store.tenants().has(record.spec.tenant)) {
-        log.warn(
-          { endpoint: record.id, spec: record.spec },
-          'stored endpoint dropped: replaced, or its tenant has gone',
-        );
+    records.sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+    // A crash in the middle of `replace` leaves two records of one name.
+    const latest = new Map(records.map((record) => [record.name, record]));
+    for (const record of records) {
+      if (record.name !== undefined && latest.get(record.name) !== record) {
+        log.warn({ endpoint: record.id, spec: record.spec }, 'stored endpoint dropped: it had been replaced');
         await this.#folderOf(record).delete(record.id);
+        continue;
       }
+      const tenant = this.#tenants.get(record.spec.tenant);
+      const endpoint = describeEndpoint(record, tenant, config);
+      this.#entries.set(record.id, { record, endpoint, suspended: !tenant });
+      if (tenant) events.emit('endpoint-added', endpoint);
     }
-    const restored = this.list();
-    while (restored.length > 0) {
-      await Promise.all(restored.splice(0, REPUBLISH_BATCH).map((endpoint) => this.#republish(endpoint)));
+    await this.#claims.reclaim(this.kept());
+  }
+
+  /** Takes a tenant's endpoints out of service, and keeps all that is stored of them. */
+  suspend(tenant: string): void {
+    for (const entry of this.#entries.values()) {
+      if (entry.suspended || entry.endpoint.tenant !== tenant) continue;
+      entry.suspended = true;
+      this.#context.events.emit('endpoint-removed', entry.endpoint);
+    }
+  }
+
+  resume(tenant: Tenant): void {
+    const { config, events } = this.#context;
+    for (const entry of this.#entries.values()) {
+      if (!entry.suspended || entry.endpoint.tenant !== tenant.name) continue;
+      // The data path is the tenant's choice.
+      Object.assign(entry.endpoint, describeEndpoint(entry.record, tenant, config));
+      entry.suspended = false;
+      events.emit('endpoint-added', entry.endpoint);
     }
   }
 
   async create(spec: EndpointSpec, identity: EndpointIdentity): Promise<Endpoint> {
-    const { config, store, events } = this.#context;
+    const { config, events } = this.#context;
     const tenant = this.#tenants.require(spec.tenant, 'tenant');
     checkEndpointSpec(spec, tenant, config);
     if (this.size >= LIMITS.endpoints) {
       throw new VerbwayError('limit-reached', `this router already has ${LIMITS.endpoints} endpoints`);
     }
-    const id = `ep-${randomBytes(6).toString('hex')}`;
-    const record = { id, ...identity, createdAt: new Date().toISOString(), spec };
+    const id = identity.id ?? `ep-${randomBytes(6).toString('hex')}`;
+    if (this.#entries.has(id)) throw new VerbwayError('conflict', `there is already an endpoint ${id}`);
+    const record = { ...identity, id, createdAt: new Date().toISOString(), spec };
     const endpoint = describeEndpoint(record, tenant, config);
-    const addresses = publishedAddressesOf(endpoint);
-    if (addresses.length > 0) await store.publish(addresses);
+    await this.#claims.claim(endpoint);
     try {
       await this.#folderOf(record).write(id, record);
       // The tenant may have been deleted or narrowed meanwhile.
@@ -134,21 +166,21 @@ export class EndpointTable {
       await this.release(endpoint);
       throw error;
     }
-    this.#entries.set(id, { record, endpoint });
+    this.#entries.set(id, { record, endpoint, suspended: false });
     events.emit('endpoint-added', endpoint);
     return endpoint;
   }
 
   /** The replacement gets a new id, so that connections to the old device never reach it. */
   async replace(present: Endpoint, spec: EndpointSpec): Promise<Endpoint> {
-    const { config, store } = this.#context;
+    const { config } = this.#context;
     checkEndpointSpec(spec, this.#tenants.require(spec.tenant, 'tenant'), config);
-    await store.withdraw(publishedAddressesOf(present));
+    await this.#claims.withdraw(present);
     let replacement: Endpoint;
     try {
       replacement = await this.create(spec, { name: present.name, persistent: true });
     } catch (error) {
-      await this.#republish(present);
+      await this.#claims.reclaim([present]);
       throw error;
     }
     this.retire(present);
@@ -164,7 +196,7 @@ export class EndpointTable {
     await this.#folderOf(record).write(record.id, record);
     entry.record = record;
     Object.assign(entry.endpoint, { qos, labels });
-    if (this.#entries.has(record.id)) this.#context.events.emit('endpoint-changed', endpoint);
+    if (this.get(record.id)) this.#context.events.emit('endpoint-changed', endpoint);
   }
 
   /** Makes sure that the endpoint does not come back after a restart. */
@@ -174,27 +206,16 @@ export class EndpointTable {
 
   /** Takes the endpoint out of service at once. `release` must follow. */
   retire(endpoint: Endpoint): void {
-    if (this.#entries.delete(endpoint.id)) this.#context.events.emit('endpoint-removed', endpoint);
+    const inService = this.get(endpoint.id);
+    this.#entries.delete(endpoint.id);
+    if (inService) this.#context.events.emit('endpoint-removed', endpoint);
   }
 
   /** Frees the file and addresses of a retired endpoint. */
   async release(endpoint: Endpoint): Promise<void> {
-    const addresses = publishedAddressesOf(endpoint);
-    const steps = [this.erase(endpoint), ...(addresses.length > 0 ? [this.#context.store.withdraw(addresses)] : [])];
-    for (const outcome of await Promise.allSettled(steps)) {
+    for (const outcome of await Promise.allSettled([this.erase(endpoint), this.#claims.withdraw(endpoint)])) {
       if (outcome.status === 'fulfilled') continue;
       this.#context.log.warn({ endpoint: endpoint.id, reason: messageOf(outcome.reason) }, 'clean-up is incomplete');
-    }
-  }
-
-  /** An endpoint whose address was taken while the router was down is kept, but nobody can reach it. */
-  async #republish(endpoint: Endpoint): Promise<void> {
-    const addresses = publishedAddressesOf(endpoint);
-    try {
-      if (addresses.length > 0) await this.#context.store.publish(addresses);
-    } catch (error) {
-      if (!hasCode(error, 'address-in-use')) throw error;
-      this.#context.log.error({ endpoint: endpoint.id, reason: error.message }, 'endpoint has lost its addresses');
     }
   }
 

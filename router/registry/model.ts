@@ -13,7 +13,7 @@ export interface Tenant {
   readonly settings: TenantSettings;
 }
 
-/** One object for the endpoint's whole life. Only `qos` and `labels` ever change. */
+/** One object for the endpoint's whole life. Only `qos` and `labels` change while it is in service. */
 export type Endpoint = Readonly<EndpointView>;
 
 /** One object for the attachment's whole life. `endpoint` is set once, when it is bound. */
@@ -23,11 +23,12 @@ export type Attachment = Readonly<AttachmentView>;
 export interface RegistryEvents {
   /** Also for a new tenant, and for each stored one during `start`. */
   'tenant-changed': [Tenant];
-  /** After its endpoints have gone. */
+  /** It was deleted, or has gone missing from the store. After its endpoints have gone. */
   'tenant-removed': [name: string];
+  /** Also for a suspended one, when its tenant is back. */
   'endpoint-added': [Endpoint];
   'endpoint-changed': [Endpoint];
-  /** After its attachments have gone. */
+  /** After its attachments have gone, unless it is only suspended: those stay. */
   'endpoint-removed': [Endpoint];
   'attachment-added': [Attachment];
   /** Also straight after `attachment-added`, for one that is bound from the start. */

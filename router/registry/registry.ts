@@ -3,16 +3,21 @@ import { isDeepStrictEqual } from 'node:util';
 import { invalidField, VerbwayError } from '../../src/common/errors.js';
 import type { AttachmentRequest, Binding, EndpointQos, EndpointSpec } from '../../src/common/schemas.js';
 import { SerialQueue } from '../../src/common/serial-queue.js';
+import type { MissingTenantView } from '../../src/common/state-schemas.js';
+import { AddressClaims } from './address-claims.js';
 import { AttachmentTable } from './attachments.js';
 import { addressesOf } from './endpoint-spec.js';
 import { EndpointTable } from './endpoints.js';
 import { Holders } from './holders.js';
 import type { Attachment, AttachmentServer, Endpoint, RegistryEvents, RegistryOptions, Tenant } from './model.js';
 import { Resolver, type Target, Unreachable } from './resolver.js';
+import { SeenTenants } from './seen-tenants.js';
 import { TenantTable } from './tenants.js';
 
 export type { Attachment, AttachmentServer, Endpoint, Tenant } from './model.js';
 export { sourceAddressFor, type Target, Unreachable } from './resolver.js';
+
+const RECLAIM_INTERVAL_MS = 1000;
 
 /**
  * Who exists on this router, and who may reach whom. Changes run one at a time, but a removal takes effect at
@@ -22,19 +27,24 @@ export class Registry extends EventEmitter<RegistryEvents> {
   readonly tenants: TenantTable;
   readonly resolver: Resolver;
   readonly #options: RegistryOptions;
+  readonly #seen: SeenTenants;
+  readonly #claims: AddressClaims;
   readonly #endpoints: EndpointTable;
   readonly #attachments: AttachmentTable;
   readonly #holders = new Holders((id) => void this.deleteAttachment(id));
   readonly #changes = new SerialQueue();
   #stopWatching: (() => void) | undefined;
+  #reclaimTimer: NodeJS.Timeout | undefined;
 
   constructor(options: RegistryOptions) {
     super();
     this.setMaxListeners(0);
     const context = { ...options, events: this };
     this.#options = options;
-    this.tenants = new TenantTable(context);
-    this.#endpoints = new EndpointTable(context, this.tenants);
+    this.#seen = new SeenTenants(options.config.stateDir, options.log);
+    this.#claims = new AddressClaims(options.store, options.log);
+    this.tenants = new TenantTable(context, this.#seen);
+    this.#endpoints = new EndpointTable(context, this.tenants, this.#claims);
     this.#attachments = new AttachmentTable(context);
     this.resolver = new Resolver(options.store, this.tenants, (id) => this.#endpoints.get(id));
     this.on('attachment-added', ({ id, held }) => held && this.#holders.expect(id));
@@ -44,20 +54,28 @@ export class Registry extends EventEmitter<RegistryEvents> {
   /** Follows the store, which must be open, and brings back the previous run's endpoints with the usual events. */
   async start(server: AttachmentServer): Promise<void> {
     const { store } = this.#options;
-    this.#stopWatching = store.watch((event) => event.kind === 'tenant' && this.#followTenant(event.name));
+    await this.#seen.load();
+    this.#stopWatching = store.watch(
+      (event) => event.kind === 'tenant' && this.#followTenant(event.name, event.deleted),
+    );
     for (const name of store.tenants().keys()) this.tenants.adopt(name);
     await this.#changes.run(async () => {
       await this.#endpoints.restore();
-      await this.#attachments.restore(server, (id) => this.#endpoints.get(id));
-      for (const endpoint of this.endpoints()) await this.#dropIfUnused(endpoint);
+      await this.#attachments.restore(server, (id) => this.#endpoints.findKept(id));
+      for (const endpoint of this.#endpoints.kept()) await this.#dropIfUnused(endpoint);
     });
+    for (const { name } of this.missingTenants()) this.#reportMissing(name);
+    this.#reclaimTimer = setInterval(() => {
+      if (this.#claims.unclaimed.size > 0) void this.#changes.run(() => this.#claims.retry());
+    }, RECLAIM_INTERVAL_MS).unref();
   }
 
   /** Leaves endpoints and attachments on disk for the next run. */
   async close(): Promise<void> {
     this.keepAttachments();
     this.#stopWatching?.();
-    await this.#changes.settled();
+    clearInterval(this.#reclaimTimer);
+    await this.#settled();
   }
 
   /** Call before closing the holders' connections for a shutdown, which must not look like their death. */
@@ -89,8 +107,39 @@ export class Registry extends EventEmitter<RegistryEvents> {
     return this.#endpoints.require(idOrName);
   }
 
+  /** Also gives a suspended one. */
+  findKeptEndpoint(idOrName: string): Endpoint | undefined {
+    return this.#endpoints.findKept(idOrName);
+  }
+
+  /** Every endpoint, suspended ones too, with what was asked for. */
+  keptEndpoints(): { endpoint: Endpoint; spec: EndpointSpec }[] {
+    return this.#endpoints.kept().map((endpoint) => ({ endpoint, spec: this.#endpoints.specOf(endpoint) }));
+  }
+
+  /** Endpoints whose addresses could not be claimed again after a restart, with the reason. */
+  unreachableEndpoints(): ReadonlyMap<Endpoint, string> {
+    return this.#claims.unclaimed;
+  }
+
+  missingTenants(): MissingTenantView[] {
+    const suspended = this.#endpoints.kept().filter(({ id }) => !this.endpoint(id));
+    const names = new Set([...this.#seen.specs.keys(), ...suspended.map(({ tenant }) => tenant)]);
+    return [...names]
+      .filter((name) => !this.tenant(name))
+      .sort()
+      .map((name) => ({
+        name,
+        reason: this.tenants.faults().get(name) ?? `it is not in the ${this.#options.store.kind} store`,
+        lastSpec: this.#seen.specs.get(name),
+        endpoints: suspended.filter(({ tenant }) => tenant === name),
+      }));
+  }
+
+  /** Undefined also while its endpoint is suspended, so that clients wait as they do for a pending one. */
   attachment(id: string): Attachment | undefined {
-    return this.#attachments.get(id);
+    const attachment = this.#attachments.get(id);
+    return attachment?.endpoint && !this.endpoint(attachment.endpoint.id) ? undefined : attachment;
   }
 
   requireAttachment(id: string): Attachment {
@@ -117,17 +166,32 @@ export class Registry extends EventEmitter<RegistryEvents> {
     }
   }
 
-  /** Also removes its endpoints, here and on every other router. */
+  /** Also removes its endpoints, here and on every other router that is following the store. */
   async deleteTenant(name: string, expectedRevision?: string): Promise<boolean> {
     const deleted = await this.#options.store.deleteTenant(name, expectedRevision);
-    await this.#changes.settled();
+    // The store may have caught up from a listing, which shows only an absence.
+    if (deleted && !this.#options.store.tenants().has(name)) this.#followTenant(name, true);
+    await this.#settled();
     return deleted;
   }
 
-  createEndpoint(spec: EndpointSpec): Promise<Endpoint> {
+  /** Erases what this router keeps of a missing tenant. */
+  async forgetTenant(name: string): Promise<void> {
+    if (!this.missingTenants().some((missing) => missing.name === name)) {
+      throw new VerbwayError('not-found', `this router is not missing a tenant ${name}`);
+    }
+    this.#erase(name);
+    await this.#settled();
+  }
+
+  /** An identity is for an endpoint that comes back from a backup. */
+  createEndpoint(spec: EndpointSpec, identity: { id?: string; name?: string } = {}): Promise<Endpoint> {
     return this.#changes.run(async () => {
       await this.#catchUpWith(spec.tenant);
-      return this.#endpoints.create(spec, { persistent: true });
+      if (identity.name !== undefined && this.#endpoints.findKept(identity.name)) {
+        throw new VerbwayError('conflict', `there is already an endpoint ${identity.name}`);
+      }
+      return this.#endpoints.create(spec, { ...identity, persistent: true });
     });
   }
 
@@ -135,13 +199,23 @@ export class Registry extends EventEmitter<RegistryEvents> {
   putEndpoint(idOrName: string, spec: EndpointSpec, check?: (present?: Endpoint) => void): Promise<Endpoint> {
     return this.#changes.run(async () => {
       await this.#catchUpWith(spec.tenant);
+      this.#endpoints.refuseSuspended(idOrName);
       const present = this.#endpoints.find(idOrName);
       check?.(present);
       if (!present) return this.#endpoints.create(spec, { name: idOrName, persistent: true });
-      if (!this.#keepsDevice(present, spec)) return this.#replace(present, spec);
+      if (!this.keepsDevice(present, spec)) return this.#replace(present, spec);
       await this.#endpoints.amend(present, spec);
       return present;
     });
+  }
+
+  /** Whether `putEndpoint` could apply `spec` under running clients. */
+  keepsDevice(present: Endpoint, spec: EndpointSpec): boolean {
+    const asked = this.#endpoints.specOf(present);
+    const kept = (field: 'deviceName' | 'memory'): boolean =>
+      [asked[field], present[field]].some((v) => v === spec[field]);
+    const sameAddresses = isDeepStrictEqual(present.addresses, addressesOf(spec));
+    return present.tenant === spec.tenant && sameAddresses && kept('deviceName') && kept('memory');
   }
 
   /** `check` runs just before the change, and may throw to call it off. */
@@ -191,15 +265,45 @@ export class Registry extends EventEmitter<RegistryEvents> {
     });
   }
 
-  #followTenant(name: string): void {
+  #followTenant(name: string, deleted = false): void {
     if (this.#options.store.tenants().has(name)) {
       this.tenants.adopt(name);
+      const tenant = this.tenant(name);
+      if (tenant) this.#endpoints.resume(tenant);
       return;
     }
-    for (const endpoint of this.endpoints()) {
-      if (endpoint.tenant === name) void this.#changes.run(this.#retire(endpoint));
-    }
+    if (deleted) this.#erase(name);
+    else this.#endpoints.suspend(name);
     this.tenants.forget(name);
+    if (!deleted) this.#reportMissing(name);
+  }
+
+  #erase(tenant: string): void {
+    for (const endpoint of this.#endpoints.kept()) {
+      if (endpoint.tenant === tenant) void this.#changes.run(this.#retire(endpoint));
+    }
+    this.#seen.forget(tenant);
+  }
+
+  #reportMissing(tenant: string): void {
+    const lastSpec = this.#seen.specs.get(tenant);
+    this.#options.log.error(
+      { tenant, lastSpec },
+      'tenant is missing, so its endpoints are suspended: see "verbway state missing"',
+    );
+  }
+
+  async #settled(): Promise<void> {
+    await Promise.all([this.#changes.settled(), this.#seen.settled()]);
+  }
+
+  /** A missing tenant must not come back with default settings in place of its own. */
+  async #createOnFirstUse(name: string): Promise<void> {
+    await this.#catchUpWith(name);
+    if (this.#options.store.tenants().has(name)) return;
+    const missing = this.missingTenants().find((tenant) => tenant.name === name);
+    if (missing && !isDeepStrictEqual(missing.lastSpec, {})) throw this.tenants.missing(name, 'tenant');
+    await this.tenants.ensure(name);
   }
 
   /** A tenant that was just made through another router may not be in the cache yet. */
@@ -227,7 +331,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
       const endpoint = await this.#endpointFor(binding);
       try {
         const attachment = await attachTo(endpoint);
-        if (this.#endpoints.get(endpoint.id)) return attachment;
+        if (this.#endpoints.findKept(endpoint.id)) return attachment;
         await this.#retire(endpoint)();
         throw new VerbwayError('conflict', `endpoint ${endpoint.id} was deleted meanwhile`);
       } catch (error) {
@@ -242,16 +346,8 @@ export class Registry extends EventEmitter<RegistryEvents> {
     if (endpointId !== undefined || !spec) throw invalidField('endpoint', 'give either endpoint or endpointId');
     const shared = shareKey === undefined ? undefined : this.#endpoints.sharedBy(shareKey, spec);
     if (shared) return shared;
-    await (createTenant ? this.tenants.ensure(spec.tenant) : this.#catchUpWith(spec.tenant));
+    await (createTenant ? this.#createOnFirstUse(spec.tenant) : this.#catchUpWith(spec.tenant));
     return this.#endpoints.create(spec, { shareKey, persistent: false });
-  }
-
-  #keepsDevice(present: Endpoint, spec: EndpointSpec): boolean {
-    const asked = this.#endpoints.specOf(present);
-    const kept = (field: 'deviceName' | 'memory'): boolean =>
-      [asked[field], present[field]].some((v) => v === spec[field]);
-    const sameAddresses = isDeepStrictEqual(present.addresses, addressesOf(spec));
-    return present.tenant === spec.tenant && sameAddresses && kept('deviceName') && kept('memory');
   }
 
   #replace(present: Endpoint, spec: EndpointSpec): Promise<Endpoint> {

@@ -5,15 +5,18 @@ import type { TenantSpec } from '../../src/common/schemas.js';
 import { allowsAddress, settingsOf, type TenantSettings } from '../../src/common/tenant.js';
 import type { ExpectedRevision } from '../store/store.js';
 import type { RegistryContext, Tenant } from './model.js';
+import type { SeenTenants } from './seen-tenants.js';
 
 /** The store's tenants, with their settings worked out. */
 export class TenantTable {
   readonly #context: RegistryContext;
   readonly #tenants = new Map<string, Tenant>();
   readonly #faults = new Map<string, string>();
+  readonly #seen: SeenTenants;
 
-  constructor(context: RegistryContext) {
+  constructor(context: RegistryContext, seen: SeenTenants) {
     this.#context = context;
+    this.#seen = seen;
   }
 
   get(name: string): Tenant | undefined {
@@ -23,10 +26,19 @@ export class TenantTable {
   require(name: string, field?: string): Tenant {
     const tenant = this.#tenants.get(name);
     if (tenant) return tenant;
+    if (this.#seen.specs.has(name) && !this.#faults.has(name)) throw this.missing(name, field);
     const message = this.#faults.has(name)
       ? `tenant ${name} cannot be used: ${this.#faults.get(name)}`
       : `there is no tenant ${quote(name)}: create it with "verbway tenant set NAME"`;
     throw new VerbwayError('not-found', message, { field });
+  }
+
+  /** The refusal for a tenant that this router has known. */
+  missing(name: string, field?: string): VerbwayError {
+    const message =
+      `tenant ${name} is missing from the ${this.#context.store.kind} store, and this router did not see it deleted: ` +
+      `run "verbway state restore ${name}", or "verbway state forget ${name}" if it is meant to be gone`;
+    return new VerbwayError('not-found', message, { field });
   }
 
   list(): Tenant[] {
@@ -45,14 +57,20 @@ export class TenantTable {
     return a === b || (a.settings.peers.has(second) && b.settings.peers.has(first));
   }
 
-  async put(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<Tenant> {
+  /** Throws what `put` would, short of the store's own refusals. `added` counts other new tenants that come first. */
+  check(name: string, spec: TenantSpec, added = 0): TenantSettings {
     const { store } = this.#context;
     const settings = settingsOf(spec);
-    if (!store.tenants().has(name) && store.tenants().size >= LIMITS.tenants) {
+    if (!store.tenants().has(name) && store.tenants().size + added >= LIMITS.tenants) {
       throw new VerbwayError('limit-reached', `there are already ${LIMITS.tenants} tenants: delete one first`);
     }
     if (!isDeepStrictEqual(spec.cidrs, this.get(name)?.spec.cidrs)) this.#checkAddressesStayInside(name, settings);
-    const { revision } = await store.putTenant(name, spec, expected);
+    return settings;
+  }
+
+  async put(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<Tenant> {
+    const settings = this.check(name, spec);
+    const { revision } = await this.#context.store.putTenant(name, spec, expected);
     return { name, spec, revision, settings };
   }
 
@@ -87,6 +105,7 @@ export class TenantTable {
     const tenant = { name, ...stored, settings };
     this.#faults.delete(name);
     this.#tenants.set(name, tenant);
+    this.#seen.remember(name, stored.spec);
     events.emit('tenant-changed', tenant);
     if (previous && !isDeepStrictEqual(previous.settings.peers, settings.peers)) events.emit('policy-changed');
   }

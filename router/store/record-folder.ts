@@ -1,18 +1,18 @@
 import { createHash } from 'node:crypto';
-import { mkdir, open, readdir, readFile, rename, rm } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { errnoOf, messageOf, VerbwayError } from '../../src/common/errors.js';
+import { flushDirectory, PARTIAL_SUFFIX, replaceFile } from '../../src/common/replace-file.js';
 
 const FORMAT_VERSION = 1;
 const RECORD_SUFFIX = '.json';
-const PARTIAL_SUFFIX = '.partial';
 
 export interface RecordFolderOptions<Value> {
   /** Checks a record that was read back, and throws if it is not usable. */
   parse(record: unknown): Value;
   /**
-   * Marks records that describe running processes and so mean nothing after a power cut. They are not flushed to
-   * the disk, and a damaged one is reported here and dropped.
+   * Marks records that a power cut may take: those of running processes, and copies. They are not flushed to the
+   * disk, and a damaged one is reported here and dropped.
    */
   onVolatileDamage?(error: VerbwayError): void;
 }
@@ -22,15 +22,6 @@ function checksumOf(key: string, record: unknown): string {
     .update(JSON.stringify([key, record]))
     .digest('hex')
     .slice(0, 16);
-}
-
-async function flushDirectory(path: string): Promise<void> {
-  const directory = await open(path, 'r');
-  try {
-    await directory.sync();
-  } finally {
-    await directory.close();
-  }
 }
 
 function storageFailure(path: string, cause: unknown): VerbwayError {
@@ -76,20 +67,10 @@ export class RecordFolder<Value> {
 
   async write(key: string, record: Value): Promise<void> {
     const path = join(this.#path, key + RECORD_SUFFIX);
-    const partial = path + PARTIAL_SUFFIX;
     const envelope = { format: FORMAT_VERSION, checksum: checksumOf(key, record), record };
     try {
-      const file = await open(partial, 'w', 0o600);
-      try {
-        await file.writeFile(`${JSON.stringify(envelope, null, 2)}\n`);
-        if (this.#durable) await file.sync();
-      } finally {
-        await file.close();
-      }
-      await rename(partial, path);
-      if (this.#durable) await flushDirectory(this.#path);
+      await replaceFile(path, `${JSON.stringify(envelope, null, 2)}\n`, { durable: this.#durable });
     } catch (cause) {
-      await rm(partial, { force: true }).catch(() => undefined);
       throw storageFailure(path, cause);
     }
   }

@@ -3,6 +3,7 @@ import { DEFAULT_TENANT } from '../common/limits.js';
 import type { QpView, RefusalView } from '../common/report-schemas.js';
 import { route } from '../common/rest-client.js';
 import type { EndpointQos, EndpointView, MemoryMode } from '../common/schemas.js';
+import type { MissingTenantView } from '../common/state-schemas.js';
 import { addConnectionOptions, connect } from './connection.js';
 import { edit } from './edit.js';
 import { memoryOption } from './endpoint-options.js';
@@ -88,6 +89,10 @@ export function define(command: Command): void {
     .action(async ({ tenant }: { tenant?: string }) => {
       const { client, flags } = connect(command);
       print(flags, await client.listEndpoints(tenant), formatEndpoints);
+      // Only a hint, which a router of an earlier release cannot give.
+      const missing = await client.get<MissingTenantView[]>('/v1/missing-tenants').catch(() => []);
+      const suspended = missing.flatMap(({ name, endpoints }) => ((tenant ?? name) === name ? endpoints : []));
+      if (suspended.length > 0) console.error(`${suspended.length} suspended, not listed: see "verbway state missing"`);
     });
 
   command

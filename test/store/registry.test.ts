@@ -1,30 +1,8 @@
 import { existsSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
-import { pino } from 'pino';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { HOLDER_GRACE_MS } from '../../router/registry/holders.js';
-import { Registry } from '../../router/registry/registry.js';
-import { FileStore } from '../../router/store/file.js';
 import { eventually } from '../support/index.js';
-import { testScope } from '../support/vitest.js';
-
-async function startRegistry(directory = testScope().directory()) {
-  const [runDir, stateDir] = [join(directory, 'run'), join(directory, 'state')];
-  const store = new FileStore(stateDir);
-  await store.open({ id: 'here', version: '0', backend: 'soft', startedAt: '' });
-  const config = { runDir, stateDir, hostId: 'here', backend: 'soft' as const };
-  const registry = new Registry({ config, store, log: pino({ level: 'silent' }) });
-  const served = new Set<string>();
-  await registry.start({ open: ({ id }) => void served.add(id), close: ({ id }) => void served.delete(id) });
-  onTestFinished(() => registry.close());
-  const attach = (tenant: string, addresses: string[], more = {}) =>
-    registry.createAttachment({ endpoint: { tenant, addresses }, createTenant: true, ...more });
-  const endpoint = async (tenant: string, ...addresses: string[]) => {
-    await registry.tenants.ensure(tenant);
-    return registry.createEndpoint({ tenant, addresses });
-  };
-  return { directory, runDir, store, registry, served, attach, endpoint };
-}
+import { startRegistry } from './support.js';
 
 describe('an address', () => {
   it("resolves in the caller's own tenant first, whatever its spelling was", async () => {

@@ -83,7 +83,7 @@ export function addEndpointRoutes(app: App, { registry, control }: RestParts): v
     '/v1/endpoints/:id',
     { schema: { summary: 'Delete an endpoint and cut its clients off', params, response: { 204: Type.Null() } } },
     async (request, reply) => {
-      const endpoint = visibleEndpoint(request, registry);
+      const endpoint = registry.findKeptEndpoint(request.params.id) ?? visibleEndpoint(request, registry);
       checkConditions(request, `endpoint ${request.params.id}`, revisionOf(endpoint));
       await registry.deleteEndpoint(endpoint);
       return reply.code(204).send(null);

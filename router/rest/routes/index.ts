@@ -3,12 +3,14 @@ import { addAttachmentRoutes } from './attachments.js';
 import { addEndpointRoutes } from './endpoints.js';
 import { addFaultRoutes } from './faults.js';
 import { addRouterRoutes } from './router.js';
+import { addStateRoutes } from './state.js';
 import { addTenantRoutes } from './tenants.js';
 
 export function addRoutes(app: App, parts: RestParts): App {
   addRouterRoutes(app, parts);
   addTenantRoutes(app, parts);
   addEndpointRoutes(app, parts);
+  addStateRoutes(app, parts);
   addFaultRoutes(app, parts);
   addAttachmentRoutes(app, parts);
   app.get('/openapi.json', { config: { access: 'public' }, schema: { summary: 'This description' } }, async () => {

@@ -5,6 +5,7 @@ import { Strict } from '../../../src/common/schemas.js';
 import { checkEndpoint, checkRouter } from '../../monitoring/checks.js';
 import { checkReachability } from '../../monitoring/reachability.js';
 import { askAllHosts, localStatus } from '../../monitoring/status.js';
+import { checkStoredState } from '../../monitoring/stored-state.js';
 import { maySee, visibleEndpoint } from '../access.js';
 import type { App, RestParts } from '../app.js';
 import { EndpointParams } from './endpoints.js';
@@ -68,9 +69,10 @@ function addReports(app: App, parts: RestParts): void {
 function addChecks(app: App, parts: RestParts): void {
   const response = { 200: Findings };
 
-  app.get('/v1/checks', { schema: { summary: 'Check the router, store, peers and tenants', response } }, () =>
-    checkRouter(parts),
-  );
+  app.get('/v1/checks', { schema: { summary: 'Check the router, store, peers and tenants', response } }, async () => [
+    ...(await checkRouter(parts)),
+    ...checkStoredState(parts.registry),
+  ]);
 
   app.get(
     '/v1/endpoints/:id/checks',

@@ -1,0 +1,20 @@
+import type { TenantSpec } from '../../src/common/schemas.js';
+import { type SavedState, STATE_FORMAT } from '../../src/common/state-schemas.js';
+import type { RegistryOptions } from './model.js';
+import type { Registry } from './registry.js';
+
+/** Every tenant, and this router's lasting endpoints. A missing tenant is given as it was last applied. */
+export function exportState(registry: Registry, { store, config }: Omit<RegistryOptions, 'log'>): SavedState {
+  const specs = new Map<string, TenantSpec>();
+  for (const [name, { spec }] of store.tenants()) specs.set(name, registry.tenant(name)?.spec ?? spec);
+  for (const { name, lastSpec } of registry.missingTenants()) if (lastSpec) specs.set(name, lastSpec);
+  return {
+    format: STATE_FORMAT,
+    host: config.hostId,
+    tenants: [...specs.keys()].sort().map((name) => ({ name, ...specs.get(name) })),
+    endpoints: registry
+      .keptEndpoints()
+      .filter(({ endpoint }) => endpoint.persistent)
+      .map(({ endpoint: { id, name }, spec }) => ({ id, name, ...spec })),
+  };
+}
