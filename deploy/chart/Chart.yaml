@@ -4,4 +4,4 @@ description: An RDMA device for ordinary pods, on any CNI, with or without RDMA 
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.29.0-0"
+kubeVersion: ">=1.31.0-0"

@@ -3,6 +3,7 @@ import type { TypeBoxTypeProvider } from '@fastify/type-provider-typebox';
 import Fastify, {
   type FastifyBaseLogger,
   type FastifyInstance,
+  type FastifyRequest,
   type FastifyServerOptions,
   type RawReplyDefaultExpression,
   type RawRequestDefaultExpression,
@@ -55,6 +56,12 @@ async function parseJson(_request: unknown, body: Buffer): Promise<unknown> {
   }
 }
 
+/** With PUT, a patch would wipe all that it leaves out. */
+async function parseMergePatch(request: FastifyRequest, body: Buffer): Promise<unknown> {
+  if (request.method === 'PATCH') return parseJson(request, body);
+  throw new VerbwayError('unsupported-media-type', `send a merge patch with PATCH, not ${request.method}`);
+}
+
 /** A server with validation, access control, problem documents and the log of changes, but no routes. */
 export function createApp({ log }: RestParts, authenticate: Authenticator, options: FastifyServerOptions = {}): App {
   const app = Fastify({
@@ -70,6 +77,7 @@ export function createApp({ log }: RestParts, authenticate: Authenticator, optio
 
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('application/json', { parseAs: 'buffer' }, parseJson);
+  app.addContentTypeParser('application/merge-patch+json', { parseAs: 'buffer' }, parseMergePatch);
   app.decorateRequest('caller');
 
   app.addHook('onRequest', async (request) => {

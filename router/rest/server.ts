@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { apiSocketPath } from '../../src/common/paths.js';
 import type { ObservedParts } from '../monitoring/parts.js';
 import { answerStatusRequests } from '../monitoring/status.js';
+import { answerHoldingsRequests } from '../monitoring/tenant-hosts.js';
 import { TrafficMeter } from '../monitoring/traffic.js';
 import { socketOwner } from './access.js';
 import { type App, createApp, type RestParts } from './app.js';
@@ -37,6 +38,7 @@ export async function startRest(observed: ObservedParts): Promise<RestServer> {
     await Promise.all([rm(apiSocketPath(config.runDir), { force: true }), ...apps.map((app) => app.close())]);
   };
   answerStatusRequests(parts);
+  answerHoldingsRequests(parts);
   try {
     if (config.api) apps.push(await (await import('./tcp.js')).serveOnTcp(parts, config.api));
     apps.push(await serveOnSocket(parts));

@@ -1,5 +1,10 @@
 import { invalidField, quote } from '../common/errors.js';
 
+/** For a flag that may be repeated. */
+export function append(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
 /** For a flag that may be repeated, or given a list with commas. */
 export function collect(value: string, earlier: string[] = []): string[] {
   return [...earlier, ...value.split(',').map((item) => item.trim())];
@@ -18,9 +23,13 @@ export function numberOrNone(value: string): number | string | undefined {
 }
 
 export function keyValuePairs(flag: string, pairs: readonly string[] = []): [key: string, value: string][] {
-  return pairs.map((pair) => {
+  const values = new Map<string, string>();
+  for (const pair of pairs) {
     const separator = pair.indexOf('=');
     if (separator < 1) throw invalidField(flag, `${quote(pair)} is not KEY=VALUE`);
-    return [pair.slice(0, separator), pair.slice(separator + 1)];
-  });
+    const [key, value] = [pair.slice(0, separator), pair.slice(separator + 1)];
+    if ((values.get(key) ?? value) !== value) throw invalidField(flag, `${quote(key)} is given two values`);
+    values.set(key, value);
+  }
+  return [...values];
 }

@@ -2,6 +2,7 @@
 import { Command } from 'commander';
 import { errnoOf, VerbwayError } from '../common/errors.js';
 import { VERSION } from '../common/version.js';
+import { checkFlags } from './flag-checks.js';
 
 /** Each name is a module in this folder. Only the one that is asked for is loaded, to keep start-up short. */
 const COMMANDS = {
@@ -34,6 +35,7 @@ for (const [name, summary] of Object.entries(COMMANDS)) {
   const command = program.command(name).description(summary);
   if (name === requested) ((await import(`./${name}.js`)) as CommandModule).define(command);
 }
+checkFlags(program);
 
 try {
   await program.parseAsync();

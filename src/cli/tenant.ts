@@ -3,17 +3,13 @@ import type { Command } from 'commander';
 import { messageOf, VerbwayError } from '../common/errors.js';
 import type { UsageView } from '../common/report-schemas.js';
 import { type RestClient, route } from '../common/rest-client.js';
-import type { TenantSpec, TenantView } from '../common/schemas.js';
+import type { TenantHostView, TenantView } from '../common/schemas.js';
 import { formatSize } from '../common/units.js';
+import { confirm } from './confirm.js';
 import { addConnectionOptions, connect } from './connection.js';
-import { edit } from './edit.js';
-import { collect, keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js';
+import { append, collect, NONE } from './flag-values.js';
 import { formatTable, print } from './output.js';
-
-const QOS_FLAGS = ['rateLimit', 'messageRate', 'weight', 'priority', 'dscp'] as const;
-
-type SetFlags = Partial<Record<(typeof QOS_FLAGS)[number] | 'dataPath', string>> &
-  Partial<Record<'quota' | 'peers' | 'addPeer' | 'removePeer' | 'cidrs', string[]>>;
+import { type SetFlags, setTenant } from './tenant-set.js';
 
 interface Outcome {
   name: string;
@@ -44,31 +40,25 @@ function formatUsage({ used, limits }: UsageView): string {
   });
 }
 
-function unlessEmpty<Group extends object>(group: Group): Group | undefined {
-  return Object.values(group).some((value) => value !== undefined) ? group : undefined;
-}
-
-function withFlags(spec: TenantSpec, flags: SetFlags): unknown {
-  const qos = QOS_FLAGS.flatMap((key) => {
-    const value = flags[key];
-    return value === undefined ? [] : [[key, numberOrNone(value)]];
+function formatHosts(hosts: TenantHostView[]): string {
+  return formatTable(hosts, {
+    HOST: ({ host }) => host,
+    ENDPOINTS: ({ holds }) => holds?.endpoints,
+    ATTACHED: ({ holds }) => holds?.attachments,
+    QPS: ({ holds, error }) => holds?.qps ?? `no answer: ${error}`,
   });
-  const quota = keyValuePairs('--quota', flags.quota).map(([key, value]) => [key, numberOrNone(value)]);
-  const listed = (given: string[] | undefined, present: string[] = []): string[] =>
-    given?.filter((item) => item !== NONE && item !== '') ?? present;
-  const peers = new Set([...listed(flags.peers, spec.peers), ...(flags.addPeer ?? [])]);
-  return {
-    qos: unlessEmpty({ ...spec.qos, ...Object.fromEntries(qos) }),
-    quota: unlessEmpty({ ...spec.quota, ...Object.fromEntries(quota) }),
-    peers: unlessEmpty([...peers].filter((peer) => !flags.removePeer?.includes(peer))),
-    cidrs: unlessEmpty(listed(flags.cidrs, spec.cidrs)),
-    dataPath: flags.dataPath === undefined ? spec.dataPath : textOrNone(flags.dataPath),
-  };
 }
 
-async function applyFile(client: RestClient, file: string, dryRun: boolean): Promise<Outcome[]> {
-  const { readTenantFile } = await import('./tenant-file.js');
-  const wanted = await readTenantFile(file);
+async function confirmDeletion(client: RestClient, name: string): Promise<void> {
+  const hosts = await client.get<TenantHostView[]>(route`/v1/tenants/${name}/hosts`);
+  if (hosts.length === 0) return;
+  const situation = `deleting tenant ${name} deletes its endpoints, and cuts off what is attached to them:`;
+  await confirm(`${situation}\n${formatHosts(hosts)}`, `Delete ${name}?`);
+}
+
+async function applyFiles(client: RestClient, files: string[], dryRun: boolean): Promise<Outcome[]> {
+  const { readTenantFiles } = await import('./tenant-file.js');
+  const wanted = await readTenantFiles(files);
   const present = new Map((await client.listTenants()).map((tenant) => [tenant.name, tenant]));
   const outcomes: Outcome[] = [];
   for (const tenant of wanted) {
@@ -78,7 +68,7 @@ async function applyFile(client: RestClient, file: string, dryRun: boolean): Pro
       if (!unchanged && !dryRun) await client.putTenant(name, tenant);
     } catch (cause) {
       const progress = outcomes.length === 0 ? 'nothing was changed' : 'only the tenants before it were applied';
-      throw new VerbwayError('conflict', `${file}: tenant ${name}: ${messageOf(cause)} (${progress})`, { cause });
+      throw new VerbwayError('conflict', `tenant ${name}: ${messageOf(cause)} (${progress})`, { cause });
     }
     outcomes.push({ name, outcome: unchanged ? 'unchanged' : present.has(name) ? 'changed' : 'created' });
   }
@@ -132,20 +122,17 @@ export function define(command: Command): void {
     .option('--data-path <path>', 'soft or nic, for new endpoints')
     .action(async (name: string, changes: SetFlags) => {
       const { client, flags } = connect(command);
-      const { body } = await edit<TenantView>(client, route`/v1/tenants/${name}`, (now) =>
-        withFlags(now ?? {}, changes),
-      );
-      print(flags, body, (tenant) => formatTenants([tenant]));
+      print(flags, await setTenant(client, name, changes), (tenant) => formatTenants([tenant]));
     });
 
   command
     .command('apply')
-    .description('create or replace the tenants in a YAML or JSON file')
-    .requiredOption('-f, --file <file>', 'the file, or - for standard input')
-    .option('--dry-run', 'check the file and say what would change')
-    .action(async ({ file, dryRun = false }: { file: string; dryRun?: boolean }) => {
+    .description('create or replace the tenants in YAML or JSON files')
+    .requiredOption('-f, --file <file>', 'a file, or - for standard input; repeatable', append)
+    .option('--dry-run', 'check the files and say what would change')
+    .action(async ({ file, dryRun = false }: { file: string[]; dryRun?: boolean }) => {
       const { client, flags } = connect(command);
-      print(flags, await applyFile(client, file, dryRun), (outcomes) =>
+      print(flags, await applyFiles(client, file, dryRun), (outcomes) =>
         outcomes.map(({ name, outcome }) => `tenant ${name} ${outcome}${dryRun ? ' (dry run)' : ''}`).join('\n'),
       );
     });
@@ -153,9 +140,11 @@ export function define(command: Command): void {
   command
     .command('delete <name>')
     .alias('rm')
-    .description('delete a tenant with its endpoints, on every host')
-    .action(async (name: string) => {
+    .description('delete a tenant with its endpoints, on every host; asks first if it has any')
+    .option('--force', 'do not ask')
+    .action(async (name: string, { force }: { force?: boolean }) => {
       const { client, flags } = connect(command);
+      if (!force) await confirmDeletion(client, name);
       await client.deleteTenant(name);
       print(flags, { name, outcome: 'deleted' }, () => `tenant ${name} deleted`);
     });

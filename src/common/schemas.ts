@@ -1,6 +1,7 @@
 // Loading typebox takes a noticeable time: commands that only need the types use `import type`.
-import { type Static, type TProperties, Type } from 'typebox';
+import { type Static, type TProperties, type TSchema, Type } from 'typebox';
 import { DEVICE_NAME_PATTERN, LIMITS, NAME_PATTERN, NAME_RULE } from './limits.js';
+import { NOTATIONS, type Notation } from './schema-node.js';
 
 const { Optional } = Type;
 
@@ -14,19 +15,48 @@ function expecting(expected: string): { 'x-expected': string } {
   return { 'x-expected': expected };
 }
 
+/** For a tenant's field whose absence allows more than some value does: see `enforceableSpec`. */
+function strictest(value: unknown): { 'x-strictest': unknown } {
+  return { 'x-strictest': value };
+}
+
+function writtenAs<Schema extends TSchema>(notation: Notation, schema: Schema): Schema {
+  return Type.Refine({ ...schema, 'x-notation': notation }, (value) => {
+    try {
+      NOTATIONS[notation](String(value));
+      return true;
+    } catch {
+      return false;
+    }
+  }) as Schema;
+}
+
 export const Name = Type.String({ pattern: NAME_PATTERN, ...expecting(`a name of ${NAME_RULE}`) });
 export const IpAddress = Type.String({ maxLength: 45, ...expecting('an IPv4 or IPv6 address') });
-const Rate = Type.String({
-  maxLength: 40,
-  description: 'Bytes of every operation posted, READs included',
-  ...expecting('a rate with its unit, such as "10Gbps" or "1.5GB/s"'),
-});
-const Size = Type.Union(
-  [Type.String({ maxLength: 40 }), Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER })],
-  expecting('a size such as "64GiB", or a number of bytes'),
+const Rate = writtenAs(
+  'rate',
+  Type.String({
+    maxLength: 40,
+    description: 'Bytes of every operation posted, READs included',
+    ...expecting('a rate with its unit, such as "10Gbps" or "1.5GB/s"'),
+    ...strictest('8kbps'),
+  }),
 );
-const MessageRate = Type.Integer({ minimum: 1, maximum: LIMITS.messageRate, description: 'Operations a second' });
-const Count = Type.Integer({ minimum: 0, maximum: LIMITS.quotaCount });
+const Size = writtenAs(
+  'size',
+  Type.Union([Type.String({ maxLength: 40 }), Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER })], {
+    ...expecting('a size such as "64GiB", or a number of bytes'),
+    ...strictest(0),
+  }),
+);
+const Cidr = writtenAs('cidr', Type.String({ maxLength: 49, ...expecting('a network such as "10.0.0.0/16"') }));
+const MessageRate = Type.Integer({
+  minimum: 1,
+  maximum: LIMITS.messageRate,
+  description: 'Operations a second',
+  ...strictest(1),
+});
+const Count = Type.Integer({ minimum: 0, maximum: LIMITS.quotaCount, ...strictest(0) });
 const Labels = Type.Record(
   Type.String({ pattern: '^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$' }),
   Type.String({ maxLength: LIMITS.labelLength }),
@@ -42,7 +72,7 @@ export type MemoryMode = Static<typeof MemoryMode>;
 export const Qos = Strict({
   rateLimit: Optional(Rate),
   messageRate: Optional(MessageRate),
-  weight: Optional(Type.Integer({ minimum: 1, maximum: LIMITS.weight })),
+  weight: Optional(Type.Integer({ minimum: 1, maximum: LIMITS.weight, description: 'Share of a busy host' })),
   priority: Optional(Type.Enum(['bulk', 'latency'])),
   dscp: Optional(Type.Integer({ minimum: 0, maximum: 63 })),
 });
@@ -59,13 +89,27 @@ export const Quota = Strict({
 });
 export type Quota = Static<typeof Quota>;
 
-/** A tenant as the operator wrote it. `settingsOf` in tenant.ts gives numbers and defaults. */
+/**
+ * A tenant as the operator wrote it. REST, tenant files, the stores and the Tenant CRD all follow this schema.
+ * `settingsOf` in tenant.ts gives numbers and defaults.
+ */
 export const TenantSpec = Strict({
   qos: Optional(Qos),
   quota: Optional(Quota),
-  peers: Optional(Type.Array(Name, { maxItems: LIMITS.peersPerTenant })),
-  cidrs: Optional(Type.Array(Type.String({ maxLength: 49 }), { maxItems: LIMITS.cidrsPerTenant })),
-  dataPath: Optional(DataPath),
+  peers: Optional(
+    Type.Array(Name, {
+      maxItems: LIMITS.peersPerTenant,
+      description: 'Two tenants can talk only when each names the other',
+    }),
+  ),
+  cidrs: Optional(
+    Type.Array(Cidr, {
+      maxItems: LIMITS.cidrsPerTenant,
+      description: "If given, the tenant's addresses must lie in these networks",
+      ...strictest(['127.0.0.0/8']),
+    }),
+  ),
+  dataPath: Optional(Type.Enum(DataPath.enum, strictest('soft'))),
 });
 export type TenantSpec = Static<typeof TenantSpec>;
 
@@ -146,3 +190,15 @@ export type AttachmentView = Static<typeof AttachmentView>;
 
 export const AddressView = Strict({ tenant: Name, ip: IpAddress, endpointId: Type.String(), host: Type.String() });
 export type AddressView = Static<typeof AddressView>;
+
+/** What a tenant has on one host. Open to further fields, because routers of different releases exchange it. */
+export const Holdings = Type.Object({ endpoints: Type.Number(), attachments: Type.Number(), qps: Type.Number() });
+export type Holdings = Static<typeof Holdings>;
+
+/** `error` says why the host's holdings are unknown. */
+export const TenantHostView = Strict({
+  host: Type.String(),
+  holds: Optional(Holdings),
+  error: Optional(Type.String()),
+});
+export type TenantHostView = Static<typeof TenantHostView>;

@@ -1,9 +1,38 @@
 import { invalidField, quote } from './errors.js';
 
-const PREFIXES = 'kmgtp';
-const AMOUNT = /^(\d+(?:\.\d+)?|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgtp])(i?))?\s*([a-z/ ]*)$/i;
-const SLOWEST_BITS_PER_SECOND = 8e3;
-const FASTEST_BITS_PER_SECOND = 1e14;
+/** A pattern for `letters` in either case. Unlike a flag, it means the same in every dialect. */
+function anyCase(letters: string): string {
+  return letters.replace(/[a-z]/g, (letter) => `[${letter}${letter.toUpperCase()}]`);
+}
+
+const PER_SECOND = '(ps|/s|/sec)';
+
+/** The pieces of a rate or size, as patterns that the Tenant CRD is made from too. */
+export const GRAMMAR = {
+  digits: String.raw`\d+(?:\.\d+)?|\.\d+`,
+  exponent: String.raw`[eE]\+?\d{1,2}`,
+  /** In rising order. */
+  prefixes: 'kmgtp',
+  bitRateUnit: `b${PER_SECOND}|${anyCase(`bits?${PER_SECOND}?`)}`,
+  byteRateUnit: `B${PER_SECOND}|${anyCase(`bytes?${PER_SECOND}`)}`,
+  sizeUnit: 'B|[Bb]ytes?',
+};
+export const BITS_PER_SECOND = { slowest: 8e3, fastest: 1e14 };
+
+const AMOUNT = new RegExp(
+  String.raw`^(${GRAMMAR.digits})(${GRAMMAR.exponent})?\s*(?:([${GRAMMAR.prefixes}])(i?))?\s*([a-z/ ]*)$`,
+  'i',
+);
+
+function spells(text: string, pattern: string): boolean {
+  return new RegExp(`^(${pattern})$`).test(text);
+}
+
+/** What a prefix such as `G` or `Gi` multiplies by. */
+export function scaleOf(prefix: string): number {
+  const [letter, binary] = prefix.toLowerCase();
+  return letter === undefined ? 1 : (binary ? 1024 : 1000) ** (GRAMMAR.prefixes.indexOf(letter) + 1);
+}
 
 interface Amount {
   value: number;
@@ -21,9 +50,8 @@ function parseAmount(text: string, field: string, example: string): Amount {
     throw invalidField(field, `cannot read ${quote(text)}: ${hint}`);
   }
   const [, digits = '', exponent = '', prefix = '', binary = '', unit = ''] = match;
-  const power = prefix === '' ? 0 : PREFIXES.indexOf(prefix.toLowerCase()) + 1;
   return {
-    value: Number(digits + exponent) * (binary === '' ? 1000 : 1024) ** power,
+    value: Number(digits + exponent) * scaleOf(prefix + binary),
     stem: digits + exponent + prefix.toUpperCase() + binary.toLowerCase(),
     unit: unit.replaceAll(' ', ''),
   };
@@ -33,13 +61,13 @@ function parseAmount(text: string, field: string, example: string): Amount {
 export function parseRate(text: string, field = 'rate'): number {
   const { value, stem, unit } = parseAmount(text, field, '10Gbps or 1.5GB/s');
   let bitsPerSecond: number;
-  if (/^b(ps|\/s|\/sec)$/.test(unit) || /^bits?(ps|\/s|\/sec)?$/i.test(unit)) bitsPerSecond = value;
-  else if (/^B(ps|\/s|\/sec)$/.test(unit) || /^bytes?(ps|\/s|\/sec)$/i.test(unit)) bitsPerSecond = value * 8;
+  if (spells(unit, GRAMMAR.bitRateUnit)) bitsPerSecond = value;
+  else if (spells(unit, GRAMMAR.byteRateUnit)) bitsPerSecond = value * 8;
   else {
     const fault = /^(b(ps|\/s)?)?$/i.test(unit) ? 'is ambiguous' : 'has an unknown unit';
     throw invalidField(field, `${quote(text)} ${fault}: write ${stem}bps for bits or ${stem}B/s for bytes a second`);
   }
-  if (bitsPerSecond < SLOWEST_BITS_PER_SECOND || bitsPerSecond > FASTEST_BITS_PER_SECOND) {
+  if (bitsPerSecond < BITS_PER_SECOND.slowest || bitsPerSecond > BITS_PER_SECOND.fastest) {
     throw invalidField(field, `${quote(text)} is not between 8kbps and 100Tbps; leave it out for no limit`);
   }
   return Math.round(bitsPerSecond / 8);
@@ -49,7 +77,7 @@ export function parseRate(text: string, field = 'rate'): number {
 export function parseSize(size: string | number, field = 'size'): number {
   const text = String(size);
   const { value, stem, unit } = parseAmount(text, field, '64GiB or 500MB');
-  if (!/^(B|[Bb]ytes?)?$/.test(unit) && !(unit === 'b' && stem.endsWith('i'))) {
+  if (unit !== '' && !spells(unit, GRAMMAR.sizeUnit) && !(unit === 'b' && stem.endsWith('i'))) {
     const decimal = stem.replace(/i$/, '');
     const binary = /[A-Z]$/.test(decimal) ? `${decimal}iB or ` : '';
     throw invalidField(field, `${quote(text)} is not clearly a size in bytes: write ${binary}${decimal}B`);

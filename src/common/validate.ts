@@ -1,30 +1,8 @@
 import type { Static, TSchema } from 'typebox';
-import { Check, Errors } from 'typebox/schema';
-import { quote, VerbwayError } from './errors.js';
+import { invalidField, quote } from './errors.js';
+import { isMapping } from './mapping.js';
+import { childOf, fits, NOTATIONS, type SchemaNode } from './schema-node.js';
 import { suggestKey } from './spelling.js';
-
-/** The parts of JSON Schema that our schemas use. */
-interface SchemaNode {
-  type?: string;
-  enum?: unknown[];
-  minimum?: number;
-  maximum?: number;
-  minLength?: number;
-  maxLength?: number;
-  maxItems?: number;
-  maxProperties?: number;
-  items?: SchemaNode;
-  anyOf?: SchemaNode[];
-  required?: string[];
-  properties?: Record<string, SchemaNode>;
-  patternProperties?: Record<string, SchemaNode>;
-  'x-expected'?: string;
-}
-
-function childOf(node: SchemaNode, key: string): SchemaNode | undefined {
-  if (node.properties) return Object.hasOwn(node.properties, key) ? node.properties[key] : undefined;
-  return node.items ?? Object.entries(node.patternProperties ?? {}).find(([keys]) => new RegExp(keys).test(key))?.[1];
-}
 
 function expectation(node: SchemaNode): string {
   if (node['x-expected']) return node['x-expected'];
@@ -45,58 +23,74 @@ function expectation(node: SchemaNode): string {
   }
 }
 
-function refusal(path: string[], whole: string, reason: string): VerbwayError {
-  const field = path.map((key) => (/^[\w./-]{1,64}$/.test(key) ? key : quote(key))).join('.') || whole;
-  return new VerbwayError('invalid', `${field}: ${reason}`, { field });
+function fieldAt(path: string[]): string {
+  return path.map((key) => (/^[\w./-]{1,64}$/.test(key) ? key : quote(key))).join('.');
 }
 
-function explain(schema: TSchema, input: unknown, whole: string): VerbwayError {
-  const [, [first]] = Errors(schema, input);
-  const path = (first?.instancePath ?? '').split('/').slice(1);
-  const keys = path.map((key) => key.replaceAll('~1', '/').replaceAll('~0', '~'));
-  let node = schema as SchemaNode;
-  let value = input;
-  let depth = 0;
-  for (const key of keys) {
-    const child = childOf(node, key);
-    if (!child) break;
-    node = child;
-    value = (value as Record<string, unknown>)[key];
-    depth++;
+function checkKeys(node: SchemaNode, value: object, path: string[]): void {
+  const unknown = Object.keys(value).find((key) => !childOf(node, key));
+  if (unknown !== undefined && node.additionalProperties === false) {
+    const advice = node.properties
+      ? suggestKey(unknown, Object.keys(node.properties))
+      : `keys must match ${Object.keys(node.patternProperties ?? {}).join()}`;
+    throw invalidField(fieldAt([...path, unknown]), `unknown key; ${advice}`);
   }
-  const at = keys.slice(0, depth);
-  if (node.type === 'object' && typeof value === 'object' && value !== null && !Array.isArray(value)) {
-    const unknown = Object.keys(value).find((key) => !childOf(node, key));
-    if (unknown !== undefined) {
-      const advice = node.properties
-        ? suggestKey(unknown, Object.keys(node.properties))
-        : `keys must match ${Object.keys(node.patternProperties ?? {}).join()}`;
-      return refusal([...at, unknown], whole, `unknown key; ${advice}`);
+  const missing = node.required?.find((key) => !(key in value));
+  if (missing !== undefined) throw invalidField(fieldAt([...path, missing]), 'is required');
+}
+
+/** Descends to the first thing that is wrong with a value that does not fit. */
+function refuse(node: SchemaNode, value: unknown, path: string[], whole: string): never {
+  const [unlessNull, second] = node.anyOf ?? [];
+  if (unlessNull && second?.type === 'null') refuse(unlessNull, value, path, whole);
+  if (node.type === 'object' ? isMapping(value) : node.type === 'array' && Array.isArray(value)) {
+    if (isMapping(value)) checkKeys(node, value, path);
+    for (const [key, item] of Object.entries(value as object)) {
+      const child = childOf(node, key);
+      if (child && item !== undefined && !fits(child, item)) refuse(child, item, [...path, key], whole);
     }
-    const missing = node.required?.find((key) => !(key in (value as object)));
-    if (missing !== undefined) return refusal([...at, missing], whole, 'is required');
   }
-  return refusal(at, whole, `must be ${expectation(node)}, not ${quote(value)}`);
+  const field = fieldAt(path) || whole;
+  if (node['x-notation'] && typeof value === 'string') NOTATIONS[node['x-notation']](value, field);
+  throw invalidField(field, `must be ${expectation(node)}, not ${quote(value)}`);
 }
 
 /** Gives the value its type, or throws an error that names the first bad field. `whole` names the value itself. */
 export function validate<Schema extends TSchema>(schema: Schema, value: unknown, whole = 'body'): Static<Schema> {
-  if (Check(schema as TSchema, value)) return value as Static<Schema>;
-  throw explain(schema, value, whole);
+  if (!fits(schema, value)) refuse(schema, value, [], whole);
+  return value as Static<Schema>;
+}
+
+function scalarFromYaml(node: SchemaNode, text: string): unknown {
+  const types = (node.anyOf ?? [node]).map(({ type }) => type);
+  const isNumeral = /^(0|[1-9]\d*)((\.\d+)?e\+?\d+|\.0)?$/i.test(text);
+  if (isNumeral && (types.includes('integer') || types.includes('number'))) return Number(text);
+  if (node.type === 'boolean' && /^(true|yes|on|false|no|off)$/i.test(text)) return /^(true|yes|on)$/i.test(text);
+  return node.enum?.find((choice) => choice === text.trim().toLowerCase()) ?? text;
+}
+
+/** Whether a field that may be left out has been given as `none`. Where that is a possible name, it is one. */
+function isCleared(node: SchemaNode, value: unknown, path: string[]): boolean {
+  const word = typeof value === 'string' ? value.trim().toLowerCase() : value;
+  if ((word !== null && word !== '' && word !== 'none') || fits(node, value)) return false;
+  if (word === 'none') return true;
+  throw invalidField(fieldAt(path), 'is blank, which is ambiguous: give it a value, or write none to clear it');
 }
 
 /**
- * Prepares what `readDocuments` gave for `validate`: numerals become numbers where the schema wants one, and a key
- * with no value, as is left when its lines are commented out, counts as absent.
+ * Prepares what `readDocuments` gave for `validate`, reading text as the flags do. A blank field is refused: it may
+ * be a template's unset variable, and to read it as absent would lift a limit.
  */
-export function fromYaml(schema: TSchema, value: unknown): unknown {
+export function fromYaml(schema: TSchema, value: unknown, path: string[] = []): unknown {
   const node = schema as SchemaNode;
-  if (typeof value === 'string') {
-    const wantsNumber = (node.anyOf ?? [node]).some(({ type }) => type === 'integer' || type === 'number');
-    return wantsNumber && /^(0|[1-9]\d*)((\.\d+)?e\+?\d+|\.0)?$/i.test(value) ? Number(value) : value;
-  }
-  if (Array.isArray(value)) return value.map((item) => fromYaml(node.items ?? {}, item));
-  if (typeof value !== 'object' || value === null) return value;
-  const given = Object.entries(value).filter(([key, item]) => item !== null || !childOf(node, key));
-  return Object.fromEntries(given.map(([key, item]) => [key, fromYaml(childOf(node, key) ?? {}, item)]));
+  const list = node.items && typeof value === 'string' ? value.split(',').map((item) => item.trim()) : value;
+  if (Array.isArray(list)) return list.map((item, index) => fromYaml(node.items ?? {}, item, [...path, `${index}`]));
+  if (typeof value === 'string') return scalarFromYaml(node, value);
+  if (!isMapping(value)) return value;
+  const fields = Object.entries(value).flatMap(([key, item]) => {
+    const [child, at] = [childOf(node, key), [...path, key]];
+    if (!child) return [[key, item]];
+    return !node.required?.includes(key) && isCleared(child, item, at) ? [] : [[key, fromYaml(child, item, at)]];
+  });
+  return Object.fromEntries(fields);
 }

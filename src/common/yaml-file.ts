@@ -2,6 +2,9 @@ import { readFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import { parseAllDocuments, visit } from 'yaml';
 import { messageOf, VerbwayError } from './errors.js';
+import { formatSize } from './units.js';
+
+export { isMapping } from './mapping.js';
 
 const MAX_FILE_BYTES = 4 * 1024 * 1024;
 
@@ -20,10 +23,10 @@ function likelyCause(text: string): string {
  * The non-empty documents of a YAML or JSON file that a person wrote. The path `-` is standard input. Numbers are
  * left as they were typed, because only the caller knows whether `007` or `1e3` is a number or a name.
  */
-export async function readDocuments(path: string): Promise<unknown[]> {
+export async function readDocuments(path: string, maxBytes = MAX_FILE_BYTES): Promise<unknown[]> {
   try {
     const bytes = await (path === '-' ? buffer(process.stdin) : readFile(path));
-    if (bytes.length > MAX_FILE_BYTES) throw new Error('the file is larger than 4 MiB');
+    if (bytes.length > maxBytes) throw new Error(`the file is larger than ${formatSize(maxBytes)}`);
     const text = new TextDecoder().decode(bytes);
     if (text.includes('\0')) throw new Error('the file is not UTF-8 text; save it as UTF-8');
     return parseAllDocuments(asYaml(text), { merge: true, logLevel: 'silent' }).flatMap((document) => {
@@ -41,8 +44,4 @@ export async function readDocuments(path: string): Promise<unknown[]> {
   } catch (cause) {
     throw new VerbwayError('invalid', `${path}: ${messageOf(cause)}`, { cause });
   }
-}
-
-export function isMapping(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }

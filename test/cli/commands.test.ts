@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { printable } from '../../src/cli/output.js';
@@ -6,7 +6,7 @@ import { compareReadings } from '../../src/cli/top-view.js';
 import { VERSION } from '../../src/common/version.js';
 import { routerFixture } from '../clients/fixture.js';
 import { connectedPair } from '../clients/raw-device.js';
-import { eventually } from '../support/index.js';
+import { eventually, VERBWAY } from '../support/index.js';
 
 const fixture = routerFixture();
 const start = (line: string) => fixture.router.cli(line.split(' '));
@@ -52,6 +52,58 @@ describe('verbway tenant', () => {
     expect((await apply(file, ' --dry-run')).stdout).toContain('tenant fresh created (dry run)');
     expect((await apply(file)).stdout).toBe('tenant fresh created\ntenant same unchanged\ntenant old changed\n');
     expect(await api('GET', '/v1/tenants/old')).toEqual({ name: 'old' });
+  });
+
+  it('applies every file that it is given, or none', async () => {
+    const [one, two, again] = ['one', 'two', 'one'].map((name, index) => {
+      const path = join(fixture.router.stateDir, `../${index}.yaml`);
+      writeFileSync(path, `name: ${name}`);
+      return path;
+    });
+    expect(await failure(`tenant apply -f ${one} -f ${again}`)).toContain(`an earlier tenant in ${one} has the same`);
+    expect(await verbway(`tenant apply -f ${one} --file ${two}`)).toBe('tenant one created\ntenant two created\n');
+  });
+
+  it('clears a setting for "none", and for nothing else', async () => {
+    const spec = { qos: { rateLimit: '1Gbps' }, quota: { qps: 5 }, peers: ['a'], cidrs: ['10.0.0.0/8'] };
+    const name = await fixture.tenant(spec);
+    const refusals = {
+      '--cidrs=': /--cidrs: is blank/,
+      '--cidrs=,': /cidrs.0: "" is not a network/,
+      '--cidrs none --cidrs 10.0.0.0/8': /cannot go with other values/,
+      '--quota qps=': /quota.qps: must be a whole number/,
+      '--quota qp=none': /quota.qp: unknown key/,
+      '--quota qps=1 --quota qps=none': /"qps" is given two values/,
+      '--rate-limit 2Gbps --rate-limit none': /--rate-limit: takes one value/,
+    };
+    for (const [flags, reason] of Object.entries(refusals))
+      expect(await failure(`tenant set ${name} ${flags}`)).toMatch(reason);
+    expect(await api('GET', `/v1/tenants/${name}`)).toEqual({ name, ...spec });
+    const cleared = await json(`tenant set ${name} --rate-limit none --quota qps=none --cidrs none --remove-peer a`);
+    expect(cleared).toEqual({ name });
+  });
+
+  it('deletes a tenant that is in use only when forced', async () => {
+    const [first, second] = await fixture.openTwo();
+    await connectedPair(first, second);
+    const { tenant } = first.place.endpoint;
+    expect(await failure(`tenant delete ${tenant}`)).toMatch(/ENDPOINTS +ATTACHED +QPS\n\S+ +2 +2 +2\n.*--force/);
+    await first.createQp();
+    await verbway(`tenant delete ${tenant} --force`);
+    expect(await api('GET', `/v1/endpoints?tenant=${tenant}`)).toEqual([]);
+  });
+
+  it.each([
+    ['\n', 1, 200],
+    ['y\n', 0, 404],
+  ])('asks on a terminal before it deletes a tenant with endpoints: %j', async (answer, status, afterwards) => {
+    const { tenant } = (await fixture.place()).endpoint;
+    const line = [...VERBWAY, 'tenant', 'delete', tenant, '--run-dir', fixture.router.runDir].join(' ');
+    const terminal = fixture.router.scope.start(['script', '--quiet', '--return', '--command', line, '/dev/null']);
+    await terminal.printed(/\[y\/N\]/);
+    terminal.write(answer);
+    expect((await terminal.finished()).status).toBe(status);
+    expect((await fixture.router.request('GET', `/v1/tenants/${tenant}`)).status).toBe(afterwards);
   });
 });
 

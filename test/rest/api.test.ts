@@ -47,6 +47,47 @@ describe('tenants', () => {
     await fixture.router.program.printed(/"by":"uid \d+".*"path":"\/v1\/tenants\/life\/qos","body":{"weight":5}/);
   });
 
+  it('keep what a merge patch leaves out, and lose what it sets to null', async () => {
+    const name = await fixture.tenant(FULL_TENANT);
+    const [path, type] = [`/v1/tenants/${name}`, 'application/merge-patch+json'];
+    const qos = { ...FULL_TENANT.qos, rateLimit: '1Gbps', dscp: undefined };
+    const patch = JSON.stringify({ qos: { rateLimit: '1Gbps', dscp: null }, peers: ['a'], dataPath: null });
+    const patched = { name, ...FULL_TENANT, qos, peers: ['a'], dataPath: undefined };
+    expect(await sendRaw('PATCH', path, type, patch)).toEqual({ status: 200, ...patched });
+    expect(await sendRaw('PUT', path, type, '{}')).toMatchObject({ status: 415 });
+    expect(await api('GET', path)).toEqual(patched);
+    expect(await api('PATCH', `${path}/qos`, { weight: null })).toEqual({ ...qos, weight: undefined });
+    expect((await call('PATCH', path, {}, { 'if-match': '"old"' })).status).toBe(412);
+    expect((await call('PATCH', '/v1/tenants/absent/qos', {})).status).toBe(404);
+    expect(await call('PATCH', '/v1/tenants/new', { qos: { weight: null } })).toMatchObject({ status: 201 });
+  });
+
+  it('take every one of many patches at once', async () => {
+    const path = `/v1/tenants/${await fixture.tenant()}`;
+    await Promise.all(Object.entries(FULL_TENANT.quota).map(([key, n]) => api('PATCH', path, { quota: { [key]: n } })));
+    expect((await api('GET', path)).quota).toEqual(FULL_TENANT.quota);
+  });
+
+  it.each([
+    [{ qos: { ratelimit: null } }, 'qos.ratelimit', /did you mean rateLimit/],
+    [{ qos: { rateLimit: '' } }, 'qos.rateLimit', /cannot read/],
+    [{ cidrs: [null] }, 'cidrs.0', /a network/],
+    [{ name: 'other' }, 'name', /as in the path/],
+    [null, 'body', /a mapping/],
+  ])('refuse the patch %j, and stay as they were', async (body, field, detail) => {
+    const name = await fixture.tenant(FULL_TENANT);
+    const refusal = { status: 400, field, detail: expect.stringMatching(detail) };
+    expect((await call('PATCH', `/v1/tenants/${name}`, body)).body).toMatchObject(refusal);
+    expect(await api('GET', `/v1/tenants/${name}`)).toEqual({ name, ...FULL_TENANT });
+  });
+
+  it("keep their other settings through the manual's first example", async () => {
+    const example = /-X (\w+) http:\/\/localhost(\S+) .*?Content-Type: (.*?)' -d '(.*?)'/s;
+    const [, method, path, type, body] = readFileSync(join(ROOT, 'docs/rest.md'), 'utf8').match(example) ?? [];
+    await api('PUT', path, { ...FULL_TENANT, qos: { ...FULL_TENANT.qos, rateLimit: '1Mbps' } });
+    expect(await sendRaw(method, path, type, body)).toMatchObject({ status: 200, ...FULL_TENANT });
+  });
+
   it('let one of many conditional writers win', async () => {
     const path = `/v1/tenants/${await fixture.tenant()}`;
     const stale = { 'if-match': String((await call('GET', path)).headers.etag) };

@@ -1,5 +1,6 @@
 import { Type } from 'typebox';
 import { VerbwayError } from '../../../src/common/errors.js';
+import { mergePatch, PatchOf } from '../../../src/common/merge-patch.js';
 import { Faults } from '../../../src/common/report-schemas.js';
 import { Strict } from '../../../src/common/schemas.js';
 import type { EndpointFaults } from '../../introspection.js';
@@ -36,10 +37,10 @@ export function addFaultRoutes(app: App, { registry, control }: RestParts): void
 
   app.patch(
     '/v1/endpoints/:id/faults',
-    { schema: { summary: 'Change some injected faults and keep the others', params, body: Faults, response } },
+    { schema: { summary: 'Change some injected faults and keep the others', params, body: PatchOf(Faults), response } },
     async (request) => {
       const { id } = visibleEndpoint(request, registry);
-      return inject(id, { ...control.faults(id), ...request.body });
+      return inject(id, mergePatch(control.faults(id), request.body));
     },
   );
 

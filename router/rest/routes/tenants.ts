@@ -2,10 +2,21 @@ import type { FastifyReply, FastifyRequest } from 'fastify';
 import { Type } from 'typebox';
 import { canonicalIp } from '../../../src/common/addresses.js';
 import { hasCode, invalidField, VerbwayError } from '../../../src/common/errors.js';
+import { mergePatch, PatchOf } from '../../../src/common/merge-patch.js';
 import { UsageView } from '../../../src/common/report-schemas.js';
-import { AddressView, IpAddress, Name, Qos, Strict, TenantSpec, TenantView } from '../../../src/common/schemas.js';
+import {
+  AddressView,
+  IpAddress,
+  Name,
+  Qos,
+  Strict,
+  TenantHostView,
+  TenantSpec,
+  TenantView,
+} from '../../../src/common/schemas.js';
 import { SerialQueue } from '../../../src/common/serial-queue.js';
-import { rateLimitsOf } from '../../../src/common/tenant.js';
+import { validate } from '../../../src/common/validate.js';
+import { hostsOfTenant } from '../../monitoring/tenant-hosts.js';
 import type { Tenant } from '../../registry/registry.js';
 import { maySee, requireSight } from '../access.js';
 import type { App, RestParts } from '../app.js';
@@ -24,7 +35,8 @@ function viewOf({ name, spec }: Tenant): TenantView {
   return { name, ...spec };
 }
 
-export function addTenantRoutes(app: App, { registry, store, control }: RestParts): void {
+export function addTenantRoutes(app: App, parts: RestParts): void {
+  const { registry, store, control } = parts;
   const writes = new SerialQueue();
 
   /** Up to date with writes through other routers. */
@@ -40,8 +52,8 @@ export function addTenantRoutes(app: App, { registry, store, control }: RestPart
     return tenant;
   }
 
-  /** Calls `write` with the revision that it must replace, again if another router's write gets in between. */
-  function change<Result>(request: TenantRequest, write: (revision?: string) => Promise<Result>): Promise<Result> {
+  /** Calls `commit` with the revision that it must replace, again if another router's write gets in between. */
+  function change<Result>(request: TenantRequest, commit: (revision?: string) => Promise<Result>): Promise<Result> {
     const { name } = request.params;
     return writes.run(async () => {
       for (let attempt = 1; ; attempt++) {
@@ -49,13 +61,34 @@ export function addTenantRoutes(app: App, { registry, store, control }: RestPart
         const revision = store.tenants().get(name)?.revision;
         checkConditions(request, `tenant ${name}`, revision);
         try {
-          return await write(revision);
+          return await commit(revision);
         } catch (error) {
           const final = isConditional(request) || attempt === MAX_WRITE_ATTEMPTS;
           if (final || !hasCode(error, 'precondition-failed')) throw error;
         }
       }
     });
+  }
+
+  /** Stores what `edit` makes of the stored spec, which is undefined for a new tenant. */
+  function write(request: TenantRequest, reply: FastifyReply, edit: (stored?: object) => unknown): Promise<Tenant> {
+    const { name } = request.params;
+    return change(request, async (revision) => {
+      const { name: named = name, ...spec } = validate(TenantBody, edit(store.tenants().get(name)?.spec));
+      if (named !== name) throw invalidField('name', `must be ${name}, as in the path`);
+      const tenant = await registry.tenants.put(name, spec, revision ?? null);
+      void reply.code(revision === undefined ? 201 : 200).header('etag', etagOf(tenant.revision));
+      return tenant;
+    });
+  }
+
+  async function writeQos(
+    request: TenantRequest,
+    reply: FastifyReply,
+    edit: (stored: object) => unknown,
+  ): Promise<Qos> {
+    const existing = (stored?: object): object => stored ?? registry.tenants.require(request.params.name).spec;
+    return (await write(request, reply, (stored) => edit(existing(stored)))).spec.qos ?? {};
   }
 
   app.get(
@@ -84,15 +117,20 @@ export function addTenantRoutes(app: App, { registry, store, control }: RestPart
         response: { 200: TenantView, 201: TenantView },
       },
     },
-    async (request, reply) => {
-      const { name = request.params.name, ...spec } = request.body;
-      if (name !== request.params.name) throw invalidField('name', `must be ${request.params.name}, as in the path`);
-      return change(request, async (revision) => {
-        const tenant = await registry.tenants.put(name, spec, revision ?? null);
-        void reply.code(revision === undefined ? 201 : 200).header('etag', etagOf(tenant.revision));
-        return viewOf(tenant);
-      });
+    async (request, reply) => viewOf(await write(request, reply, () => request.body)),
+  );
+
+  app.patch(
+    '/v1/tenants/:name',
+    {
+      schema: {
+        summary: 'Create a tenant, or change some of its settings and keep the others (JSON Merge Patch)',
+        params,
+        body: PatchOf(TenantBody),
+        response: { 200: TenantView, 201: TenantView },
+      },
     },
+    async (request, reply) => viewOf(await write(request, reply, (stored) => mergePatch(stored, request.body))),
   );
 
   app.delete(
@@ -115,16 +153,13 @@ export function addTenantRoutes(app: App, { registry, store, control }: RestPart
   app.put(
     '/v1/tenants/:name/qos',
     { schema: { summary: "Replace a tenant's QoS", params, body: Qos, response: { 200: Qos } } },
-    async (request, reply) => {
-      const { name } = request.params;
-      rateLimitsOf(request.body, 'rateLimit');
-      return change(request, async (revision) => {
-        const { spec } = store.tenants().get(name) ?? registry.tenants.require(name);
-        const tenant = await registry.tenants.put(name, { ...spec, qos: request.body }, revision);
-        void reply.header('etag', etagOf(tenant.revision));
-        return request.body;
-      });
-    },
+    (request, reply) => writeQos(request, reply, (stored) => ({ ...stored, qos: request.body })),
+  );
+
+  app.patch(
+    '/v1/tenants/:name/qos',
+    { schema: { summary: "Change some of a tenant's QoS", params, body: PatchOf(Qos), response: { 200: Qos } } },
+    (request, reply) => writeQos(request, reply, (stored) => mergePatch(stored, { qos: request.body })),
   );
 
   app.get(
@@ -134,6 +169,18 @@ export function addTenantRoutes(app: App, { registry, store, control }: RestPart
       const { name } = await readTenant(request);
       return { used: control.usage(name), limits: control.limits(name) };
     },
+  );
+
+  app.get(
+    '/v1/tenants/:name/hosts',
+    {
+      schema: {
+        summary: 'Ask every host what the tenant has there',
+        params,
+        response: { 200: Type.Array(TenantHostView) },
+      },
+    },
+    async (request) => hostsOfTenant(parts, (await readTenant(request)).name),
   );
 
   app.get(

@@ -1,6 +1,6 @@
 import { type ApiObject, hasStatus, type KubernetesApi } from '../../../src/common/kubernetes/api.js';
+import { API_VERSION } from '../../../src/common/kubernetes/group.js';
 import { Mirror, type MirrorOptions } from '../../../src/common/kubernetes/mirror.js';
-import { API_VERSION } from './resources.js';
 
 /** A mirrored collection of one of our kinds. Each write is conditional, and is in the mirror when it resolves. */
 export class Collection extends Mirror<ApiObject> {

@@ -46,9 +46,10 @@ export class KubernetesStore extends StoreCache implements Store {
     private readonly log: Logger,
   ) {
     super();
-    this.#tenants = this.#collection('Tenant', resources.TENANTS_PATH, (object, present) =>
-      this.cacheTenant(object.metadata.name, present ? resources.tenantOf(object) : undefined),
-    );
+    this.#tenants = this.#collection('Tenant', resources.TENANTS_PATH, (object, present, deleted) => {
+      if (deleted) this.cacheTenantDeletion(object.metadata.name);
+      else this.cacheTenant(object.metadata.name, present ? resources.tenantOf(object) : undefined);
+    });
     this.#routers = this.#collection('Router', resources.routersPath(api.namespace), (object, present) => {
       const host = resources.hostOf(object);
       const arrivesOrLeaves = present !== this.hosts().has(host.id);
@@ -137,11 +138,15 @@ export class KubernetesStore extends StoreCache implements Store {
     return [this.#tenants, this.#routers, this.#addresses];
   }
 
-  #collection(kind: string, path: string, apply: (object: ApiObject, present: boolean) => void): Collection {
-    const onChange = (item: ApiObject | undefined, previous: ApiObject | undefined): void => {
+  #collection(
+    kind: string,
+    path: string,
+    apply: (object: ApiObject, present: boolean, deleted: boolean) => void,
+  ): Collection {
+    const onChange = (item: ApiObject | undefined, previous: ApiObject | undefined, deleted: boolean): void => {
       const object = (item ?? previous) as ApiObject;
       try {
-        apply(object, item !== undefined);
+        apply(object, item !== undefined, deleted);
       } catch (error) {
         this.log.error({ kind, name: object.metadata.name }, `ignoring an invalid object: ${messageOf(error)}`);
       }

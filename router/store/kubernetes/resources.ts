@@ -3,11 +3,11 @@ import { createHash } from 'node:crypto';
 import Type from 'typebox';
 import { canonicalIp } from '../../../src/common/addresses.js';
 import type { ApiObject } from '../../../src/common/kubernetes/api.js';
+import { API_VERSION } from '../../../src/common/kubernetes/group.js';
 import { IpAddress, Name, TenantSpec } from '../../../src/common/schemas.js';
 import { validate } from '../../../src/common/validate.js';
 import type { HostRecord, PublishedAddress, StoredTenant } from '../store.js';
 
-export const API_VERSION = 'verbway.dev/v1';
 export const TENANTS_PATH = `/apis/${API_VERSION}/tenants`;
 
 export const routersPath = (namespace: string): string => `/apis/${API_VERSION}/namespaces/${namespace}/routers`;
