@@ -2,9 +2,12 @@ import { type Logger, pino } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { VERSION } from '../src/common/version.js';
 import { lockDirectories } from './directory-lock.js';
+import { checkSettings, checkStoreAccess, logFindings } from './monitoring/set-up.js';
 import type { Parts } from './parts.js';
 import type { Registry } from './registry/registry.js';
+import { reload } from './reload.js';
 import { startRouter } from './router.js';
+import { handleSignals } from './signals.js';
 
 /** Lets the next command of a script find the router still there. */
 const IDLE_LINGER_MS = 2000;
@@ -32,19 +35,30 @@ function whenIdle(registry: Registry, action: () => void): void {
   registry.on('idle', () => lookAfter(IDLE_LINGER_MS));
 }
 
-/** Serves until SIGTERM or SIGINT, or with `exitWhenIdle` until the last endpoint has gone. */
-export async function runRouter(config: RouterConfig, onReady?: (parts: Parts) => void): Promise<void> {
+/** Serves until a signal stops it, or with `exitWhenIdle` until the last endpoint has gone. */
+export async function runRouter(
+  config: RouterConfig,
+  readConfigAgain: () => Promise<RouterConfig>,
+  onReady?: (parts: Parts) => void,
+): Promise<void> {
   lockDirectories(config);
   const log = createLog(config.logLevel);
   // One lost promise is a bug to fix, but no reason to cut every tenant off.
   process.on('unhandledRejection', (err) => log.error({ err }, 'unhandled rejection'));
+  process.on('uncaughtExceptionMonitor', (err) => log.fatal({ err }, 'exiting on an uncaught error'));
+  // Node would print these as plain text. A library's use of a deprecated call is nothing for an operator to act on.
+  process.removeAllListeners('warning');
+  process.on('warning', (err) => log[err.name === 'DeprecationWarning' ? 'debug' : 'warn']({ err }, 'Node warns'));
   let stop = (_reason: string): void => {};
   const stopped = new Promise<string>((resolve) => {
     stop = resolve;
   });
-  for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop(signal));
+  handleSignals(log, { stop, reload: () => void reload(config, readConfigAgain, log) });
 
+  // First, because a misspelt variable is often why the start fails.
+  logFindings(log, checkSettings(config));
   const router = await startRouter(config, log);
+  void checkStoreAccess(config).then((findings) => logFindings(log, findings));
   const { runDir, hostId, store, backend } = config;
   log.info({ version: VERSION, runDir, hostId, store, backend }, 'router ready');
   onReady?.(router.parts);

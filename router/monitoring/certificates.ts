@@ -5,7 +5,7 @@ import type { RouterConfig } from '../../src/common/config.js';
 import { messageOf } from '../../src/common/errors.js';
 
 export interface CertificateState {
-  use: 'peer' | 'ca' | 'api';
+  use: 'peer' | 'ca' | 'api' | 'etcd';
   path: string;
   /** Absent if the file cannot be read, and then `error` says why. */
   expires?: Date;
@@ -13,10 +13,11 @@ export interface CertificateState {
 }
 
 /** The certificate files that this router is configured with, as they are on disk now. */
-export function readCertificates({ tlsDir, apiTlsDir }: RouterConfig): Promise<CertificateState[]> {
+export function readCertificates({ tlsDir, apiTlsDir, etcdTlsDir }: RouterConfig): Promise<CertificateState[]> {
   const files: CertificateState[] = [];
   if (tlsDir) files.push({ use: 'peer', path: join(tlsDir, 'tls.crt') }, { use: 'ca', path: join(tlsDir, 'ca.crt') });
   if (apiTlsDir) files.push({ use: 'api', path: join(apiTlsDir, 'tls.crt') });
+  if (etcdTlsDir) files.push({ use: 'etcd', path: join(etcdTlsDir, 'tls.crt') });
   return Promise.all(
     files.map(async (file) => {
       try {

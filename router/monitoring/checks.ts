@@ -12,6 +12,7 @@ import { RESOURCES } from '../introspection.js';
 import type { Attachment, Endpoint } from '../registry/registry.js';
 import { type CertificateState, readCertificates } from './certificates.js';
 import type { ObservedParts } from './parts.js';
+import { checkSettings, checkStoreAccess } from './set-up.js';
 import { askAllHosts } from './status.js';
 
 const DAY_MS = 86_400_000;
@@ -113,6 +114,8 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
     await checkDisk('run directory', config.runDir),
     await checkDescriptors(),
     checkStore(parts),
+    ...(await checkStoreAccess(config)),
+    ...checkSettings(config),
     ...(await readCertificates(config)).map(checkCertificate),
     ...(await askAllHosts(parts)).filter(({ id }) => id !== config.hostId).map(checkHost),
     ...checkTenants(parts),

@@ -1,7 +1,5 @@
 /** Who is calling, and what they may do. */
-import { isIP } from 'node:net';
 import type { FastifyRequest } from 'fastify';
-import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
 import { quote, VerbwayError } from '../../src/common/errors.js';
 import type { Endpoint, Registry } from '../registry/registry.js';
 import type { TokenFile } from './tokens.js';
@@ -34,18 +32,6 @@ declare module 'fastify' {
 export type Authenticator = (request: FastifyRequest) => Promise<Caller>;
 
 export const socketOwner: Authenticator = async () => ({ name: `uid ${process.geteuid?.()}`, role: 'owner' });
-
-export function isLoopbackHost(host: string): boolean {
-  return host === 'localhost' || (isIP(host) !== 0 && !host.includes('%') && isLoopback(canonicalIp(host)));
-}
-
-/** A web page can make a browser call loopback under the page's own host name, so other names are refused. */
-export const anyLoopbackCaller: Authenticator = async (request) => {
-  if (isLoopbackHost(request.hostname.replace(/^\[|\]$/g, '')) && request.headers.origin === undefined) {
-    return { name: 'anonymous', role: 'admin' };
-  }
-  throw new VerbwayError('forbidden', 'with no --api-token-file, only direct calls to a loopback address are served');
-};
 
 export function bearerOf(tokens: TokenFile): Authenticator {
   return async (request) => {

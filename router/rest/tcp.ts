@@ -7,7 +7,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { FastifyServerOptions } from 'fastify';
 import type { ListenAddress } from '../../src/common/config-values.js';
 import { invalidField, messageOf } from '../../src/common/errors.js';
-import { type Authenticator, anyLoopbackCaller, bearerOf, isLoopbackHost } from './access.js';
+import { bearerOf } from './access.js';
 import { type App, createApp, type RestParts } from './app.js';
 import { addRoutes } from './routes/index.js';
 import { TokenFile } from './tokens.js';
@@ -45,19 +45,11 @@ function followRenewals(app: App, directory: string, first: KeyPair, { log }: Re
   app.addHook('onClose', async () => clearInterval(timer));
 }
 
-async function chooseAuthenticator({ config, log }: RestParts, host: string): Promise<Authenticator> {
-  if (config.apiTokenFile) {
-    if (!config.apiTlsDir && !isLoopbackHost(host)) log.warn('REST tokens travel in the clear: set --api-tls-dir');
-    return bearerOf(await TokenFile.open(config.apiTokenFile, log));
-  }
-  if (!isLoopbackHost(host)) throw invalidField('--api', `${host} is not loopback, so it needs --api-token-file`);
-  log.warn('every user of this host is an admin on the REST port: set --api-token-file');
-  return anyLoopbackCaller;
-}
-
 export async function serveOnTcp(parts: RestParts, { host, port }: ListenAddress): Promise<App> {
-  const { apiTlsDir } = parts.config;
-  const authenticate = await chooseAuthenticator(parts, host);
+  const { apiTlsDir, apiTokenFile } = parts.config;
+  // Loopback is no exception: every user of the host can reach it.
+  if (!apiTokenFile) throw invalidField('--api', 'needs --api-token-file, on a loopback address too');
+  const authenticate = bearerOf(await TokenFile.open(apiTokenFile, parts.log));
   const https = apiTlsDir === undefined ? undefined : await readKeyPair(apiTlsDir);
   const app = createApp(parts, authenticate, { https, connectionTimeout: IDLE_TIMEOUT_MS } as FastifyServerOptions);
   if (apiTlsDir && https) followRenewals(app, apiTlsDir, https, parts);

@@ -24,7 +24,8 @@ function digestOf(token: string): string {
 
 /** No message quotes a token. */
 function parseEntry(entry: unknown): [digest: string, caller: Caller] {
-  const { token, ...grant } = isMapping(entry) ? entry : { token: entry, name: 'admin', role: 'admin' };
+  if (!isMapping(entry)) throw new Error('write it as { name: NAME, role: admin or viewer, token: TOKEN }');
+  const { token, ...grant } = entry;
   if (typeof token !== 'string' || !TOKEN_PATTERN.test(token)) {
     throw invalidField('token', 'must be text of 16 to 512 characters, as from "openssl rand -hex 24"');
   }
@@ -33,9 +34,16 @@ function parseEntry(entry: unknown): [digest: string, caller: Caller] {
   return [digestOf(token), caller];
 }
 
+/** Only a file that is one token and nothing else may leave out the role. */
+function entriesOf(documents: unknown[]): unknown[] {
+  const [token] = documents;
+  const isAlone = documents.length === 1 && typeof token === 'string';
+  return isAlone ? [{ name: 'admin', role: 'admin', token }] : documents.flat();
+}
+
 async function readTokens(path: string): Promise<Map<string, Caller>> {
   const callers = new Map<string, Caller>();
-  for (const [index, entry] of (await readDocuments(path)).flat().entries()) {
+  for (const [index, entry] of entriesOf(await readDocuments(path)).entries()) {
     try {
       const [digest, caller] = parseEntry(entry);
       if (callers.has(digest)) throw invalidField('token', 'an earlier entry has the same one');

@@ -2,8 +2,10 @@
 import { readFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import { invalidField, quote } from '../common/errors.js';
+import { printWarnings } from '../common/findings.js';
 import { resolveRunDir } from '../common/paths.js';
 import { RestClient } from '../common/rest-client.js';
+import { checkSecretFile } from '../common/secret-files.js';
 
 export interface ConnectionFlags {
   runDir?: string;
@@ -34,6 +36,7 @@ export function connect(command: Command): { client: RestClient; flags: Connecti
   if (!/^https?:\/\//.test(flags.url) || !URL.canParse(flags.url)) {
     throw invalidField('--url', `${quote(flags.url)} is not like https://HOST:PORT`);
   }
+  if (flags.tokenFile) printWarnings(checkSecretFile(flags.tokenFile));
   const token = flags.tokenFile ? readFileSync(flags.tokenFile, 'utf8') : process.env.VERBWAY_TOKEN;
   const ca = flags.caFile ? readFileSync(flags.caFile) : undefined;
   return { client: new RestClient({ url: flags.url, token: token?.trim(), ca }), flags };

@@ -3,6 +3,7 @@ import { errnoOf } from '../common/errors.js';
 import { fault, warning } from '../common/findings.js';
 import type { Finding, StatusView } from '../common/report-schemas.js';
 import { type RestClient, RouterUnreachableError, route } from '../common/rest-client.js';
+import { checkVariables } from '../common/variables.js';
 import { VERSION } from '../common/version.js';
 import { addConnectionOptions, connect } from './connection.js';
 import { checkHost } from './host-checks.js';
@@ -41,7 +42,8 @@ export function define(command: Command): void {
     .action(async (from?: string, to?: string) => {
       const { client, flags } = connect(command);
       let findings: Finding[];
-      if (from === undefined) findings = [...(flags.url ? [] : checkHost()), ...(await checkRouter(client))];
+      if (from === undefined)
+        findings = [...checkVariables(process.env), ...(flags.url ? [] : checkHost()), ...(await checkRouter(client))];
       else if (to === undefined) findings = await client.get(route`/v1/endpoints/${from}/checks`);
       else findings = await client.get(route`/v1/reachability?from=${from}&to=${to}`);
       print(flags, findings, () => findings.map(formatFinding).join('\n'));

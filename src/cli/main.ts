@@ -1,6 +1,8 @@
 #!/usr/bin/env node
 import { Command } from 'commander';
 import { errnoOf, VerbwayError } from '../common/errors.js';
+import { printWarnings } from '../common/findings.js';
+import { checkVariables } from '../common/variables.js';
 import { VERSION } from '../common/version.js';
 import { checkFlags } from './flag-checks.js';
 
@@ -36,6 +38,8 @@ for (const [name, summary] of Object.entries(COMMANDS)) {
   if (name === requested) ((await import(`./${name}.js`)) as CommandModule).define(command);
 }
 checkFlags(program);
+// These two report them in their own form.
+if (requested !== 'router' && requested !== 'doctor') printWarnings(checkVariables(process.env));
 
 try {
   await program.parseAsync();

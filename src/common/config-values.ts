@@ -27,6 +27,12 @@ export const ip: ValueReader<string> = (value, source) => {
   return address;
 };
 
+export const host: ValueReader<string> = (value, source) => {
+  const name = text(value, source);
+  if (isIP(name) !== 0 || /^([a-z\d-]+\.)*[a-z][a-z\d-]*$/i.test(name)) return name;
+  throw invalidField(source, `${quote(value)} is not an IP address or a DNS name; leave out any scheme and port`);
+};
+
 export function integer(minimum: number, maximum: number): ValueReader<number> {
   return (value, source) => {
     const number = typeof value !== 'object' && /^\s*\d+\s*$/.test(String(value)) ? Number(value) : Number.NaN;
@@ -43,9 +49,14 @@ export function oneOf<const Choice extends string>(...choices: Choice[]): ValueR
   };
 }
 
-/** A YAML list, or items separated by commas. */
+/** A YAML list, items separated by commas, or a list of those. */
 export function listOf<T>(item: ValueReader<T>): ValueReader<T[]> {
-  return (value, source) => (Array.isArray(value) ? value : text(value, source).split(',')).map((v) => item(v, source));
+  return (value, source) =>
+    [value].flat().flatMap((part) =>
+      text(part, source)
+        .split(',')
+        .map((one) => item(one, source)),
+    );
 }
 
 /** A list such as `2,4-7`, as taskset(1) takes it. */

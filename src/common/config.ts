@@ -47,6 +47,7 @@ export const SETTINGS = {
   store: preset(read.oneOf('file', 'etcd', 'kubernetes'), 'file|etcd|kubernetes', 'where tenants live', 'file'),
   etcd: optional(read.listOf(read.text), 'URL', "etcd's client URLs, separated by commas"),
   etcdTlsDir: optional(read.path, 'DIR', 'ca.crt, tls.crt and tls.key for talking to etcd'),
+  etcdHistorySeconds: preset(read.integer(0, 86_400), 'SECONDS', "compact etcd's older history; 0 never does", 300),
   leaseSeconds: preset(read.integer(2, 300), 'SECONDS', "how long a silent router's addresses stay published", 10),
   advertise: optional(read.ip, 'IP', 'the address at which other routers reach this one'),
   tlsDir: optional(read.path, 'DIR', 'ca.crt, tls.crt and tls.key for talking to other routers'),
@@ -89,25 +90,34 @@ async function readConfigFile(file: string): Promise<Map<SettingName, unknown>> 
   return values;
 }
 
+/** A blank is often a variable that expanded to nothing, so it does not stand for the default. */
+function readFirst<T>(reader: read.ValueReader<T>, sources: [name: string, value: unknown][]): T | undefined {
+  const [source, value] = sources.find(([, candidate]) => candidate !== undefined) ?? [];
+  if (source === undefined) return undefined;
+  if (String(value ?? '').trim() === '') throw invalidField(source, 'is blank: give it a value, or remove it');
+  return reader(value, source);
+}
+
 /** Flags beat `VERBWAY_*` variables, which beat the config file. */
 export async function loadConfig(
   flags: Partial<Record<SettingName | 'config', unknown>> = {},
   env: NodeJS.ProcessEnv = process.env,
 ): Promise<RouterConfig> {
-  const file = flags.config ?? (env.VERBWAY_CONFIG || undefined);
-  const fromFile = file === undefined ? undefined : await readConfigFile(String(file));
-
-  function chosen(name: SettingName): unknown {
-    const sources: [string, unknown][] = [
+  const file = readFirst(read.path, [
+    ['--config', flags.config],
+    ['VERBWAY_CONFIG', env.VERBWAY_CONFIG],
+  ]);
+  const fromFile = file === undefined ? undefined : await readConfigFile(file);
+  const given = (name: SettingName): unknown =>
+    readFirst<unknown>(SETTINGS[name].read, [
       [flagOf(name), flags[name]],
-      [variableOf(name), env[variableOf(name)] || undefined],
+      [variableOf(name), env[variableOf(name)]],
       [`${file}: ${name}`, fromFile?.get(name)],
-    ];
-    const given = sources.find(([, value]) => value !== undefined && value !== null);
-    return given ? SETTINGS[name].read(given[1], given[0]) : SETTINGS[name].fallback;
-  }
+    ]);
 
-  const values = Object.fromEntries(SETTING_NAMES.map((name) => [name, chosen(name)])) as SettingValues;
+  const entries = SETTING_NAMES.map((name) => [name, given(name) ?? SETTINGS[name].fallback]);
+  const values = Object.fromEntries(entries) as SettingValues;
+  if (values.etcd && !given('store')) throw invalidField('--etcd', 'needs --store etcd, as the default store is files');
   const runDir = values.runDir ?? defaultRunDir(env);
   return {
     ...values,

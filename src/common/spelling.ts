@@ -11,13 +11,19 @@ function editDistance(from: string, to: string): number {
   return row[to.length] as number;
 }
 
-/** What to say after "unknown key": the key that was probably meant, or all of them. */
-export function suggestKey(unknown: string, known: readonly string[]): string {
+/** The known key that was probably meant. */
+export function nearestKey(unknown: string, known: readonly string[]): string | undefined {
   const bare = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, '');
   const typed = bare(unknown.slice(0, 64));
   const [nearest] = known
     .map((key) => ({ key, distance: editDistance(typed, bare(key)) }))
     .filter(({ distance }) => distance <= Math.min(2, typed.length / 2))
     .sort((a, b) => a.distance - b.distance);
-  return nearest ? `did you mean ${nearest.key}?` : `the keys are ${known.join(', ')}`;
+  return nearest?.key;
+}
+
+/** What to say after "unknown key": the key that was probably meant, or all of them. */
+export function suggestKey(unknown: string, known: readonly string[]): string {
+  const nearest = nearestKey(unknown, known);
+  return nearest ? `did you mean ${nearest}?` : `the keys are ${known.join(', ')}`;
 }

@@ -1,11 +1,12 @@
-import { copyFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { Etcd3 } from 'etcd3';
 import { beforeAll, describe, expect, it } from 'vitest';
+import { checkEtcdAccess } from '../../router/store/etcd/access.js';
 import { etcdUrl } from '../../router/store/etcd/connection.js';
 import { EtcdStore } from '../../router/store/etcd/etcd-store.js';
+import { Members } from '../../router/store/etcd/members.js';
+import { hasRevision, put, Transactions } from '../../router/store/etcd/transactions.js';
 import type { StoreEvent } from '../../router/store/store.js';
-import { Etcd, eventually, needs, run } from '../support/index.js';
+import { Etcd, eventually, needs } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
 import { freePort, hostRecord, LOOPBACK, recordingLog } from './support.js';
 
@@ -22,16 +23,16 @@ describe('etcd URLs', () => {
   );
 });
 
-describe.runIf(needs('etcd', 'openssl'))('the etcd store', () => {
+describe.runIf(needs('etcd'))('the etcd store', () => {
   const scope = suiteScope();
   let etcd: Etcd;
   beforeAll(async () => {
     etcd = await new Etcd(scope, `http://${LOOPBACK}:${await freePort()}`).launch();
   });
 
-  async function open(id: string, leaseSeconds = 60) {
+  async function open(id: string, leaseSeconds = 60, etcdHistorySeconds = 0) {
     const { log, lines } = recordingLog();
-    const store = new EtcdStore({ etcd: [etcd.url], etcdTlsDir: undefined, leaseSeconds }, log);
+    const store = new EtcdStore({ etcd: [etcd.url], etcdTlsDir: undefined, leaseSeconds, etcdHistorySeconds }, log);
     const events: StoreEvent[] = [];
     store.watch((event) => events.push(event));
     testScope().defer(() => store.close());
@@ -135,21 +136,41 @@ describe.runIf(needs('etcd', 'openssl'))('the etcd store', () => {
     expect(a.address('blue', '10.0.4.1')).toEqual(at('a', '10.0.4.1'));
   });
 
-  it('talks to an etcd that demands client certificates', async () => {
-    const own = testScope();
-    const etcdTlsDir = own.directory();
-    const [cert, key, ca] = ['tls.crt', 'tls.key', 'ca.crt'].map((name) => join(etcdTlsDir, name));
-    const selfSigned = 'openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=etcd'.split(' ');
-    await run([...selfSigned, '-addext', `subjectAltName=IP:${LOOPBACK}`, '-keyout', key, '-out', cert]);
-    copyFileSync(cert, ca);
-    const address = `${LOOPBACK}:${await freePort()}`;
-    const flags = ['--client-cert-auth', '--cert-file', cert, '--key-file', key, '--trusted-ca-file', ca];
-    await new Etcd(own, `https://${address}`, undefined, flags).launch();
+  it('compacts old history, and goes on watching', async () => {
+    const [a, b] = [await open('a', 60, 1), await open('b')];
+    const { revision } = await a.putTenant('old', {});
+    await a.putTenant('old', { qos: { weight: 2 } });
+    const client = rawClient();
+    const history = () => client.kv.range({ key: Buffer.from('/verbway/v1/tenants/old'), revision });
+    await eventually(() => expect(history()).rejects.toThrow(/compacted/), 10_000);
+    await client.put('/verbway/v1/tenants/after').value('{}');
+    await eventually(() => a.tenants().has('after') && b.tenants().has('after'));
+    expect(b.tenants().get('old')?.spec).toEqual({ qos: { weight: 2 } });
+    expect(a.lines.join()).not.toContain('cannot compact');
+  });
 
-    const store = new EtcdStore({ etcd: [address], etcdTlsDir, leaseSeconds: 60 }, recordingLog().log);
-    own.defer(() => store.close());
-    await store.open(hostRecord('a'));
-    expect([...store.hosts().keys()]).toEqual(['a']);
+  it('applies a write once when it is sent again, and gives both copies the same outcome', async () => {
+    const members = new Members([etcd.url], undefined);
+    testScope().defer(() => members.close());
+    const client = rawClient();
+    const key = '/verbway/v1/tenants/once';
+    const send = members.call.bind(members);
+    let created: string | undefined;
+    // Between the two copies, somebody else deletes what the first made.
+    members.call = async (request) => {
+      await send(request);
+      created = (await client.get(key).exec()).kvs[0]?.mod_revision;
+      await client.delete().key(key);
+      return send(request);
+    };
+    const outcome = await new Transactions(members).commit([hasRevision(key, 0)], [put(key, '{}')]);
+    expect(outcome).toEqual({ succeeded: true, revision: created });
+    expect(await client.get(key)).toBeNull();
+  });
+
+  it('is reported as open', async () => {
+    const detail = `open: etcd at ${etcd.url} serves callers that have no certificate`;
+    expect(await checkEtcdAccess([etcd.url], undefined)).toMatchObject([{ outcome: 'fault', detail }]);
   });
 
   it('keeps its cache through an outage, refuses writes, and catches up afterwards', async () => {

@@ -1,8 +1,9 @@
-import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { chmodSync, copyFileSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
+import type { Finding } from '../../src/common/report-schemas.js';
 import { RestClient } from '../../src/common/rest-client.js';
-import { eventually, Namespace, type Program, run, type Scope, VERBWAY } from '../support/index.js';
+import { eventually, type Program, run, type Scope, VERBWAY } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
 
 const [ADMIN, VIEWER, OWN] = ['admin', 'viewer', 'own'].map((name) => `${name}-0123456789abcdef`);
@@ -35,7 +36,7 @@ describe('REST on TCP with tokens and TLS', () => {
   const refused = (call: Promise<unknown>, code: string) => expect(call).rejects.toMatchObject({ code });
 
   beforeAll(async () => {
-    writeFileSync(tokenFile, TOKENS);
+    writeFileSync(tokenFile, TOKENS, { mode: 0o600 });
     ca = await makeKeyPair(directory);
     const flags = ['--api-token-file', tokenFile, '--api-tls-dir', directory, '--metrics-endpoints', '2'];
     ({ router, url } = await listen(scope, ...flags));
@@ -108,6 +109,30 @@ describe('REST on TCP with tokens and TLS', () => {
     await router.printed(/entry 1: role: must be one of admin, viewer/);
   });
 
+  it.each([
+    ['among named ones', `${TOKENS}- bare-0123456789abcdef\n`],
+    ['in a document of its own', `${TOKENS}---\nbare-0123456789abcdef\n`],
+    ['with a name but no role', `${TOKENS}- {name: x, token: bare-0123456789abcdef}\n`],
+    ['with a blank role', `${TOKENS}- {name: x, role: , token: bare-0123456789abcdef}\n`],
+    ['with a blank tenant', `${TOKENS}- {name: x, role: viewer, tenant: , token: bare-0123456789abcdef}\n`],
+  ])('does not admit a token %s', async (_, content) => {
+    testScope().defer(() => writeFileSync(tokenFile, TOKENS));
+    writeFileSync(tokenFile, content);
+    await refused(as('bare-0123456789abcdef').listTenants(), 'unauthenticated');
+    expect(router.output).not.toContain('0123456789abcdef');
+  });
+
+  it('reports a token file or key that others can read', async () => {
+    const exposed = async () =>
+      (await as(ADMIN).get<Finding[]>('/v1/checks')).filter(({ subject }) => subject === 'secrets');
+    expect(await exposed()).toEqual([]);
+    for (const path of [tokenFile, join(directory, 'tls.key')]) {
+      chmodSync(path, 0o644);
+      expect(await exposed()).toMatchObject([{ detail: `other users can read ${path} (mode 644)` }]);
+      chmodSync(path, 0o600);
+    }
+  });
+
   it('picks up a renewed certificate', async () => {
     const renewed = scope.directory();
     ca = await makeKeyPair(renewed);
@@ -117,19 +142,25 @@ describe('REST on TCP with tokens and TLS', () => {
   });
 });
 
-describe('REST on TCP without tokens', () => {
-  it('serves loopback, but not to a web page', async () => {
-    const client = new RestClient({ url: (await listen(testScope())).url });
-    expect(await client.listTenants()).toEqual([]);
-    for (const headers of [{ host: 'page.example' }, { origin: 'http://page.example' }] as Record<string, string>[]) {
-      await expect(client.send('GET', '/v1/tenants', undefined, headers)).rejects.toMatchObject({ code: 'forbidden' });
-    }
-  });
+describe('REST on loopback does not start', () => {
+  const directory = suiteScope().directory();
+  const [empty, absent] = [join(directory, 'empty'), join(directory, 'absent')];
+  beforeAll(() => writeFileSync(empty, '# none yet\n'));
 
-  it('refuses any other address', async () => {
+  it.each([
+    ['with no token file', {}, /--api: needs --api-token-file/],
+    [
+      'with a misspelt variable',
+      { VERBWAY_API_TOKENFILE: empty },
+      /did you mean VERBWAY_API_TOKEN_FILE.*--api: needs/s,
+    ],
+    ['with a blank variable', { VERBWAY_API_TOKEN_FILE: '' }, /VERBWAY_API_TOKEN_FILE: is blank/],
+    ['with an empty file', { VERBWAY_API_TOKEN_FILE: empty }, /holds no token/],
+    ['with a missing file', { VERBWAY_API_TOKEN_FILE: absent }, /absent: ENOENT/],
+  ])('%s', async (_, env, message) => {
     const scope = testScope();
-    const argv = [...VERBWAY, 'router', '--run-dir', scope.directory(), '--api', '0.0.0.0:7470'];
-    const { status, stderr } = await (await Namespace.create(scope)).start(argv).finished();
-    expect([status, stderr]).toEqual([1, expect.stringContaining('not loopback, so it needs --api-token-file')]);
+    const argv = [...VERBWAY, 'router', '--run-dir', scope.directory(), '--api', '127.0.0.1:0'];
+    const { status, stderr } = await scope.start(argv, { env }).finished(20_000);
+    expect([status, stderr]).toEqual([1, expect.stringMatching(message)]);
   });
 });

@@ -6,7 +6,7 @@ import { type Program, run } from './program.js';
 import { Router, type RouterOptions, Site } from './router.js';
 import type { Scope } from './scope.js';
 
-/** A single-member etcd. Its data survives `program.stop()` and another `launch()`. */
+/** An etcd member, alone unless `args` say otherwise. Its data survives `program.stop()` and another `launch()`. */
 export class Etcd {
   program!: Program;
   private readonly dataDir: string;
@@ -23,8 +23,8 @@ export class Etcd {
 
   async launch() {
     const client = ['--listen-client-urls', this.url, '--advertise-client-urls', this.url];
-    // No other member ever calls, so the peer port may be any free one.
-    const peer = ['--listen-peer-urls', 'http://127.0.0.1:0'];
+    // If no other member calls, the peer port may be any free one.
+    const peer = this.args.includes('--listen-peer-urls') ? [] : ['--listen-peer-urls', 'http://127.0.0.1:0'];
     const timing = ['--heartbeat-interval', '20', '--election-timeout', '100'];
     const argv = ['etcd', '--data-dir', this.dataDir, ...client, ...peer, ...timing, ...this.args];
     const env = { ETCD_UNSUPPORTED_ARCH: process.arch === 'x64' ? undefined : process.arch };

@@ -3,11 +3,7 @@ import { join } from 'node:path';
 import { Etcd3, type IOptions } from 'etcd3';
 import { errnoOf, invalidField, messageOf, quote } from '../../../src/common/errors.js';
 
-export const CALL_TIMEOUT_MS = 3000;
-
-export function within(milliseconds = CALL_TIMEOUT_MS): { deadline: number } {
-  return { deadline: Date.now() + milliseconds };
-}
+export type Credentials = NonNullable<IOptions['credentials']>;
 
 /** `host`, `host:port` and a URL with a trailing slash all become `scheme://host:port`. */
 export function etcdUrl(text: string, secure: boolean): string {
@@ -15,14 +11,14 @@ export function etcdUrl(text: string, secure: boolean): string {
   const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
   if (url?.username || url?.password) throw invalidField('etcd', 'passwords are not supported: use --etcd-tls-dir');
   if (!url || !['http:', 'https:'].includes(url.protocol) || url.pathname !== '/' || url.search || url.hash) {
-    throw invalidField('etcd', `${quote(text)} is not a URL such as http://10.0.0.1:2379`);
+    throw invalidField('etcd', `${quote(text)} is not a URL such as https://10.0.0.1:2379`);
   }
   if (secure && url.protocol === 'http:') throw invalidField('etcd', `with --etcd-tls-dir, ${text} must be https`);
   // URL hides a port that is its scheme's default.
   return `${url.protocol}//${url.hostname}:${url.port || (withScheme.match(/:(\d+)\/?$/)?.[1] ?? 2379)}`;
 }
 
-function readCredentials(directory: string): NonNullable<IOptions['credentials']> {
+export function readCredentials(directory: string): Credentials {
   const read = (name: string): Buffer => {
     try {
       return readFileSync(join(directory, name));
@@ -33,17 +29,14 @@ function readCredentials(directory: string): NonNullable<IOptions['credentials']
   return { rootCertificate: read('ca.crt'), certChain: read('tls.crt'), privateKey: read('tls.key') };
 }
 
-export function connectEtcd(urls: readonly string[], tlsDir: string | undefined): Etcd3 {
-  const hosts = urls.map((url) => etcdUrl(url, tlsDir !== undefined));
-  if (new Set(hosts.map((host) => host.split(':')[0])).size > 1) {
-    throw invalidField('etcd', 'the URLs must be all http or all https');
-  }
-  // The default circuit breaker steers round a dead member. With one member it would only delay recovery.
-  const noBreaker = { host: () => ({ execute: async (call: () => unknown) => call() }) } as unknown;
+const NO_POLICY = { execute: async (call: () => unknown): Promise<unknown> => call() };
+
+/** A client of one member that sends each call once: the library's retries would repeat writes. */
+export function connectMember(url: string, credentials: Credentials | undefined): Etcd3 {
   return new Etcd3({
-    hosts,
-    ...(tlsDir !== undefined && { credentials: readCredentials(tlsDir) }),
-    ...(hosts.length === 1 && { faultHandling: noBreaker as IOptions['faultHandling'] }),
+    hosts: url,
+    ...(credentials && { credentials }),
+    faultHandling: { global: NO_POLICY, host: () => NO_POLICY } as unknown as IOptions['faultHandling'],
     grpcOptions: {
       'grpc.enable_http_proxy': 0,
       'grpc.max_receive_message_length': 64 * 2 ** 20,

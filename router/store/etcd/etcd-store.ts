@@ -1,35 +1,25 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Etcd3, ICompare, IRequestOp } from 'etcd3';
+import type { ICompare, IRequestOp } from 'etcd3';
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../../src/common/config.js';
 import { invalidField, messageOf, VerbwayError } from '../../../src/common/errors.js';
 import type { TenantSpec } from '../../../src/common/schemas.js';
 import { addressInUse, StoreCache, tenantChanged } from '../cache.js';
 import type { ExpectedRevision, HostRecord, PublishedAddress, Store, StoredTenant, StoreHealth } from '../store.js';
-import { connectEtcd, within } from './connection.js';
+import { keepCompacting } from './compaction.js';
 import { Lease } from './lease.js';
+import { BRIEFLY_MS, Members } from './members.js';
 import { type Entry, Mirror } from './mirror.js';
 import * as records from './records.js';
+import { exists, hasRevision, type Outcome, put, remove, Transactions } from './transactions.js';
 
 const START_PATIENCE_MS = 15_000;
 const REFRESH_TIMEOUT_MS = 1000;
 /** etcd's default limit is 128 operations in a transaction. */
 const KEYS_PER_TRANSACTION = 100;
 
-type EtcdConfig = Pick<RouterConfig, 'etcd' | 'etcdTlsDir' | 'leaseSeconds'>;
-
-function put(key: string, value: string, lease?: string): IRequestOp {
-  return { request_put: { key: Buffer.from(key), value: Buffer.from(value), lease } };
-}
-
-function remove(key: string): IRequestOp {
-  return { request_delete_range: { key: Buffer.from(key) } };
-}
-
-/** A missing key has revision 0. */
-function hasRevision(key: string, revision: number): ICompare {
-  return { key: Buffer.from(key), target: 'Mod', result: 'Equal', mod_revision: revision };
-}
+type EtcdConfig = Pick<RouterConfig, 'etcd' | 'etcdTlsDir' | 'leaseSeconds'> &
+  Partial<Pick<RouterConfig, 'etcdHistorySeconds'>>;
 
 function expects(name: string, expected: ExpectedRevision): ICompare[] {
   if (expected === undefined) return [];
@@ -40,12 +30,14 @@ function expects(name: string, expected: ExpectedRevision): ICompare[] {
 /** Tenants, and under each router's lease its host record and addresses, in etcd. */
 export class EtcdStore extends StoreCache implements Store {
   readonly kind = 'etcd';
-  readonly #client: Etcd3;
+  readonly #members: Members;
+  readonly #transactions: Transactions;
   readonly #mirror: Mirror;
   readonly #lease: Lease;
   readonly #log: Logger;
   readonly #where: string;
   readonly #heartbeatMs: number;
+  readonly #historySeconds: number | undefined;
   /** What this router should have published, by key. `#reconcile` makes etcd agree. */
   readonly #owned = new Map<string, PublishedAddress>();
   readonly #contested = new Set<string>();
@@ -63,10 +55,12 @@ export class EtcdStore extends StoreCache implements Store {
     super();
     if (!config.etcd?.length) throw invalidField('etcd', 'the etcd store needs --etcd URL');
     this.#where = `etcd at ${config.etcd.join(', ')}`;
-    this.#client = connectEtcd(config.etcd, config.etcdTlsDir);
-    this.#mirror = new Mirror(this.#client, (key, entry) => this.#changed(key, entry));
-    this.#lease = new Lease(this.#client, config.leaseSeconds);
+    this.#members = new Members(config.etcd, config.etcdTlsDir);
+    this.#transactions = new Transactions(this.#members);
+    this.#mirror = new Mirror(this.#members, (key, entry, deleted) => this.#changed(key, entry, deleted));
+    this.#lease = new Lease(this.#members, config.leaseSeconds);
     this.#heartbeatMs = Math.min(2000, (config.leaseSeconds * 1000) / 4);
+    this.#historySeconds = config.etcdHistorySeconds;
     this.#log = log;
   }
 
@@ -84,6 +78,7 @@ export class EtcdStore extends StoreCache implements Store {
     }
     this.#leaseTimer = setInterval(() => this.#reportLease(), 250).unref();
     void this.#beat();
+    if (this.#historySeconds) void keepCompacting(this.#members, this.#historySeconds, this.#closing.signal, this.#log);
   }
 
   async close(): Promise<void> {
@@ -92,7 +87,8 @@ export class EtcdStore extends StoreCache implements Store {
     this.#mirror.close();
     try {
       await this.#lease.revoke();
-      await this.#client.kv.txn({ success: [put(records.MARKER_KEY, '')] }, within(1000));
+      const mark = { success: [put(records.MARKER_KEY, '')] };
+      await this.#members.call((etcd, options) => etcd.kv.txn(mark, options), BRIEFLY_MS);
     } catch (error) {
       this.#log.warn(`this router's addresses stay in ${this.#where} until its lease ends: ${messageOf(error)}`);
     }
@@ -107,13 +103,14 @@ export class EtcdStore extends StoreCache implements Store {
     const writes = [put(records.tenantKey(name), JSON.stringify(spec))];
     const result = await this.#commit(expects(name, expected), writes);
     if (!result.succeeded) throw tenantChanged(name);
-    return { spec, revision: result.header.revision };
+    return { spec, revision: result.revision };
   }
 
   async deleteTenant(name: string, expected?: string): Promise<boolean> {
-    const result = await this.#commit(expects(name, expected), [remove(records.tenantKey(name))]);
-    if (!result.succeeded && this.tenants().has(name)) throw tenantChanged(name);
-    return result.succeeded && result.responses[0]?.response_delete_range.deleted !== '0';
+    const key = records.tenantKey(name);
+    const result = await this.#commit([exists(key), ...expects(name, expected)], [remove(key)]);
+    if (!result.succeeded && expected !== undefined && this.tenants().has(name)) throw tenantChanged(name);
+    return result.succeeded;
   }
 
   publish(addresses: readonly PublishedAddress[]): Promise<void> {
@@ -173,7 +170,7 @@ export class EtcdStore extends StoreCache implements Store {
   }
 
   async #catchUp(): Promise<void> {
-    const marker = await this.#client.kv.range({ key: Buffer.from(records.MARKER_KEY) }, within());
+    const marker = await this.#members.range({ key: Buffer.from(records.MARKER_KEY) });
     await this.#mirror.reach(Number(marker.kvs[0]?.mod_revision ?? 0));
   }
 
@@ -291,11 +288,10 @@ export class EtcdStore extends StoreCache implements Store {
   }
 
   /** Whether or not the conditions hold, the cache is up to date afterwards. */
-  #commit(compare: ICompare[], writes: IRequestOp[]): ReturnType<Etcd3['kv']['txn']> {
+  #commit(compare: ICompare[], writes: IRequestOp[]): Promise<Outcome> {
     return this.#reaching(async () => {
-      const mark = put(records.MARKER_KEY, '');
-      const result = await this.#client.kv.txn({ compare, success: [...writes, mark], failure: [mark] }, within());
-      await this.#mirror.reach(Number(result.header.revision));
+      const result = await this.#transactions.commit(compare, writes);
+      await this.#mirror.reach(Number(result.revision));
       return result;
     });
   }
@@ -317,7 +313,7 @@ export class EtcdStore extends StoreCache implements Store {
     }
   }
 
-  #changed(key: string, entry: Entry | undefined): void {
+  #changed(key: string, entry: Entry | undefined, deleted: boolean): void {
     const parsed = records.parseKey(key);
     if (this.#owned.has(key) || key === records.hostKey(this.#self.id)) this.#dirty = true;
     /** A damaged value leaves the cache as it was. */
@@ -331,7 +327,9 @@ export class EtcdStore extends StoreCache implements Store {
       }
       store(value);
     };
-    if (parsed?.kind === 'tenant') {
+    if (parsed?.kind === 'tenant' && deleted) {
+      this.cacheTenantDeletion(parsed.name);
+    } else if (parsed?.kind === 'tenant') {
       cache(
         ({ value, revision }) => ({ spec: records.decodeTenant(value), revision: String(revision) }),
         (tenant) => this.cacheTenant(parsed.name, tenant),
@@ -356,6 +354,6 @@ export class EtcdStore extends StoreCache implements Store {
     this.#closing.abort();
     clearInterval(this.#leaseTimer);
     this.#mirror.close();
-    this.#client.close();
+    this.#members.close();
   }
 }

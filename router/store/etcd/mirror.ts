@@ -1,5 +1,5 @@
-import type { Etcd3, IDuplexStream, IKeyValue, IWatchRequest, IWatchResponse } from 'etcd3';
-import { within } from './connection.js';
+import type { IDuplexStream, IKeyValue, IRangeResponse, IWatchRequest, IWatchResponse } from 'etcd3';
+import type { Members } from './members.js';
 import { PREFIX } from './records.js';
 
 const PAGE_KEYS = 2000;
@@ -11,19 +11,24 @@ export interface Entry {
   lease: string;
 }
 
+/** `deleted` says that the deletion was seen, as opposed to a snapshot lacking the key. */
+type OnChange = (key: string, entry: Entry | undefined, deleted: boolean) => void;
+
 /** A copy of our keys in etcd: a snapshot, and from there on a watch. */
 export class Mirror {
   readonly entries = new Map<string, Entry>();
-  readonly #client: Etcd3;
-  readonly #onChange: (key: string, entry: Entry | undefined) => void;
+  readonly #members: Members;
+  readonly #onChange: OnChange;
   readonly #waiters = new Set<() => void>();
   #revision = 0;
   #watch: IDuplexStream<IWatchRequest, IWatchResponse> | undefined;
   #loading: Promise<void> | undefined;
   #closed = false;
 
-  constructor(client: Etcd3, onChange: (key: string, entry: Entry | undefined) => void) {
-    this.#client = client;
+  constructor(members: Members, onChange: OnChange) {
+    this.#members = members;
+    // A hung member keeps its watch open and silent.
+    members.onSwitch(() => this.watching && void this.#startWatch().catch(() => this.stopWatching()));
     this.#onChange = onChange;
   }
 
@@ -82,7 +87,7 @@ export class Mirror {
     const found = new Map<string, IKeyValue>();
     let revision = 0;
     for (let key: Buffer | undefined = RANGE.key; key; ) {
-      const page = await this.#client.kv.range({ ...RANGE, key, revision, limit: PAGE_KEYS }, within());
+      const page: IRangeResponse = await this.#members.range({ ...RANGE, key, revision, limit: PAGE_KEYS });
       revision ||= Number(page.header.revision);
       for (const pair of page.kvs) found.set(pair.key.toString(), pair);
       const last = page.kvs.at(-1);
@@ -96,17 +101,20 @@ export class Mirror {
   }
 
   async #startWatch(): Promise<void> {
-    const watch = await this.#client.watchClient.watch();
+    const watch = await this.#members.current.watchClient.watch();
     const ended = (): void => {
       if (this.#watch === watch) this.stopWatching();
     };
+    this.#watch?.cancel();
     this.#watch = watch;
     watch.on('error', ended).on('end', ended);
     watch.on('data', (response) => {
       if (this.#watch !== watch) return;
+      // etcd cancels a watch whose next revision has been compacted.
       if (response.canceled) return ended();
       for (const { type, kv } of response.events) {
-        this.#apply(kv.key.toString(), String(type).toLowerCase() === 'delete' ? undefined : kv);
+        const deleted = String(type).toLowerCase() === 'delete';
+        this.#apply(kv.key.toString(), deleted ? undefined : kv, deleted);
         this.#revision = Number(kv.mod_revision);
       }
       this.#wake();
@@ -115,12 +123,12 @@ export class Mirror {
     else watch.write({ create_request: { ...RANGE, start_revision: this.#revision + 1 } });
   }
 
-  #apply(key: string, pair: IKeyValue | undefined): void {
+  #apply(key: string, pair: IKeyValue | undefined, deleted = false): void {
     const entry = pair && { value: pair.value.toString(), revision: Number(pair.mod_revision), lease: pair.lease };
     const old = this.entries.get(key);
     if (entry?.revision === old?.revision && entry?.value === old?.value) return;
     if (entry) this.entries.set(key, entry);
     else this.entries.delete(key);
-    this.#onChange(key, entry);
+    this.#onChange(key, entry, deleted);
   }
 }

@@ -11,6 +11,7 @@ export const MARKER_KEY = `${PREFIX}changed`;
 
 export const tenantKey = (name: string): string => `${PREFIX}tenants/${name}`;
 export const hostKey = (id: string): string => `${PREFIX}hosts/${id}`;
+export const receiptKey = (id: string): string => `${PREFIX}receipts/${id}`;
 export const addressKey = ({ tenant, ip }: { tenant: string; ip: string }): string =>
   `${PREFIX}addresses/${tenant}/${ip}`;
 
