@@ -130,7 +130,6 @@ export class Registry extends EventEmitter<RegistryEvents> {
       .sort()
       .map((name) => ({
         name,
-        reason: this.tenants.faults().get(name) ?? `it is not in the ${this.#options.store.kind} store`,
         lastSpec: this.#seen.specs.get(name),
         endpoints: suspended.filter(({ tenant }) => tenant === name),
       }));
@@ -218,12 +217,9 @@ export class Registry extends EventEmitter<RegistryEvents> {
     return present.tenant === spec.tenant && sameAddresses && kept('deviceName') && kept('memory');
   }
 
-  /** `check` runs just before the change, and may throw to call it off. */
-  limitEndpoint(endpoint: Endpoint, qos: EndpointQos, check?: () => void): Promise<void> {
-    return this.#changes.run(async () => {
-      check?.();
-      await this.#endpoints.amend(endpoint, { qos, labels: endpoint.labels });
-    });
+  /** `qos` runs just before the change, and may throw to call it off. */
+  limitEndpoint(endpoint: Endpoint, qos: () => EndpointQos): Promise<void> {
+    return this.#changes.run(() => this.#endpoints.amend(endpoint, { qos: qos(), labels: endpoint.labels }));
   }
 
   async deleteEndpoint(endpoint: Endpoint): Promise<void> {

@@ -1,12 +1,16 @@
+import { isMapping } from '../../src/common/mapping.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
 import { type SavedState, STATE_FORMAT } from '../../src/common/state-schemas.js';
 import type { RegistryOptions } from './model.js';
 import type { Registry } from './registry.js';
 
-/** Every tenant, and this router's lasting endpoints. A missing tenant is given as it was last applied. */
+/** Every tenant as it is stored, valid or not, and this router's lasting endpoints. A missing tenant is given as it was last applied. */
 export function exportState(registry: Registry, { store, config }: Omit<RegistryOptions, 'log'>): SavedState {
   const specs = new Map<string, TenantSpec>();
-  for (const [name, { spec }] of store.tenants()) specs.set(name, registry.tenant(name)?.spec ?? spec);
+  for (const { name, spec } of registry.tenants.list()) {
+    const stored = store.tenants().get(name)?.spec;
+    specs.set(name, isMapping(stored) ? stored : spec);
+  }
   for (const { name, lastSpec } of registry.missingTenants()) if (lastSpec) specs.set(name, lastSpec);
   return {
     format: STATE_FORMAT,

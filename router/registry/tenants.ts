@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { hasCode, invalidField, quote, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
+import { enforceableSpec } from '../../src/common/stored-tenant.js';
 import { allowsAddress, settingsOf, type TenantSettings } from '../../src/common/tenant.js';
 import type { ExpectedRevision } from '../store/store.js';
 import type { RegistryContext, Tenant } from './model.js';
@@ -26,10 +27,8 @@ export class TenantTable {
   require(name: string, field?: string): Tenant {
     const tenant = this.#tenants.get(name);
     if (tenant) return tenant;
-    if (this.#seen.specs.has(name) && !this.#faults.has(name)) throw this.missing(name, field);
-    const message = this.#faults.has(name)
-      ? `tenant ${name} cannot be used: ${this.#faults.get(name)}`
-      : `there is no tenant ${quote(name)}: create it with "verbway tenant set NAME"`;
+    if (this.#seen.specs.has(name)) throw this.missing(name, field);
+    const message = `there is no tenant ${quote(name)}: create it with "verbway tenant set NAME"`;
     throw new VerbwayError('not-found', message, { field });
   }
 
@@ -45,7 +44,7 @@ export class TenantTable {
     return [...this.#tenants.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
-  /** Stored specs that could not be applied, with the reason. Only a write that bypassed REST makes one. */
+  /** Stored specs that are invalid, with the reason. Only a write that bypassed REST makes one. */
   faults(): ReadonlyMap<string, string> {
     return this.#faults;
   }
@@ -86,26 +85,26 @@ export class TenantTable {
     }
   }
 
-  /** Takes over the store's version of a tenant. A spec that makes no sense leaves the last good one in force. */
+  /** Takes over the store's version of a tenant. An invalid field gets its strictest value. */
   adopt(name: string): void {
     const { store, log, events } = this.#context;
     const stored = store.tenants().get(name);
     if (!stored) return;
     const previous = this.#tenants.get(name);
-    let settings: TenantSettings;
-    try {
-      settings = settingsOf(stored.spec);
-    } catch (error) {
-      if (!hasCode(error, 'invalid')) throw error;
-      this.#faults.set(name, error.message);
-      log.error({ tenant: name, reason: error.message }, 'stored tenant is invalid and was not applied');
-      if (previous) this.#tenants.set(name, { ...previous, revision: stored.revision });
-      return;
+    const { spec, fault } = enforceableSpec(stored.spec);
+    if (fault === undefined) {
+      this.#faults.delete(name);
+    } else {
+      this.#faults.set(name, fault);
+      log.error(
+        { tenant: name, reason: fault },
+        'stored tenant is invalid: its invalid fields have their strictest values',
+      );
     }
-    const tenant = { name, ...stored, settings };
-    this.#faults.delete(name);
+    const settings = settingsOf(spec);
+    const tenant = { name, spec, revision: stored.revision, settings };
     this.#tenants.set(name, tenant);
-    this.#seen.remember(name, stored.spec);
+    this.#seen.remember(name, spec);
     events.emit('tenant-changed', tenant);
     if (previous && !isDeepStrictEqual(previous.settings.peers, settings.peers)) events.emit('policy-changed');
   }

@@ -1,6 +1,7 @@
 import type { TenantSpec } from '../../src/common/schemas.js';
 
 export interface StoredTenant {
+  /** As stored. Others write to a cluster's store too, so read it through `enforceableSpec`. */
   spec: TenantSpec;
   /** Opaque, and different after every change. It becomes the ETag, so it holds no quote or comma. */
   revision: string;

@@ -2,6 +2,7 @@
 import { type Command, Option } from 'commander';
 import { DEFAULT_TENANT } from '../common/limits.js';
 import type { EndpointSpec, MemoryMode } from '../common/schemas.js';
+import { append } from './flag-values.js';
 
 export interface EndpointFlags {
   tenant: string;
@@ -15,7 +16,6 @@ export function memoryOption(): Option {
 }
 
 export function addEndpointOptions(command: Command): Command {
-  const append = (ip: string, earlier: string[] = []): string[] => [...earlier, ip];
   return command
     .addOption(new Option('--tenant <name>', "the endpoint's tenant").env('VERBWAY_TENANT').default(DEFAULT_TENANT))
     .option('--ip <addr>', "an overlay address, repeatable (default: the network namespace's own)", append)

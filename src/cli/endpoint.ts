@@ -1,13 +1,14 @@
 import type { Command } from 'commander';
+import { hasCode } from '../common/errors.js';
 import { DEFAULT_TENANT } from '../common/limits.js';
 import type { QpView, RefusalView } from '../common/report-schemas.js';
-import { route } from '../common/rest-client.js';
-import type { EndpointQos, EndpointView, MemoryMode } from '../common/schemas.js';
+import { type RestClient, route } from '../common/rest-client.js';
+import type { EndpointView, MemoryMode } from '../common/schemas.js';
 import type { MissingTenantView } from '../common/state-schemas.js';
+import { confirm } from './confirm.js';
 import { addConnectionOptions, connect } from './connection.js';
-import { edit } from './edit.js';
 import { memoryOption } from './endpoint-options.js';
-import { collect, keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js';
+import { append, collect, keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js';
 import { formatAge, formatQpNumber, formatRows, formatTable, print } from './output.js';
 
 interface LimitFlags {
@@ -71,11 +72,27 @@ function addLimitOptions(command: Command): Command {
     .option('--message-rate <n>', 'a cap on its operations a second');
 }
 
-function withLimits(qos: EndpointQos, { rateLimit, messageRate }: LimitFlags): unknown {
+/** `cleared` stands for a limit that is given as "none". */
+function limitsOf({ rateLimit, messageRate }: LimitFlags, cleared?: null): unknown {
   return {
-    rateLimit: rateLimit === undefined ? qos.rateLimit : textOrNone(rateLimit),
-    messageRate: messageRate === undefined ? qos.messageRate : numberOrNone(messageRate),
+    rateLimit: rateLimit === undefined ? undefined : (textOrNone(rateLimit) ?? cleared),
+    messageRate: messageRate === undefined ? undefined : (numberOrNone(messageRate) ?? cleared),
   };
+}
+
+async function confirmDeletion(client: RestClient, idOrName: string): Promise<void> {
+  // Attachments are not shown over TCP, and a suspended endpoint has no QPs to list.
+  const noneIfHidden = (error: unknown): never[] => {
+    if (hasCode(error, 'forbidden') || hasCode(error, 'not-found')) return [];
+    throw error;
+  };
+  const qps = await client.get<QpView[]>(route`/v1/endpoints/${idOrName}/qps`).catch(noneIfHidden);
+  const attachments = await client.listAttachments().catch(noneIfHidden);
+  const containers = attachments.filter(({ endpoint }) => [endpoint?.id, endpoint?.name].includes(idOrName));
+  const uses = Object.entries({ containers, QPs: qps }).filter(([, items]) => items.length > 0);
+  if (uses.length === 0) return;
+  const counts = uses.map(([what, items]) => `${what}: ${items.length}`).join(', ');
+  await confirm(`endpoint ${idOrName} is in use (${counts})`, 'Delete it and cut them off?');
 }
 
 export function define(command: Command): void {
@@ -109,12 +126,12 @@ export function define(command: Command): void {
     .option('--ip <addr>', 'an overlay address, repeatable (default: loopback only)', collect)
     .option('--device-name <name>', "the device's name (default: vway0)")
     .addOption(memoryOption())
-    .option('--label <key=value>', 'a note, repeatable', (label, earlier: string[] = []) => [...earlier, label])
+    .option('--label <key=value>', 'a note, repeatable', append)
     .action(async (name: string, given: CreateFlags) => {
       const { client, flags } = connect(command);
       const { tenant, ip: addresses, deviceName, memory } = given;
       const labels = Object.fromEntries(keyValuePairs('--label', given.label));
-      const spec = { tenant, addresses, deviceName, memory, labels, qos: withLimits({}, given) };
+      const spec = { tenant, addresses, deviceName, memory, labels, qos: limitsOf(given) };
       const reply = await client.send<EndpointView>('PUT', route`/v1/endpoints/${name}`, spec, {
         'if-none-match': '*',
       });
@@ -125,16 +142,18 @@ export function define(command: Command): void {
     .description(`change an endpoint's own limits; the value "${NONE}" clears one`)
     .action(async (id: string, given: LimitFlags) => {
       const { client, flags } = connect(command);
-      await edit<EndpointQos>(client, route`/v1/endpoints/${id}/qos`, (qos) => withLimits(qos ?? {}, given));
+      await client.send('PATCH', route`/v1/endpoints/${id}/qos`, limitsOf(given, null));
       print(flags, await client.getEndpoint(id), formatEndpoint);
     });
 
   command
     .command('delete <endpoint>')
     .alias('rm')
-    .description('delete an endpoint and cut its clients off')
-    .action(async (id: string) => {
+    .description('delete an endpoint and cut its clients off; asks first if it has any')
+    .option('--force', 'do not ask')
+    .action(async (id: string, { force }: { force?: boolean }) => {
       const { client, flags } = connect(command);
+      if (!force) await confirmDeletion(client, id);
       await client.deleteEndpoint(id);
       print(flags, { id, outcome: 'deleted' }, () => `endpoint ${id} deleted`);
     });

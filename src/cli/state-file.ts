@@ -1,10 +1,11 @@
 /** The file of `verbway state export` and `import`. The path `-` is standard output or input. */
 import { realpath, stat, writeFile } from 'node:fs/promises';
 import { messageOf, VerbwayError } from '../common/errors.js';
+import { isMapping } from '../common/mapping.js';
 import { replaceFile } from '../common/replace-file.js';
 import { MAX_STATE_BYTES, SavedState } from '../common/state-schemas.js';
 import { fromYaml, validate } from '../common/validate.js';
-import { isMapping, readDocuments } from '../common/yaml-file.js';
+import { readDocuments } from '../common/yaml-file.js';
 
 /** An earlier backup at `path` stays whole if this fails. */
 export async function writeStateFile(path: string, state: SavedState): Promise<void> {
@@ -26,7 +27,7 @@ export async function writeStateFile(path: string, state: SavedState): Promise<v
 }
 
 export async function readStateFile(path: string): Promise<SavedState> {
-  const [document, ...others] = await readDocuments(path);
+  const [document, ...others] = await readDocuments(path, MAX_STATE_BYTES);
   try {
     if (!isMapping(document) || document.format === undefined) {
       throw new Error(

@@ -3,8 +3,9 @@ import { quote, VerbwayError } from '../common/errors.js';
 import type { StatusView } from '../common/report-schemas.js';
 import { type RestClient, route } from '../common/rest-client.js';
 import type { ImportOutcome, MissingTenantView, SavedState } from '../common/state-schemas.js';
+import { enforceableSpec } from '../common/stored-tenant.js';
 import { addConnectionOptions, connect } from './connection.js';
-import { formatTable, print } from './output.js';
+import { formatTable, print, printable } from './output.js';
 import { readStateFile, writeStateFile } from './state-file.js';
 
 /** Entries in one call, so that each is answered long before the client gives up. */
@@ -23,7 +24,6 @@ function formatMissing(tenants: MissingTenantView[]): string {
   return formatTable(tenants, {
     TENANT: ({ name }) => name,
     SUSPENDED: ({ endpoints }) => endpoints.map(({ id, name }) => name ?? id).join(','),
-    REASON: ({ reason }) => reason,
     'LAST SETTINGS': ({ lastSpec }) => (lastSpec ? JSON.stringify(lastSpec) : 'unknown'),
   });
 }
@@ -33,10 +33,15 @@ function formatOutcomes(outcomes: ImportOutcome[], dryRun = false): string {
   return lines.join('\n') || 'the file holds no tenant or endpoint';
 }
 
-async function warnOfGaps(client: RestClient): Promise<void> {
+async function warnOfGaps(client: RestClient, state: SavedState): Promise<void> {
   const { store } = await client.get<StatusView>('/v1/status');
   if (!store.reachable)
     console.error(`the ${store.kind} store does not answer: tenants are as the router last saw them`);
+  for (const { name, ...spec } of state.tenants) {
+    const { fault } = enforceableSpec(spec);
+    if (fault)
+      console.error(printable(`tenant ${name} is invalid in the store, so correct it before an import: ${fault}`));
+  }
   for (const { name, lastSpec } of await listMissing(client)) {
     const saved = lastSpec ? 'its last known settings were exported' : 'add its settings to the file before an import';
     console.error(`tenant ${name} is missing from the store: ${saved}`);
@@ -72,7 +77,7 @@ export function define(command: Command): void {
     .action(async (file: string) => {
       const { client, flags } = connect(command);
       const state = await client.get<SavedState>('/v1/state');
-      await warnOfGaps(client);
+      await warnOfGaps(client, state);
       await writeStateFile(file, state);
       if (file === '-' || file === '/dev/stdout') return;
       const [tenants, endpoints] = [state.tenants.length, state.endpoints.length];

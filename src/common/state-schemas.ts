@@ -38,10 +38,9 @@ export const ImportOutcome = Strict({
 });
 export type ImportOutcome = Static<typeof ImportOutcome>;
 
-/** A tenant that this router has known and has not seen deleted, but cannot get from its store. */
+/** A tenant that this router has known and has not seen deleted, but that its store lacks. */
 export const MissingTenantView = Strict({
   name: Name,
-  reason: Type.String(),
   /** As this router last applied it. */
   lastSpec: Optional(TenantSpec),
   /** Suspended until the tenant is back. */

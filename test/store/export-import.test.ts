@@ -109,6 +109,12 @@ describe('an import', () => {
   });
 });
 
+it('an export gives an invalid tenant as it is stored, not what stands in for it', async () => {
+  const host = await startRegistry();
+  await host.store.putTenant('a', { qos: { rateLimit: '10G' } });
+  expect(exported(host).tenants).toEqual([{ name: 'a', qos: { rateLimit: '10G' } }]);
+});
+
 describe('the file', () => {
   const text = JSON.stringify(STATE, null, 2);
   function read(contents: string) {
@@ -127,6 +133,7 @@ describe('the file', () => {
     [/no "format".*tenant apply/, JSON.stringify(STATE.tenants)],
     [/format: .*needs a newer verbway/, JSON.stringify({ ...STATE, format: 2, more: [] })],
     [/endpoints.0.id: must be an id/, text.replace('ep-00000000000a', '../tenants/web')],
+    [/tenants.1.qos.rateLimit/, text.replace('"10Gbps"', 'null')],
     [/several documents/, `${text}\n---\n${text}`],
   ])('is refused with %s', (message, contents) => expect(read(contents)).rejects.toThrow(message));
 

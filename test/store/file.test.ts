@@ -63,9 +63,11 @@ describe('the file store', () => {
   it('refuses changes on a full disk, and loses nothing through that or kill -9', async () => {
     const scope = testScope();
     const namespace = await Namespace.create(scope);
-    const disk = scope.directory();
-    await namespace.run(['mount', '-t', 'tmpfs', '-o', 'size=256k', 'tmpfs', disk]);
-    const router = await Router.start(scope, { namespace, args: ['--state-dir', disk] });
+    const router = await Router.start(scope, { namespace });
+    await router.program.stop();
+    const disk = router.stateDir;
+    await namespace.run(['mount', '-t', 'tmpfs', '-o', 'size=256k,mode=700', 'tmpfs', disk]);
+    await router.launch();
     await router.api('PUT', '/v1/tenants/a', { qos: { weight: 2 } });
     const endpoint = await router.api('PUT', '/v1/endpoints/db', { tenant: 'a', addresses: ['10.0.0.1'] });
     await namespace.start(['dd', 'if=/dev/zero', `of=${disk}/filler`]).finished();

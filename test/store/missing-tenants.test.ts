@@ -32,9 +32,7 @@ describe('a start on an empty store', () => {
     const { before, registry, stop } = await restartedOnEmptyStore();
     expect(registry.endpoints()).toEqual([]);
     expect(before.attachments.map(({ id }) => registry.attachment(id))).toEqual([undefined, undefined]);
-    expect(registry.missingTenants()).toEqual([
-      { name: 'a', reason: 'it is not in the file store', lastSpec: CAPPED, endpoints: before.endpoints },
-    ]);
+    expect(registry.missingTenants()).toEqual([{ name: 'a', lastSpec: CAPPED, endpoints: before.endpoints }]);
     await stop();
 
     const after = await startRegistry(before.directory);
@@ -95,15 +93,6 @@ describe('a start on an empty store', () => {
 });
 
 describe('a start with other state at fault', () => {
-  it('keeps the containers of a tenant whose stored settings are invalid', async () => {
-    const before = await populated();
-    await before.store.putTenant('a', { qos: { rateLimit: '10G' } });
-    await before.stop();
-    const { registry } = await startRegistry(before.directory);
-    await registry.tenants.put('a', CAPPED);
-    expect(before.attachments.map(({ id }) => registry.attachment(id))).toEqual(before.attachments);
-  });
-
   it('claims an address later that another host had, or that the store failed to take', async () => {
     const before = await populated();
     await before.stop();
@@ -138,7 +127,7 @@ it('an operator who moves a damaged tenant file away sees what waits for it, and
   rmSync(join(router.stateDir, 'tenants/old.json'));
   await router.launch();
 
-  expect((await cli('state', 'missing')).stdout).toMatch(/default +db +it is not in the file store +.*8Gbps/);
+  expect((await cli('state', 'missing')).stdout).toMatch(/default +db +.*8Gbps/);
   expect((await cli('endpoint', 'list')).stderr).toMatch(/3 suspended/);
   const finding = {
     subject: 'tenant default',

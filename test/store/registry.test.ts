@@ -52,11 +52,12 @@ describe('an address', () => {
 });
 
 describe('a tenant', () => {
-  it('keeps its last good settings when the store holds bad ones', async () => {
+  it('takes the valid part of an invalid edit, and the strictest value for the rest', async () => {
     const { registry, store } = await startRegistry();
-    await registry.tenants.put('a', { qos: { rateLimit: '8Gbps' } });
-    await store.putTenant('a', { qos: { rateLimit: '10G' } });
-    expect(registry.tenant('a')?.settings.qos.bytesPerSecond).toBe(1e9);
+    await registry.tenants.put('a', { peers: ['b'], qos: { rateLimit: '8Gbps' } });
+    await registry.tenants.put('b', { peers: ['a'] });
+    await store.putTenant('a', { peers: [], qos: { rateLimit: '10G' } });
+    expect([registry.mayTalk('a', 'b'), registry.tenant('a')?.settings.qos.bytesPerSecond]).toEqual([false, 1000]);
     expect(registry.tenants.faults().get('a')).toMatch(/ambiguous/);
   });
 

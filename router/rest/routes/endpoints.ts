@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
-import type { FastifyReply } from 'fastify';
+import type { FastifyReply, FastifyRequest } from 'fastify';
 import { Type } from 'typebox';
+import { mergePatch, PatchOf } from '../../../src/common/merge-patch.js';
 import { QpView, RefusalView } from '../../../src/common/report-schemas.js';
 import { EndpointQos, EndpointSpec, EndpointView, Name, Strict } from '../../../src/common/schemas.js';
-import { rateLimitsOf } from '../../../src/common/tenant.js';
+import { validate } from '../../../src/common/validate.js';
 import type { Endpoint } from '../../registry/registry.js';
 import { maySee, visibleEndpoint } from '../access.js';
 import type { App, RestParts } from '../app.js';
@@ -27,6 +28,19 @@ function tagged(reply: FastifyReply, endpoint: Endpoint): Endpoint {
 }
 
 export function addEndpointRoutes(app: App, { registry, control }: RestParts): void {
+  async function writeQos(
+    request: FastifyRequest & { params: { id: string } },
+    reply: FastifyReply,
+    change: (present: EndpointQos) => unknown,
+  ): Promise<EndpointQos> {
+    const endpoint = visibleEndpoint(request, registry);
+    await registry.limitEndpoint(endpoint, () => {
+      checkConditions(request, `endpoint ${request.params.id}`, revisionOf(endpoint));
+      return validate(EndpointQos, change(endpoint.qos));
+    });
+    return tagged(reply, endpoint).qos;
+  }
+
   app.get(
     '/v1/endpoints',
     {
@@ -106,14 +120,20 @@ export function addEndpointRoutes(app: App, { registry, control }: RestParts): v
         response: { 200: EndpointQos },
       },
     },
-    async (request, reply) => {
-      const endpoint = visibleEndpoint(request, registry);
-      rateLimitsOf(request.body, 'rateLimit');
-      await registry.limitEndpoint(endpoint, request.body, () =>
-        checkConditions(request, `endpoint ${request.params.id}`, revisionOf(endpoint)),
-      );
-      return tagged(reply, endpoint).qos;
+    (request, reply) => writeQos(request, reply, () => request.body),
+  );
+
+  app.patch(
+    '/v1/endpoints/:id/qos',
+    {
+      schema: {
+        summary: "Change some of an endpoint's own limits (JSON Merge Patch)",
+        params,
+        body: PatchOf(EndpointQos),
+        response: { 200: EndpointQos },
+      },
     },
+    (request, reply) => writeQos(request, reply, (present) => mergePatch(present, request.body)),
   );
 
   app.get(
