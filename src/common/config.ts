@@ -87,6 +87,8 @@ async function readConfigFile(file: string): Promise<Map<SettingName, unknown>> 
       values.set(name, value);
     }
   }
+  // It may be all that a failed template left, and the defaults would drop the host out of its cluster.
+  if (values.size === 0) throw invalidField(file, 'holds no setting: add one, or do not name the file');
   return values;
 }
 
@@ -103,7 +105,7 @@ export async function loadConfig(
   flags: Partial<Record<SettingName | 'config', unknown>> = {},
   env: NodeJS.ProcessEnv = process.env,
 ): Promise<RouterConfig> {
-  const file = readFirst(read.path, [
+  const file = readFirst(read.text, [
     ['--config', flags.config],
     ['VERBWAY_CONFIG', env.VERBWAY_CONFIG],
   ]);

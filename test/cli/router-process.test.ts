@@ -16,6 +16,7 @@ async function startRouter(scope: Scope, runDir: string, env: Record<string, str
 describe('settings that would be dropped', () => {
   it.each([
     ['apiTlsDir:', /apiTlsDir: is blank/],
+    ['', /holds no setting/],
     ['store: ~', /store: is blank/],
     ['etcd: []', /etcd: is blank/],
     ['busyPoll: []', /busyPoll: is blank/],
