@@ -76,7 +76,11 @@ function checkQuotas({ control }: ObservedParts, tenant: string): Finding[] {
 function checkTenants(parts: ObservedParts): Finding[] {
   const { tenants } = parts.registry;
   const invalid = [...tenants.faults()].map(([name, reason]) =>
-    fault(`tenant ${name}`, `its stored settings were not applied: ${reason}`, 'correct them in the store'),
+    fault(
+      `tenant ${name}`,
+      `its stored settings are invalid, and the strictest apply in their place: ${reason}`,
+      'correct them in the store',
+    ),
   );
   const oneSided = tenants
     .list()

@@ -4,6 +4,8 @@ import type { Logger } from 'pino';
 import { type Static, Type } from 'typebox';
 import { messageOf } from '../../src/common/errors.js';
 import { NAME_PATTERN } from '../../src/common/limits.js';
+import type { TenantSpec } from '../../src/common/schemas.js';
+import { enforceableSpec } from '../../src/common/stored-tenant.js';
 import type { Engine } from '../engine/addon.js';
 import type { HostRecord, Store } from '../store/store.js';
 import { descriptorOf, dial, showTicket, TICKET_BYTES, Tickets } from './link-sockets.js';
@@ -159,14 +161,18 @@ export class Links {
     return link;
   }
 
+  #specOf(tenant: string): TenantSpec | undefined {
+    const stored = this.#parts.store.tenants().get(tenant);
+    return stored && enforceableSpec(stored.spec).spec;
+  }
+
   #mayTalk(one: string, other: string): boolean {
-    const tenants = this.#parts.store.tenants();
-    const names = (from: string, to: string): boolean => tenants.get(from)?.spec.peers?.includes(to) === true;
-    return one === other ? tenants.has(one) : names(one, other) && names(other, one);
+    const names = (from: string, to: string): boolean => this.#specOf(from)?.peers?.includes(to) === true;
+    return one === other ? this.#parts.store.tenants().has(one) : names(one, other) && names(other, one);
   }
 
   #dscp(link: Link): number {
-    return this.#parts.store.tenants().get(link.tenant)?.spec.qos?.dscp ?? 0;
+    return this.#specOf(link.tenant)?.qos?.dscp ?? 0;
   }
 
   #start(link: Link, peerKnows = false): void {

@@ -122,16 +122,16 @@ describe.runIf(needs('etcd'))('the etcd store', () => {
     expect(await leases()).not.toContain(lost);
   });
 
-  it('ignores damaged values and unknown fields', async () => {
+  it('skips a damaged address, and never keeps the old version of a damaged tenant', async () => {
     const a = await open('a');
     const client = rawClient();
-    await a.putTenant('kept', { qos: { weight: 5 } });
-    await client.put('/verbway/v1/tenants/kept').value('{"qos":{"rateLimit":"fast"}}');
+    for (const name of ['invalid', 'torn']) await a.putTenant(name, { peers: ['removed'] });
     await client.put('/verbway/v1/addresses/blue/10.0.4.1').value('{');
-    await client.put('/verbway/v1/tenants/newer').value('{"qos":{"weight":2,"future":1}}');
-    await eventually(() => expect(a.tenants().get('newer')?.spec).toEqual({ qos: { weight: 2 } }));
-    expect(a.tenants().get('kept')?.spec).toEqual({ qos: { weight: 5 } });
-    expect(a.lines.filter((line) => line.includes('damaged'))).toHaveLength(2);
+    await client.put('/verbway/v1/tenants/invalid').value('{"qos":{"rateLimit":"fast"}}');
+    await client.put('/verbway/v1/tenants/torn').value('{');
+    await eventually(() => expect(a.tenants().get('torn')?.spec).toBeNull());
+    expect(a.tenants().get('invalid')?.spec).toEqual({ qos: { rateLimit: 'fast' } });
+    expect(a.lines.filter((line) => line.includes('damaged'))).toHaveLength(1);
     await a.publish([at('a', '10.0.4.1')]);
     expect(a.address('blue', '10.0.4.1')).toEqual(at('a', '10.0.4.1'));
   });

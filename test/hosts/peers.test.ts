@@ -121,6 +121,10 @@ describe('links', () => {
     store.setTenant('green', {});
     const ask = (change: object) => a.peers.request('b', issueTicket, { ...ends, ...change }, PATIENT_MS);
     await expect(ask({ receiverTenant: 'green' })).rejects.toThrow('tenants blue and green may not talk');
+    for (const damaged of [{ peers: 'blueprint' }, null]) {
+      store.setTenant('green', damaged as never);
+      await expect(ask({ receiverTenant: 'green' })).rejects.toThrow('may not talk');
+    }
     await expect(ask({ versions: [2] })).rejects.toThrow('needs link version 1');
   });
 

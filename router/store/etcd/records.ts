@@ -1,8 +1,7 @@
 /** The keys and values that routers keep in etcd. A change that older routers cannot read needs a new prefix. */
 import { type Static, type TSchema, Type } from 'typebox';
 import { Check, Clean } from 'typebox/value';
-import { TenantSpec } from '../../../src/common/schemas.js';
-import { settingsOf } from '../../../src/common/tenant.js';
+import type { TenantSpec } from '../../../src/common/schemas.js';
 import type { HostRecord, PublishedAddress } from '../store.js';
 
 export const PREFIX = '/verbway/v1/';
@@ -45,10 +44,13 @@ function decode<Schema extends TSchema>(schema: Schema, text: string): Static<Sc
   return value as Static<Schema>;
 }
 
+/** Unchecked: skipping an invalid edit would leave a removed peer its access, so `enforceableSpec` decides. */
 export function decodeTenant(text: string): TenantSpec {
-  const spec = decode(TenantSpec, text);
-  settingsOf(spec);
-  return spec;
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null as never;
+  }
 }
 
 export const decodeHost = (id: string, text: string): HostRecord => ({ ...decode(Host, text), id });
