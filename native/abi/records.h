@@ -52,6 +52,9 @@ struct vw_shared {
     /* Library: 1 in a sandbox, where system calls are slow. While such a client is busy, both
      * sides poll, and neither asks for the doorbell. */
     struct vw_hint sandboxed;
+    /* Library: the end of the last work record that it began to serve. The program may see what a
+     * record does, and exit, before the cursor moves. The engine reads this only once it has gone. */
+    uint64_t work_begun;
 };
 
 enum vw_record_type {

@@ -70,6 +70,8 @@ public:
     // Stops serving it at the end of this round. `reason` is a literal.
     void fail(const char *reason);
     [[nodiscard]] const char *failure() const { return failure_; }
+    // Its process has gone: what it had begun to serve counts as served.
+    void pass_begun_work() { pass_marks(__atomic_load_n(&shared_.work_begun, __ATOMIC_RELAXED)); }
     void shut_down();
 
     // Wake-ups (client_waking.cpp).

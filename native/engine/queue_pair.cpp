@@ -78,6 +78,7 @@ QpStatus QueuePair::status() const {
 }
 
 void QueuePair::reset() {
+    responder.acknowledge_accepted();
     state = IBV_QPS_RESET;
     attributes = {};
     doom_ = nullptr;
@@ -96,6 +97,7 @@ void QueuePair::enter_error(uint32_t event) {
     }
     client.watch_receives(); // to flush them
     requester.flush();
+    responder.acknowledge_accepted();
     responder.flush();
     if (srq != nullptr) {
         client.raise(IBV_EVENT_QP_LAST_WQE_REACHED, spec.qpn);

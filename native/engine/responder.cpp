@@ -192,6 +192,13 @@ void Responder::send_deferred() {
     send_nak(reported_, expected_);
 }
 
+void Responder::acknowledge_accepted() {
+    if ((pending_ != 0 || ack_due_) && client_.failure() == nullptr) {
+        ack_due_ = false;
+        qp_.send(qp_.packet(PacketType::kAck, expected_), nullptr);
+    }
+}
+
 void Responder::send_nak(Nak nak, uint32_t psn) {
     Packet packet = qp_.packet(PacketType::kNak, psn);
     packet.code = static_cast<uint8_t>(nak);
@@ -201,7 +208,7 @@ void Responder::send_nak(Nak nak, uint32_t psn) {
 
 // Ends the connection over the first request that is not served.
 void Responder::refuse(Verdict verdict) {
-    const uint32_t psn = served_;
+    const uint32_t psn = expected_ = served_;
     if (verdict.receive_status != IBV_WC_SUCCESS) {
         end_receive(verdict.receive_status);
         qp_.fail(verdict.receive_status, verdict.reason);

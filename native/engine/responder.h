@@ -21,6 +21,8 @@ public:
     void on_store_fault();
     // At the end of a round, so that one acknowledgement covers a batch.
     void send_deferred();
+    // Before the QP stops: its library will still deliver what was accepted.
+    void acknowledge_accepted();
 
     void start_at(uint32_t psn) { served_ = expected_ = psn; }
     void flush();

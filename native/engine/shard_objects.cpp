@@ -100,6 +100,8 @@ std::unique_ptr<Client> Shard::close_client(ClientId id) {
     }
     Client &closing = *node.mapped();
     catch_up(closing);
+    closing.pass_begun_work();
+    run_deferred_qps();
     closing.shut_down();
     --closing.endpoint.clients;
     collect(closing.endpoint);

@@ -97,6 +97,7 @@ static bool report_store_fault(struct vw_session *session, const struct vw_store
     }
     *fault = (struct vw_store_fault){.position = session->work.position, .qpn = store->qpn};
     vw_ring_commit(&session->reply, VW_REPLY_STORE_FAULT, store->header.flags, sizeof *fault);
+    vw_ring_publish(&session->reply); // Before the program can see the failure and leave.
     return true;
 }
 
@@ -164,6 +165,7 @@ bool vw_work_serve(struct vw_session *session) {
         if (work->peer - work->position > VW_PREFETCH_BYTES) {
             __builtin_prefetch(vw_ring_at(work, work->position + VW_PREFETCH_BYTES));
         }
+        __atomic_store_n(&session->shared->work_begun, work->position + header.size, __ATOMIC_RELAXED);
         if (!serve_record(session, header.type, vw_ring_at(work, work->position))) {
             break;
         }

@@ -5,6 +5,12 @@ const TOO_LARGE = 'Too large for the emulated guest.';
 const OTHER_STATUS = 'Soft-RoCE fails both sides too, but with IBV_WC_LOC_QP_OP_ERR at the receiver.';
 const STAGING_ONLY = 'It looks for deadlock in the staging rings, which a NIC does not use, with much traffic.';
 const NO_WINDOWS = 'The NIC path has no memory windows, and does not advertise them.';
+const ACKS_ARE_THE_DEVICES = Object.fromEntries(
+  ['enters_the_error_state', 'resets_its_qp', 'destroys_its_qp', 'exits'].map((parting) => [
+    `a_send_succeeds_if_its_receiver_at_once_${parting}`,
+    "The device acknowledges, with no help from the library's thread.",
+  ]),
+);
 const MAPPED = {
   a_shared_mapping_registers: 'Replacing shared pages would end their sharing, so such a range is refused.',
   a_range_unmapped_since_registration_gives_an_error_and_no_crash:
@@ -21,6 +27,7 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
   },
   nic: {
     ...MAPPED,
+    ...ACKS_ARE_THE_DEVICES,
     a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: TOO_LARGE,
     a_message_of_1_gib_arrives_whole: TOO_LARGE,
     a_hundred_thousand_small_regions_exist_at_once: TOO_LARGE,
