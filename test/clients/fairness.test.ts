@@ -52,7 +52,7 @@ describe('the command scheduler', () => {
     runUntil(100);
     submit('late', 0.125, 10_000);
     runUntil(110);
-    expect(servedFor('late')).toBeLessThanOrEqual(41);
+    expect([40, 41]).toContain(servedFor('late'));
   });
 
   it('returns to the event loop after a millisecond', () => {

@@ -130,7 +130,9 @@ TEST_CASE("qos: a cap holds for the sum of a tenant's endpoints and flows, even 
                 sim.add_senders(sim.add_tenant(capped(cap)), flows);
                 sim.add_senders(sim.endpoints.emplace_back(sim.tenants.back()), flows, 4096);
                 sim.run();
-                CHECK(sim.bytes() == about(cap));
+                // One turn goes on credit, and a late thread has not yet caught up with its last sleep.
+                CHECK(sim.bytes() <= cap + qos::Scheduler::kTurnBytes);
+                CHECK(sim.bytes() >= cap - cap * (oversleep + kMs) * 2 / kSecond);
             }
         }
     }
@@ -141,7 +143,8 @@ TEST_CASE("qos: a message rate counts messages, and throttled time is reported")
         Simulation sim;
         const Sender &sender = sim.add_senders(sim.add_tenant(capped(0, rate)), 1, 64);
         sim.run();
-        CHECK(sender.messages == about(rate));
+        CHECK(sender.messages >= rate);
+        CHECK(sender.messages <= rate + 1 + rate / 1024); // one turn goes on credit
         CHECK(sim.tenants[0].throttled_ns() == about(kSecond, 0.05));
     }
 }

@@ -11,20 +11,27 @@ function between(pair: SitePair, client: string, server: string) {
   return { client: pair.client.with({ tenant: client }), server: pair.server.with({ tenant: server }) };
 }
 
+/** `slack` is what may pass beside the rate: 25 ms of allowance, one packet on credit, and what was paid for earlier. */
+const BYTES = { counter: 'verbway_tenant_posted_bytes_total', perSecond: 8e6, slack: 200_000 + 65_536 + 524_288 };
+const MESSAGES = { counter: 'verbway_tenant_operations_total', perSecond: 40, slack: 2 };
+
 /**
- * Checks a ceiling only, which a slow machine cannot break: letting `amount` through, from a moment when the limit
- * was already biting, takes at least half of the time that the limit calls for.
+ * Checks the ceiling over a second's worth, once the limit bites. The clock runs from before the first reading until
+ * after the last, so a slow machine cannot break it. test/engine/caps_test.cpp has both bounds, to the packet.
  */
-async function expectHeldTo(router: Router, tenant: string, counter: string, perSecond: number, amount: number) {
+async function expectHeldTo(router: Router, tenant: string, { counter, perSecond, slack }: typeof BYTES) {
   const throttled = async () =>
     (await router.metric('verbway_tenant_throttled_seconds_total', { tenant })) +
     (await router.metric('verbway_endpoint_throttled_seconds_total', { tenant }));
   const before = await throttled();
   await eventually(async () => (await throttled()) > before);
   const began = performance.now();
-  const goal = (await router.metric(counter, { tenant })) + amount;
-  await eventually(async () => (await router.metric(counter, { tenant })) >= goal, 60_000);
-  expect((performance.now() - began) / 1000).toBeGreaterThan(amount / perSecond / 2);
+  const first = await router.metric(counter, { tenant });
+  const passed = await eventually(async () => {
+    const amount = (await router.metric(counter, { tenant })) - first;
+    return amount >= perSecond && amount;
+  }, 60_000);
+  expect(passed).toBeLessThanOrEqual((perSecond * (performance.now() - began)) / 1000 + slack);
 }
 
 describe('on one host', () => {
@@ -40,14 +47,14 @@ describe('on one host', () => {
     const { router } = pair;
     const tenant = `t${++lastTenant}`;
     const traffic = await Traffic.start(pairWith(pair, { tenant }));
-    await put(`tenants/${tenant}/qos`, { rateLimit: '4MB/s' });
-    await expectHeldTo(router, tenant, 'verbway_tenant_posted_bytes_total', 4e6, 3e6);
+    await put(`tenants/${tenant}/qos`, { rateLimit: '8MB/s' });
+    await expectHeldTo(router, tenant, BYTES);
     await put(`tenants/${tenant}/qos`, { messageRate: 40 });
-    await expectHeldTo(router, tenant, 'verbway_tenant_operations_total', 40, 30);
+    await expectHeldTo(router, tenant, MESSAGES);
     await put(`tenants/${tenant}/qos`, {});
     const { endpointId } = await router.api('GET', `/v1/tenants/${tenant}/addresses/${pair.client.address}`);
-    await put(`endpoints/${endpointId}/qos`, { rateLimit: '4MB/s' });
-    await expectHeldTo(router, tenant, 'verbway_tenant_posted_bytes_total', 4e6, 3e6);
+    await put(`endpoints/${endpointId}/qos`, { rateLimit: '8MB/s' });
+    await expectHeldTo(router, tenant, BYTES);
 
     // At this rate the rounds that follow would take hours.
     await put(`endpoints/${endpointId}/qos`, { rateLimit: '8kbps' });
@@ -109,8 +116,8 @@ describe.runIf(needs('etcd'))('across two hosts', () => {
     await serving.api('PUT', '/v1/tenants/a', { peers: ['b'] });
     await requesting.api('PUT', '/v1/tenants/b', { peers: ['a'] });
     const traffic = await Traffic.start(between(pair, 'a', 'b'));
-    await serving.api('PUT', '/v1/tenants/a/qos', { rateLimit: '4MB/s' });
-    await expectHeldTo(requesting, 'a', 'verbway_tenant_posted_bytes_total', 4e6, 3e6);
+    await serving.api('PUT', '/v1/tenants/a/qos', { rateLimit: '8MB/s' });
+    await expectHeldTo(requesting, 'a', BYTES);
 
     const hosts = await serving.api('GET', '/v1/hosts');
     expect(hosts).toMatchObject([{ status: { qps: 1 } }, { status: { qps: 1 } }]);
