@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { finishPair, resultRows, runPair } from '../programs/pair.js';
+import { resultRows, runOverCm, runPair } from '../programs/pair.js';
 import type { SitePair } from '../support/index.js';
 
 /** Each program once, and each way of running one once: the full product takes too long under emulation. */
@@ -35,21 +35,5 @@ export async function runPerftest(pair: SitePair, command: string) {
   assert.equal(resultRows(client).length, 1, client);
 }
 
-async function cmIdsOf({ server }: SitePair): Promise<number> {
-  return (await server.router.api('GET', '/v1/tenants/default/usage')).used.cmIds;
-}
-
-/** The server listens a moment after it has bound, so a client that finds no listener tries again. */
-export async function runOverCm(pair: SitePair, serverCommand: string, clientCommand: string) {
-  const server = pair.server.start(serverCommand.split(' '));
-  await server.until('bound its port', async () => (await cmIdsOf(pair)) > 0, 90_000);
-  for (;;) {
-    const client = await pair.client.start(clientCommand.split(' ')).finished();
-    const early = /REJECTED, error:? 8\b|UNREACHABLE, error: 1\b|Connection refused/.test(client.output);
-    if (!early || server.status !== undefined) return { server, client };
-  }
-}
-
-export async function finishOverCm(pair: SitePair, serverCommand: string, clientCommand: string) {
-  return finishPair(await runOverCm(pair, serverCommand, clientCommand));
-}
+export const finishOverCm = (pair: SitePair, serverCommand: string, clientCommand: string) =>
+  runOverCm(pair, serverCommand.split(' '), clientCommand.split(' '));

@@ -5,13 +5,14 @@ import { after, before, describe, it } from 'node:test';
 import { documentedFeatures } from '../applications/feature-table.js';
 import { passthroughPingpong } from '../cdi/real-device.js';
 import { MAPPED_PROGRAM } from '../mapped/cases.js';
+import { runCmtime } from '../programs/cmtime.js';
 import { runPair } from '../programs/pair.js';
 import { EXCEPTIONS } from '../semantics/exceptions.js';
 import { CASES, SemanticsRunner } from '../semantics/runner.js';
 import { built, eventually, pairWith, Scope, withScope } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
 import { DEVICES, type Fabric, packetsReceived, realObjects, startFabric } from './fabric.js';
-import { finishOverCm, PERFTESTS, PINGPONGS, runOverCm, runPerftest, runPingpong } from './programs.js';
+import { finishOverCm, PERFTESTS, PINGPONGS, runPerftest, runPingpong } from './programs.js';
 
 const LARGEST_MTU = 4096;
 const PATIENCE_MS = 120_000;
@@ -86,8 +87,8 @@ describe('the NIC path', () => {
       `ibv_rc_pingpong -g 0 -e -s ${size}`,
       count,
     );
-    // A lower bound only: a slow machine cannot fail it.
-    assert.ok(seconds > (0.8 * size * count) / bytesPerSecond);
+    // A lower bound only: a slow machine cannot fail it. The first message, and 25 ms of allowance, go at once.
+    assert.ok(seconds > (size * (count - 1)) / bytesPerSecond - 0.03, `${seconds} s`);
     await router.api('PUT', '/v1/tenants/bystander', {});
   });
 
@@ -141,13 +142,7 @@ describe('the NIC path', () => {
       );
       assert.match(output.server + output.client, /rdma_server: end 0.*rdma_client: end 0/s);
     });
-    it('cmtime', async () => {
-      const command = `cmtime -p 7105 -c 3 -t 20000 -s ${fabric.server.address}`;
-      const { server, client } = await runOverCm(fabric, 'cmtime -p 7105', command);
-      await server.stop();
-      assert.match(client.stdout, /^connect +: /m);
-      assert.doesNotMatch(client.output, /error|failure/);
-    });
+    it('cmtime', () => runCmtime(fabric, 3));
   });
 
   it('leaves no real object behind', async () => void (await nothingIsLeft()));

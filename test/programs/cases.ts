@@ -26,11 +26,8 @@ export const PERFTEST_CASES = [
   ...product(perftest(['send', 'write'], BOTH), ['-c UC']),
 ];
 
-/** Every size up to 8 MiB. perftest calibrates its clock for each, unless it reports cycles, as latency tests can. */
-export const ALL_SIZES_CASES = [
-  ...product(perftest(SIZED, ['bw']), ['-a']),
-  ...product(perftest(SIZED, ['lat']), ['-a -C']),
-];
+/** Every size up to 8 MiB. */
+export const ALL_SIZES_CASES = product(perftest(SIZED, BOTH), ['-a']);
 
 /** Runs one stock command on both ends, and checks what it reports. */
 export async function runCase(pair: SitePair, command: string, timeoutMs?: number) {

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Program, SitePair } from '../support/index.js';
+import { aided, listening } from './stock-aid.js';
 
 let nextPort = 18600;
 
@@ -13,20 +13,10 @@ export async function startPair(pair: SitePair, argv: string[]): Promise<Running
   const port = nextPort++;
   const isPerftest = argv[0].startsWith('ib_');
   const command = [...argv, '-p', String(port), ...(isPerftest ? ['-F'] : [])];
-  const server = pair.server.start(['stdbuf', '-oL', ...command]);
-  const startClient = () => pair.client.start([...command, pair.server.address]);
-  if (!argv.includes('-R')) {
-    await server.until('listened', () => pair.server.namespace.listens(port), 120_000);
-    return { server, client: startClient() };
-  }
-  // perftest prints its banner just before it listens, so a client may still be too early.
-  await server.printed(/Waiting for client/, 120_000);
-  for (let attempt = 0; ; attempt++) {
-    const client = startClient();
-    await Promise.race([client.exited, server.printed(/Dual-port/, 120_000).catch(() => {})]);
-    if (client.status === undefined || /Dual-port/.test(server.output) || attempt === 5) return { server, client };
-    await sleep(200);
-  }
+  const server = pair.server.start(aided(['stdbuf', '-oL', ...command]));
+  if (argv.includes('-R')) await listening(server);
+  else await server.until('listened', () => pair.server.namespace.listens(port), 120_000);
+  return { server, client: pair.client.start(aided([...command, pair.server.address])) };
 }
 
 /** Waits for both ends to succeed. If one fails, the other is ended and the error shows both. */
@@ -40,20 +30,15 @@ export async function finishPair({ server, client }: RunningPair, timeoutMs?: nu
   }
 }
 
-// Preempted while it calibrates its clock, perftest gives up or divides by zero.
-const MISCALIBRATED = /Correlation coefficient|^\s*\d+\s+\d+\s+inf\s/m;
-
-/** Runs a pair to its end, and again if perftest could not calibrate its clock. */
+/** Runs a perftest or pingpong command on both ends, to its end. */
 export async function runPair(pair: SitePair, argv: string[], timeoutMs?: number) {
-  for (let attempt = 0; ; attempt++) {
-    try {
-      const running = await startPair(pair, argv);
-      const output = await finishPair(running, timeoutMs);
-      if (attempt === 20 || !MISCALIBRATED.test(running.client.output)) return output;
-    } catch (error) {
-      if (attempt === 20 || !MISCALIBRATED.test(String(error))) throw error;
-    }
-  }
+  return finishPair(await startPair(pair, argv), timeoutMs);
+}
+
+/** Runs a server that listens through rdma_cm, and its client, to their end. */
+export async function runOverCm(pair: SitePair, serverArgv: string[], clientArgv: string[]) {
+  const server = await listening(pair.server.start(aided(serverArgv)));
+  return finishPair({ server, client: pair.client.start(clientArgv) });
 }
 
 /** The numeric rows of perftest's result table. */
