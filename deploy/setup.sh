@@ -19,6 +19,7 @@ for job in "$@"; do
         packages+=(containernetworking-plugins iptables musl-tools git ccache systemd)
         packages+=(python3-pyverbs rdma-core libfabric-bin ucx-utils openmpi-bin)
         conda_environments+=('fabrics ucx libfabric')
+        build_flags+=(--sanitized)
         ;;
     lint) packages+=(clang-format clang-tidy) ;;
     bench) packages+=(iperf3 sockperf etcd-server runc runsc busybox-static) ;;
@@ -34,7 +35,7 @@ for job in "$@"; do
     esac
     if [[ $job != demo ]]; then
         packages+=("${programs[@]}" "${test_build[@]}")
-        build_flags=(--tests)
+        build_flags+=(--tests)
     fi
 done
 

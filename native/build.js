@@ -1,5 +1,5 @@
-// Builds TypeScript into dist/ and the native code into build/.
-// usage: node native/build.js [--ts] [--tests] [--target NAME]... [--if-missing]
+// Builds TypeScript into dist/ and the native code into build/. --sanitized builds it again in build/sanitized/.
+// usage: node native/build.js [--ts] [--tests] [--sanitized] [--target NAME]... [--if-missing]
 import { spawnSync } from 'node:child_process';
 import { chmodSync, existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -30,32 +30,32 @@ function compileTypeScript(checked) {
   if (existsSync(cli)) chmodSync(cli, 0o755);
 }
 
-/** Leaves an unchanged header alone, so that nothing is compiled again. @returns {void} */
-function generateCommandHeader() {
+/** Leaves an unchanged header alone, so that nothing is compiled again. @param {string} tree @returns {void} */
+function generateCommandHeader(tree) {
   const generator = join(root, 'dist/router/clients/generate-header.js');
   if (!existsSync(generator)) return;
-  const header = join(build, 'generated/abi/commands.h');
+  const header = join(tree, 'generated/abi/commands.h');
   mkdirSync(dirname(header), { recursive: true });
   run(process.execPath, [generator, `${header}.new`]);
   const text = readFileSync(`${header}.new`, 'utf8');
   if (!existsSync(header) || readFileSync(header, 'utf8') !== text) writeFileSync(header, text);
 }
 
-/** @param {boolean} tests @param {string[]} targets @returns {void} */
-function compileNative(tests, targets) {
+/** @param {string} tree @param {string} option @param {string[]} targets @returns {void} */
+function compileNative(tree, option, targets) {
   const missing = missingPrerequisites();
   if (missing) {
     console.error(missing);
     process.exit(1);
   }
+  generateCommandHeader(tree);
   run('cmake', [
-    ...['-S', 'native', '-B', build, '-G', 'Ninja'],
-    `-DVERBWAY_TESTS=${tests ? 'ON' : 'OFF'}`,
+    ...['-S', 'native', '-B', tree, '-G', 'Ninja'],
+    option,
     `-DNODE_INCLUDE_DIR=${NODE_INCLUDE_DIR}`,
     `-DNODE_ADDON_API_DIR=${dirname(require.resolve('node-addon-api'))}`,
   ]);
-  run('ninja', ['-C', build, '-j', String(availableParallelism()), ...targets]);
-  if (targets.length === 0) writeFileSync(BUILT_MARK, '');
+  run('ninja', ['-C', tree, '-j', String(availableParallelism()), ...targets]);
 }
 
 const { values } = parseArgs({
@@ -63,12 +63,14 @@ const { values } = parseArgs({
     'if-missing': { type: 'boolean' },
     ts: { type: 'boolean' },
     tests: { type: 'boolean' },
+    sanitized: { type: 'boolean' },
     target: { type: 'string', multiple: true },
   },
 });
 if (values['if-missing'] && existsSync(BUILT_MARK)) process.exit(0);
 compileTypeScript(!values['if-missing']);
 if (!values.ts) {
-  generateCommandHeader();
-  compileNative(values.tests ?? false, values.target ?? []);
+  compileNative(build, `-DVERBWAY_TESTS=${values.tests ? 'ON' : 'OFF'}`, values.target ?? []);
+  if (!values.target) writeFileSync(BUILT_MARK, '');
+  if (values.sanitized) compileNative(join(build, 'sanitized'), '-DVERBWAY_SANITIZE=ON', []);
 }

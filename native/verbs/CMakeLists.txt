@@ -22,6 +22,6 @@ target_compile_options(ibverbs
   PRIVATE -fno-builtin)
 # nodelete: the progress thread and the fault handlers outlive a dlclose.
 target_link_options(ibverbs PRIVATE
-  LINKER:--version-script=${version_script},-Bsymbolic-functions,-z,defs,-z,now,-z,nodelete)
+  LINKER:--version-script=${version_script},-Bsymbolic-functions,-z,defs,-z,nodelete)
 # Before glibc 2.34, threads are in a library of their own.
 target_link_libraries(ibverbs PUBLIC -Wl,--push-state,--no-as-needed,-l:libpthread.so.0,--pop-state)

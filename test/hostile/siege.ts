@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { RawClient, Refused } from '../clients/raw-client.js';
 import { attach, connectedPair, type Place, RawDevice, usageOf } from '../clients/raw-device.js';
 import { BASE, Opcode, Status } from '../clients/raw-rings.js';
-import { eventually, oneHost, pairWith, type Router, type Scope } from '../support/index.js';
+import { eventually, oneHost, pairWith, type Router, type RouterOptions, type Scope } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
 import { MISDEEDS, type Secrets } from './misdeeds.js';
 import { Random } from './random.js';
@@ -65,8 +65,8 @@ export class Siege {
     private readonly writeMarked: () => Promise<void>,
   ) {}
 
-  static async start(scope: Scope) {
-    const host = await oneHost(scope);
+  static async start(scope: Scope, options?: RouterOptions) {
+    const host = await oneHost(scope, options);
     const { router } = host;
     const traffic = await Traffic.start(pairWith(host, { tenant: 'victim' }), { timeout: 22 });
     const marked = await markedPair(router, scope);

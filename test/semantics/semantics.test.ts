@@ -1,22 +1,32 @@
 import { beforeAll, describe, it } from 'vitest';
-import { needs, oneHost, pairWith, type Scope, type SitePair, twoHosts } from '../support/index.js';
+import { needs, oneHost, pairWith, SANITIZED_BUILD, sanitizedInstallation, twoHosts } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
-import { type Configuration, EXCEPTIONS } from './exceptions.js';
+import { EXCEPTIONS } from './exceptions.js';
 import { CASES, SemanticsRunner } from './runner.js';
 
-const LAYOUTS: [Configuration, (scope: Scope) => Promise<SitePair>][] = [
-  ['staged', oneHost],
-  ['mapped', async (scope) => pairWith(await oneHost(scope), { memory: 'mapped' })],
-  ['two hosts', twoHosts],
-];
+const SETUPS = [
+  { hosts: 1, memory: 'staged', build: 'shipped' },
+  { hosts: 1, memory: 'mapped', build: 'shipped' },
+  { hosts: 2, memory: 'staged', build: 'shipped' },
+  // These two have between them both memory modes, the local path and the links.
+  { hosts: 1, memory: 'mapped', build: 'sanitized' },
+  { hosts: 2, memory: 'staged', build: 'sanitized' },
+] as const;
 
-describe.each(LAYOUTS.filter(([name]) => name !== 'two hosts' || needs('etcd')))('%s', (configuration, layout) => {
+const RUNNABLE = SETUPS.filter(
+  ({ hosts, build }) => (hosts === 1 || needs('etcd')) && (build === 'shipped' || needs(SANITIZED_BUILD)),
+);
+
+describe.each(RUNNABLE)('$memory memory, $hosts host(s), $build', ({ hosts, memory, build }) => {
   const scope = suiteScope();
   let runner: SemanticsRunner;
   beforeAll(async () => {
-    runner = new SemanticsRunner(scope, await layout(scope));
+    const options = build === 'sanitized' ? { installation: sanitizedInstallation(scope) } : {};
+    const pair = await (hosts === 1 ? oneHost : twoHosts)(scope, options);
+    runner = new SemanticsRunner(scope, pairWith(pair, { memory }));
   });
-  for (const name of CASES.filter((name) => !(name in EXCEPTIONS[configuration]))) {
+  const exceptions = { ...EXCEPTIONS[memory], ...(hosts === 2 && EXCEPTIONS['two hosts']) };
+  for (const name of CASES.filter((name) => !(name in exceptions))) {
     it(name.replaceAll('_', ' '), () => runner.run(name), 180_000);
   }
 });

@@ -6,4 +6,5 @@ export * from './network.js';
 export * from './paths.js';
 export * from './program.js';
 export * from './router.js';
+export * from './sanitized.js';
 export * from './scope.js';

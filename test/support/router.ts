@@ -5,7 +5,16 @@ import { VERBWAY } from './paths.js';
 import type { Program, ProgramOptions } from './program.js';
 import type { Scope } from './scope.js';
 
+/** Which copy of Verbway runs. */
+export interface Installation {
+  /** Its `verbway` command. */
+  command: string[];
+  /** Goes before the router, and before each program under `verbway run`. */
+  prefix: string[];
+}
+
 export interface RouterOptions extends ProgramOptions {
+  installation?: Installation;
   /** Where the router runs; by default a namespace of its own with only loopback. */
   namespace?: Namespace;
   args?: string[];
@@ -23,6 +32,7 @@ export class Router {
   program!: Program;
   readonly runDir: string;
   readonly stateDir: string;
+  readonly #installation: Installation;
 
   private constructor(
     readonly scope: Scope,
@@ -32,6 +42,7 @@ export class Router {
     const directory = scope.directory();
     this.runDir = join(directory, 'run');
     this.stateDir = join(directory, 'state');
+    this.#installation = options.installation ?? { command: VERBWAY, prefix: [] };
   }
 
   static async start(scope: Scope, options: RouterOptions = {}) {
@@ -42,8 +53,10 @@ export class Router {
 
   /** Starts the process, also again after `program.stop()`, and waits until it is ready. */
   async launch() {
-    const directories = ['--run-dir', this.runDir, '--state-dir', this.stateDir];
-    const argv = [...VERBWAY, 'router', ...directories, ...(this.options.args ?? [])];
+    const state = this.options.args?.includes('--state-dir') ? [] : ['--state-dir', this.stateDir];
+    const directories = ['--run-dir', this.runDir, ...state];
+    const { prefix, command } = this.#installation;
+    const argv = [...prefix, ...command, 'router', ...directories, ...(this.options.args ?? [])];
     this.program = this.namespace.start(argv, this.options);
     const ready = async () => (await this.request('GET', '/readyz').catch(() => undefined))?.status === 200;
     await this.program.until('became ready', ready, 180_000);
@@ -89,7 +102,7 @@ export class Router {
 
   /** Starts a `verbway` command against this router. */
   cli(args: string[], options: ProgramOptions = {}, namespace = this.namespace) {
-    return namespace.start([...VERBWAY, ...args], {
+    return namespace.start([...this.#installation.command, ...args], {
       ...options,
       env: { VERBWAY_RUN_DIR: this.runDir, ...options.env },
     });
@@ -99,7 +112,8 @@ export class Router {
   start(namespace: Namespace, argv: string[], options: RunOptions = {}) {
     const tenant = options.tenant ? ['--tenant', options.tenant] : [];
     const memory = options.memory ? ['--memory', options.memory] : [];
-    return this.cli(['run', ...tenant, ...memory, ...(options.flags ?? []), '--', ...argv], options, namespace);
+    const program = [...this.#installation.prefix, ...argv];
+    return this.cli(['run', ...tenant, ...memory, ...(options.flags ?? []), '--', ...program], options, namespace);
   }
 }
 
