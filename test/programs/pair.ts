@@ -1,5 +1,5 @@
 import type { Program, SitePair } from '../support/index.js';
-import { aided, listening } from './stock-aid.js';
+import { aided, listening, pace } from './stock-aid.js';
 
 let nextPort = 18600;
 
@@ -16,7 +16,7 @@ export async function startPair(pair: SitePair, argv: string[]): Promise<Running
   const server = pair.server.start(aided(['stdbuf', '-oL', ...command]));
   if (argv.includes('-R')) await listening(server);
   else await server.until('listened', () => pair.server.namespace.listens(port), 120_000);
-  return { server, client: pair.client.start(aided([...command, pair.server.address])) };
+  return { server, client: pace(server, pair.client.start(aided([...command, pair.server.address]))) };
 }
 
 /** Waits for both ends to succeed. If one fails, the other is ended and the error shows both. */

@@ -11,6 +11,10 @@
 
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
+static int is_perftest(void) {
+    return strncmp(program_invocation_short_name, "ib_", 3) == 0;
+}
+
 // Servers print their banners before they listen, if at all, so a client that goes by those can be too early.
 static int announce(int result) {
     static const char line[] = "now listening\n";
@@ -25,13 +29,18 @@ int rdma_listen(void *id, int backlog) {
     return announce(NEXT(rdma_listen)(id, backlog));
 }
 
+// With -R, perftest's server listens again for the connection under test, and the client does not wait for that.
+// Here it waits for a byte of input.
+int rdma_connect(void *id, void *parameters) {
+    static int calls;
+    if (is_perftest() && ++calls == 2 && read(STDIN_FILENO, &(char){0}, 1) < 0)
+        return -1;
+    return NEXT(rdma_connect)(id, parameters);
+}
+
 // perftest fits its cycle counter to gettimeofday for 0.2 s before each result, and gives up if it is preempted
 // meanwhile. A clock that moves in equal steps leaves that fit undefined (NaN), and perftest then takes the rate in
 // /proc/cpuinfo, where it finds the one measured here.
-static int is_perftest(void) {
-    return strncmp(program_invocation_short_name, "ib_", 3) == 0;
-}
-
 int gettimeofday(struct timeval *restrict now, void *restrict zone) {
     enum { STEP_MICROSECONDS = 4096 };
     static long microseconds;

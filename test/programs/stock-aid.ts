@@ -13,3 +13,14 @@ export async function listening(server: Program) {
   await server.until('listened', () => server.stderr.includes(LISTENING), 120_000);
   return server;
 }
+
+/** Lets an aided `perftest -R` client make its second connection, once the server listens for it. */
+export function pace(server: Program, client: Program) {
+  const release = () => {
+    if (server.stderr.split(LISTENING).length <= 2) return;
+    server.child.stderr?.off('data', release);
+    client.write('\n');
+  };
+  server.child.stderr?.on('data', release);
+  return client;
+}
