@@ -4,7 +4,7 @@ import { beforeAll, beforeEach, describe, expect, it, onTestFailed } from 'vites
 import { finishPair, resultRows } from '../programs/pair.js';
 import { needs, ROOT, tool } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
-import { API_SERVER, Cluster, inTime } from './cluster.js';
+import { API_SERVER, Cluster, inTime, tenant } from './cluster.js';
 import { VERBWAY_IMAGE } from './images.js';
 import type { Node } from './node.js';
 import { container, metric, Pod, RESOURCE, rest } from './pods.js';
@@ -15,12 +15,6 @@ const PING = 'rping -V -v -C 10';
 
 let lastPort = 18600;
 
-const tenant = (name: string, spec: object) => ({
-  apiVersion: 'verbway.dev/v1',
-  kind: 'Tenant',
-  metadata: { name },
-  spec,
-});
 const namespace = (name: string) => ({ apiVersion: 'v1', kind: 'Namespace', metadata: { name } });
 
 /** Runs a server and its client to their end, on a port of their own. */
@@ -210,7 +204,7 @@ describe.runIf(needs('root', 'containerd', 'runc', '/bin/busybox', tool('kuberne
     });
 
     it('validates tenants and the examples', async () => {
-      await expect(cluster.apply(tenant('bad', { qos: { rateLimit: '10G' } }))).rejects.toThrow(/a rate above zero/);
+      await expect(cluster.apply(tenant('bad', { qos: { rateLimit: '10G' } }))).rejects.toThrow(/a rate from 8kbps/);
       await expect(cluster.apply(tenant('bad', { cidrs: ['10.0.0.0'] }))).rejects.toThrow(/spec.cidrs/);
       await cluster.apply(
         tenant('good', { quota: { registeredBytes: '64Gi', sharedBytes: 4096 }, cidrs: ['fd00::/8'] }),

@@ -11,6 +11,13 @@ const PATIENCE_MS = 300_000;
 
 const binary = (name: string) => tool('kubernetes', `bin/${name}`);
 
+export const tenant = (name: string, spec: object) => ({
+  apiVersion: 'verbway.dev/v1',
+  kind: 'Tenant',
+  metadata: { name },
+  spec,
+});
+
 /** A control plane and two nodes, in network namespaces that have no route to anywhere else. */
 export class Cluster {
   readonly nodes: Node[] = [];
@@ -37,6 +44,14 @@ export class Cluster {
     cluster.addUser(cluster.kubeconfig, 'admin', 'system:masters');
     await Promise.all([buildImages(directory), cluster.startControlPlane()]);
     await Promise.all(cluster.nodes.map((node) => node.start(scope)));
+    return cluster;
+  }
+
+  /** The API server alone, which starts in seconds. */
+  static async startWithoutNodes(scope: Scope) {
+    const cluster = new Cluster(scope.directory(), (await Bridge.create(scope, `${API_SERVER.host}/24`)).namespace);
+    cluster.addUser(cluster.kubeconfig, 'admin', 'system:masters');
+    await cluster.startApiServer();
     return cluster;
   }
 
@@ -72,6 +87,14 @@ export class Cluster {
     );
   }
 
+  /** Those of `items` that the API server would create, as it would store them. */
+  async admitted(items: object[]) {
+    const list = JSON.stringify({ apiVersion: 'v1', kind: 'List', items });
+    const args = ['create', '--dry-run=server', '--validate=false', '-o', 'jsonpath={@}{"\\n"}', '-f', '-'];
+    const { stdout } = await this.start('kubectl', args, list).finished(PATIENCE_MS);
+    return stdout.split('\n').flatMap((line) => (line === '' ? [] : [JSON.parse(line)]));
+  }
+
   /** What to look at when a test has failed. */
   async describe() {
     const commands = [
@@ -102,7 +125,7 @@ export class Cluster {
     writeFileSync(file, JSON.stringify(config), { mode: 0o600 });
   }
 
-  private async startControlPlane() {
+  private async startApiServer() {
     const [certificate, key, tokens, data] = ['api.crt', 'api.key', 'tokens.csv', 'etcd'].map((name) =>
       join(this.directory, name),
     );
@@ -134,7 +157,11 @@ export class Cluster {
     this.control.scope.defer(() => server.stop('SIGKILL'));
     const isReady = async () => (await this.start('kubectl', ['get', '--raw', '/readyz']).finished()).status === 0;
     await server.until('became ready', () => sleep(500).then(isReady), PATIENCE_MS);
+    return certificate;
+  }
 
+  private async startControlPlane() {
+    const certificate = await this.startApiServer();
     const common = [`--kubeconfig=${this.kubeconfig}`, '--leader-elect=false', '--secure-port=0'];
     const controllers = '--controllers=daemonset,garbagecollector,serviceaccount,root-ca-cert-publisher';
     this.control.start([binary('kube-controller-manager'), ...common, controllers, `--root-ca-file=${certificate}`]);

@@ -53,6 +53,9 @@ spec:
             - --gid-index={{ .Values.verbs.gidIndex }}
             {{- end }}
             {{- range .Values.router.extraArgs }}
+            {{- with regexFind "^--(store|host-id|advertise|tls-dir|state-dir|backend|peer-port|link-port|lease-seconds|log-level)(=|$)" (toString .) }}
+            {{- fail (printf "router.extraArgs: the chart sets %s itself, and the router refuses a second value" (trimSuffix "=" .)) }}
+            {{- end }}
             - {{ quote . }}
             {{- end }}
           env: {{- include "verbway.env" . | nindent 12 }}

@@ -4,7 +4,7 @@ import Type from 'typebox';
 import { canonicalIp } from '../../../src/common/addresses.js';
 import type { ApiObject } from '../../../src/common/kubernetes/api.js';
 import { API_VERSION } from '../../../src/common/kubernetes/group.js';
-import { IpAddress, Name, TenantSpec } from '../../../src/common/schemas.js';
+import { IpAddress, Name, type TenantSpec } from '../../../src/common/schemas.js';
 import { validate } from '../../../src/common/validate.js';
 import type { HostRecord, PublishedAddress, StoredTenant } from '../store.js';
 
@@ -47,9 +47,10 @@ export function ownedBy({ metadata: { name, uid } }: ApiObject): object[] {
   return [{ apiVersion: API_VERSION, kind: 'Router', name, uid }];
 }
 
+/** The spec is left as it is: to ignore an invalid one would keep in force what it takes away. */
 export function tenantOf({ metadata, spec }: ApiObject): StoredTenant {
   validate(Name, metadata.name, 'name');
-  return { spec: validate(TenantSpec, spec ?? {}, 'spec'), revision: metadata.resourceVersion };
+  return { spec: (spec ?? {}) as TenantSpec, revision: metadata.resourceVersion };
 }
 
 export function hostOf({ metadata, spec }: ApiObject): HostRecord {

@@ -1,0 +1,157 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import fc from 'fast-check';
+import { beforeAll, describe, expect, it } from 'vitest';
+import { fits } from '../../src/common/schema-node.js';
+import { TenantSpec } from '../../src/common/schemas.js';
+import { attach } from '../clients/raw-device.js';
+import { makeCertificates } from '../support/cluster.js';
+import { needs, ROOT, Router, tool } from '../support/index.js';
+import { suiteScope } from '../support/vitest.js';
+import { API_SERVER, Cluster, inTime, tenant } from './cluster.js';
+
+const CHART = join(ROOT, 'deploy/chart');
+
+const joined = (...parts: string[][]) =>
+  fc.tuple(...parts.map((each) => fc.constantFrom(...each))).map((all) => all.join(''));
+const amount = (units: string[]) =>
+  joined(
+    [
+      '0',
+      '1',
+      '7',
+      '8',
+      '10',
+      '007',
+      '1.0',
+      '1.5',
+      '.5',
+      '12.5',
+      '100',
+      '101',
+      '999',
+      '8000',
+      '1e3',
+      '1.5E+14',
+      '1e99',
+    ],
+    ['', '', ' '],
+    ['', 'k', 'K', 'Ki', 'M', 'G', 'gi', 'T', 'Ti', 'P', 'Pi'],
+    units,
+  );
+const rate = amount(['bps', 'b/s', 'Bps', 'B/s', 'B/sec', 'bit', 'Bit/s', 'BITS', 'bytes/s', 'Byteps', 'BPS', 'B', '']);
+const size = amount(['', '', 'B', ' B', 'b', 'bB', 'bytes', 'Byte', 'bit']);
+const cidr = joined(
+  ['10.0.0.0', '10.0.0.1', '010.0.0.0', '0.0.0.0', 'fd00::', 'FD00::1', '::'],
+  ['/0', '/8', '/08', '/32', '/33', '/128', ''],
+);
+
+const SPECS = [
+  ...fc.sample(rate, { numRuns: 300, seed: 1 }).map((rateLimit) => ({ qos: { rateLimit } })),
+  ...fc.sample(size, { numRuns: 200, seed: 1 }).map((sharedBytes) => ({ quota: { sharedBytes } })),
+  ...fc.sample(cidr, { numRuns: 80, seed: 1 }).map((network) => ({ cidrs: [network] })),
+  ...['7999bps', '8kbps', '999B/s', '1kB/s', '100Tbps', '12.5TB/s', '12.6TB/s', 'none', ''].map((rateLimit) => ({
+    qos: { rateLimit },
+  })),
+  ...[-1, 0, 4096, 2 ** 53 - 1, 2 ** 54, '7PiB', '8PiB'].map((registeredBytes) => ({ quota: { registeredBytes } })),
+  ...[0, 1, 1000, 1001].map((weight) => ({ qos: { weight } })),
+  ...['bulk', 'Latency'].map((priority) => ({ qos: { priority } })),
+  ...['a', 'A', ''].map((peer) => ({ peers: [peer] })),
+];
+
+describe.runIf(needs('root', tool('kubernetes', 'bin/kube-apiserver')))('Tenant resources', () => {
+  const scope = suiteScope();
+  let cluster: Cluster;
+  let router: Router;
+
+  const reaches = async (from: string, to: string) => {
+    const findings = await router.api('GET', `/v1/reachability?from=${from}&to=${to}`);
+    return findings.every(({ outcome }) => outcome !== 'fault');
+  };
+
+  async function installCurrentCrd() {
+    await cluster.kubectl('apply', '-f', join(CHART, 'crds'));
+    const probe = tenant('probe', { qos: { rateLimit: '1bps' } });
+    await inTime(async () => (await cluster.admitted([probe])).length === 0);
+  }
+
+  beforeAll(async () => {
+    cluster = await Cluster.startWithoutNodes(scope);
+    const crds = [
+      join(ROOT, 'test/kubernetes/tenant-crd-0.1.0.yaml'),
+      ...['routers', 'overlayaddresses'].map((name) => join(CHART, `crds/${name}.yaml`)),
+    ];
+    await cluster.kubectl('apply', ...crds.map((file) => `--filename=${file}`));
+    await cluster.kubectl('wait', '--for=condition=Established', 'crd', '--all');
+    const args = ['--store=kubernetes', `--advertise=${API_SERVER.host}`, `--tls-dir=${await makeCertificates(scope)}`];
+    router = await Router.start(scope, { namespace: cluster.control, args, env: { KUBECONFIG: cluster.kubeconfig } });
+  });
+
+  it("fail closed if the first release's CRD let a bad value in, through an upgrade and a restart", async () => {
+    await cluster.apply(tenant('a', { qos: { rateLimit: '1Gbps' }, peers: ['b'] }), tenant('b', { peers: ['a'] }));
+    const [a, b] = [await attach(router, 'a', '10.0.0.1'), await attach(router, 'b', '10.0.0.2')];
+    expect(await reaches(a.endpoint.id, b.endpoint.id)).toBe(true);
+
+    const stored = { qos: { rateLimit: '1bps', weight: 3 }, cidrs: ['10.0.0.0/24', '10.1.0.1/24'] };
+    const expectClosed = async () => {
+      const enforced = { name: 'a', qos: { rateLimit: '8kbps', weight: 3 }, cidrs: ['10.0.0.0/24'] };
+      await inTime(async () => expect(await router.api('GET', '/v1/tenants/a')).toEqual(enforced));
+      expect(await reaches(a.endpoint.id, b.endpoint.id)).toBe(false);
+      expect((await router.cli(['doctor']).finished()).output).toMatch(/FAULT +tenant a .*: (qos.rateLimit|cidrs.1)/);
+    };
+    await cluster.apply(tenant('a', stored));
+    await expectClosed();
+    await installCurrentCrd();
+    await router.program.stop();
+    await router.launch();
+    await expectClosed();
+
+    // An edit that leaves the bad values must not store their stand-ins.
+    expect((await router.request('PATCH', '/v1/tenants/a', { peers: ['b'] })).status).toBe(400);
+    expect((await cluster.get('tenant', 'a')).spec).toEqual(stored);
+    await router.cli('tenant set a --rate-limit 2Gbps --cidrs 10.0.0.0/24 --add-peer b'.split(' ')).succeeded();
+    expect((await cluster.get('tenant', 'a')).spec.qos).toEqual({ rateLimit: '2Gbps', weight: 3 });
+    expect(await reaches(a.endpoint.id, b.endpoint.id)).toBe(true);
+  });
+
+  it('are admitted exactly when the router accepts them', async () => {
+    await installCurrentCrd();
+    const admitted = await cluster.admitted(SPECS.map((spec, index) => tenant(`t${index}`, spec)));
+    const valid = SPECS.filter((spec) => fits(TenantSpec, spec));
+    expect(admitted.map(({ spec }) => spec)).toEqual(valid);
+    expect(Math.min(valid.length, SPECS.length - valid.length)).toBeGreaterThan(150);
+  });
+
+  it('that the first release wrote are admitted whole', async () => {
+    await installCurrentCrd();
+    const { items } = JSON.parse(readFileSync(join(ROOT, 'test/store/released/kubernetes.json'), 'utf8'));
+    const released = items.filter(({ kind }) => kind === 'Tenant');
+    const admitted = await cluster.admitted(released.map(({ spec }, index) => tenant(`t${index}`, spec)));
+    expect(admitted).not.toEqual([]);
+    expect(admitted.map(({ spec }) => spec)).toEqual(released.map(({ spec }) => spec));
+  });
+
+  it('take their endpoints with them when kubectl deletes them', async () => {
+    await cluster.apply(tenant('brief', {}));
+    await router.api('PUT', '/v1/endpoints/kept', { tenant: 'brief' });
+    await cluster.kubectl('delete', 'tenant', 'brief');
+    await inTime(async () => (await router.request('GET', '/v1/endpoints/kept')).status === 404);
+    expect(await router.api('GET', '/v1/missing-tenants')).toEqual([]);
+  });
+
+  it('are applied from what kubectl prints', async () => {
+    await cluster.apply(tenant('printed', { qos: { rateLimit: '1Gbps' }, quota: { sharedBytes: 4096 } }));
+    const apply = router.cli(['tenant', 'apply', '-f', '-']);
+    apply.child.stdin?.end(
+      await cluster.kubectl('get', 'tenants', '--field-selector=metadata.name=printed', '-o', 'yaml'),
+    );
+    expect(await apply.succeeded()).toBe('tenant printed unchanged\n');
+  });
+
+  it('come with a chart that refuses to pass the router a flag twice', async () => {
+    const render = (flag: string) =>
+      cluster.helm('template', CHART, '--kube-version=1.34.0', `--set-json=router.extraArgs=["${flag}"]`);
+    expect(await render('--engine-threads=2')).toContain('--engine-threads=2');
+    await expect(render('--log-level=debug')).rejects.toThrow(/the chart sets --log-level itself/);
+  });
+});
