@@ -12,18 +12,17 @@ export async function readIfPresent<Body>(client: RestClient, path: string): Pro
   }
 }
 
-/** Reads a resource, changes it and writes it back, starting again if somebody else's change came in between. */
+/** Reads a resource, and sends the merge patch that `change` makes. Starts again if another change came in between. */
 export async function edit<Body>(
   client: RestClient,
   path: string,
   change: (present: Body | undefined) => unknown,
-  method: 'PUT' | 'PATCH' = 'PUT',
 ): Promise<Reply<Body>> {
   for (let attempt = 1; ; attempt++) {
     const present = await readIfPresent<Body>(client, path);
     const condition: Record<string, string> = present?.etag ? { 'if-match': present.etag } : { 'if-none-match': '*' };
     try {
-      return await client.send<Body>(method, path, change(present?.body), condition);
+      return await client.send<Body>('PATCH', path, change(present?.body), condition);
     } catch (error) {
       if (!hasCode(error, 'precondition-failed') || attempt === MAX_ATTEMPTS) throw error;
     }

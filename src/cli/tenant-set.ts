@@ -54,5 +54,5 @@ export async function setTenant(client: RestClient, name: string, flags: SetFlag
     const all = [...(peers ?? present?.peers ?? []), ...addPeer];
     return { ...patch, peers: listSetting(all.filter((peer) => !removePeer.includes(peer))) };
   };
-  return (await edit(client, path, withPeers, 'PATCH')).body;
+  return (await edit(client, path, withPeers)).body;
 }

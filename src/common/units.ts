@@ -13,9 +13,10 @@ export const GRAMMAR = {
   exponent: String.raw`[eE]\+?\d{1,2}`,
   /** In rising order. */
   prefixes: 'kmgtp',
-  bitRateUnit: `b${PER_SECOND}|${anyCase(`bits?${PER_SECOND}?`)}`,
-  byteRateUnit: `B${PER_SECOND}|${anyCase(`bytes?${PER_SECOND}`)}`,
-  sizeUnit: 'B|[Bb]ytes?',
+  // Each spelling is a group, because Go's regexp misreads `B|[Bb]yte` as `B|Byte`.
+  bitRateUnit: `(b${PER_SECOND})|(${anyCase(`bits?${PER_SECOND}?`)})`,
+  byteRateUnit: `(B${PER_SECOND})|(${anyCase(`bytes?${PER_SECOND}`)})`,
+  sizeUnit: '(B)|([Bb]ytes?)',
 };
 export const BITS_PER_SECOND = { slowest: 8e3, fastest: 1e14 };
 

@@ -97,7 +97,7 @@ describe.runIf(needs('root', tool('kubernetes', 'bin/kube-apiserver')))('Tenant 
       const enforced = { name: 'a', qos: { rateLimit: '8kbps', weight: 3 }, cidrs: ['10.0.0.0/24'] };
       await inTime(async () => expect(await router.api('GET', '/v1/tenants/a')).toEqual(enforced));
       expect(await reaches(a.endpoint.id, b.endpoint.id)).toBe(false);
-      expect((await router.cli(['doctor']).finished()).output).toMatch(/FAULT +tenant a .*: (qos.rateLimit|cidrs.1)/);
+      expect((await router.cli(['doctor']).finished()).output).toMatch(/FAULT +tenant a: .*: (qos.rateLimit|cidrs.1)/);
     };
     await cluster.apply(tenant('a', stored));
     await expectClosed();
