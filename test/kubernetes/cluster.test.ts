@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, beforeEach, describe, expect, it, onTestFailed } from 'vitest';
 import { finishPair, resultRows } from '../programs/pair.js';
+import { LISTENING, listening, pace, STOCK_AID } from '../programs/stock-aid.js';
 import { needs, ROOT, tool } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { API_SERVER, Cluster, inTime, tenant } from './cluster.js';
@@ -10,7 +11,7 @@ import type { Node } from './node.js';
 import { container, metric, Pod, RESOURCE, rest } from './pods.js';
 
 const CHART = join(ROOT, 'deploy/chart');
-const NOT_LISTENING_YET = /Couldn't connect|REJECTED, error 8|Unexpected CM event bl blka 8/;
+const AIDED = `env LD_PRELOAD=${STOCK_AID}`;
 const PING = 'rping -V -v -C 10';
 
 let lastPort = 18600;
@@ -25,20 +26,12 @@ async function runBoth(
   clientCommand: string,
   inContainer?: string,
 ) {
-  for (let attempt = 0; ; attempt++) {
-    const port = ++lastPort;
-    const server = serverPod.exec(serverCommand.replace('PORT', `${port}`), inContainer);
-    const client = await inTime(async () => {
-      const tried = await clientPod.exec(clientCommand.replace('PORT', `${port}`)).finished();
-      return (server.status !== undefined || !NOT_LISTENING_YET.test(tried.output)) && tried;
-    });
-    try {
-      return await finishPair({ server, client });
-    } catch (error) {
-      // perftest gives up if it is preempted while it calibrates its clock.
-      if (attempt === 20 || !/Correlation coefficient/.test(String(error))) throw error;
-    }
-  }
+  const port = `${++lastPort}`;
+  const server = await listening(serverPod.exec(`${AIDED} ${serverCommand.replace('PORT', port)}`, inContainer));
+  return finishPair({
+    server,
+    client: pace(server, clientPod.exec(`${AIDED} ${clientCommand.replace('PORT', port)}`)),
+  });
 }
 
 async function ping(server: Pod, client: Pod, ip = server.ip, inContainer?: string) {
@@ -96,22 +89,19 @@ describe.runIf(needs('root', 'containerd', 'runc', '/bin/busybox', tool('kuberne
 
     /** Checked pings without end, between the shared pair. */
     async function startTraffic(size: number) {
-      const command = `echo $$ && exec rping -V -S ${size} -a ${server.ip} -p ${++lastPort}`;
+      const command = `echo $$ && exec ${AIDED} rping -V -S ${size} -a ${server.ip} -p ${++lastPort}`;
       const posted = () => metric(first, 'verbway_tenant_posted_bytes_total', 'team');
       const start = await posted();
-      const listener = server.exec(`${command} -s`);
-      let caller = client.exec(`${command} -c`);
-      await inTime(async () => {
-        if (caller.status !== undefined && NOT_LISTENING_YET.test(caller.output)) caller = client.exec(`${command} -c`);
-        return (await posted()) > start;
-      });
+      const listener = await listening(server.exec(`${command} -s`));
+      const caller = client.exec(`${command} -c`);
+      await inTime(async () => (await posted()) > start);
       const advances = async () => {
         const before = await posted();
         await inTime(async () => (await posted()) > before || caller.status !== undefined);
         expect([listener.status, caller.status, listener.stderr, caller.stderr]).toEqual([
           undefined,
           undefined,
-          '',
+          LISTENING,
           '',
         ]);
       };
@@ -196,8 +186,8 @@ describe.runIf(needs('root', 'containerd', 'runc', '/bin/busybox', tool('kuberne
       const before = await traffic.posted();
       await sleep(2000);
       const moved = (await traffic.posted()) - before;
-      // A second's worth covers the burst, and counters that were read a little earlier.
-      expect(moved).toBeLessThan(bytesPerSecond * ((performance.now() - startedMs) / 1000 + 2));
+      // Beside the rate: 25 ms of allowance, one message on credit, and one that was paid for earlier.
+      expect(moved).toBeLessThan(bytesPerSecond * ((performance.now() - startedMs) / 1000 + 0.025) + 2 * 60_100);
       await inTime(async () => (await metric(first, 'verbway_tenant_throttled_seconds_total', 'team')) > 0);
       await traffic.stop();
       await cluster.apply(tenant('team', {}));
@@ -259,17 +249,14 @@ describe.runIf(needs('root', 'containerd', 'runc', '/bin/busybox', tool('kuberne
 
     it('leaves running traffic alone through restarts of kubelet and the agent, and a helm upgrade', async () => {
       // The server is the pod's own process, since `kubectl exec` would not survive its kubelet.
-      const command = 'rping -V -s -a 0.0.0.0';
+      const command = `${AIDED} rping -V -s -a 0.0.0.0`;
       const lasting = await Pod.create(cluster, first, 'team/lasting', { containers: [container('main', command)] });
       await cluster.apply(tenant('team', { qos: { messageRate: 200 } }));
       const operations = () => metric(first, 'verbway_tenant_operations_total', 'team');
-      const call = () => client.exec(`rping -V -a ${lasting.ip} -c`);
       const idle = await operations();
-      let caller = call();
-      await inTime(async () => {
-        if (caller.status !== undefined && NOT_LISTENING_YET.test(caller.output)) caller = call();
-        return (await operations()) > idle;
-      });
+      await inTime(async () => (await lasting.logs()).includes(LISTENING));
+      const caller = client.exec(`rping -V -a ${lasting.ip} -c`);
+      await inTime(async () => (await operations()) > idle);
       const advances = async () => {
         const before = await operations();
         await inTime(async () => (await operations()) > before + 10 || caller.status !== undefined);

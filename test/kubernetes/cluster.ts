@@ -63,7 +63,7 @@ export class Cluster {
   start(name: string, args: string[], input?: string) {
     const env = { KUBECONFIG: this.kubeconfig, HOME: this.directory };
     const program = this.control.start([binary(name), ...args], { env });
-    program.child.stdin?.end(input);
+    if (input !== undefined) program.child.stdin?.end(input);
     return program;
   }
 

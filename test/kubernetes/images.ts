@@ -3,12 +3,13 @@ import { createHash } from 'node:crypto';
 import { createReadStream, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import { STOCK_AID } from '../programs/stock-aid.js';
 import { ROOT, run } from '../support/index.js';
 
 export const TOOLS_IMAGE = 'localhost/rdma-tools:test';
 export const VERBWAY_IMAGE = { repository: 'localhost/verbway', tag: 'test' };
 
-const TOOLS = ['ibv_devinfo', 'ib_write_bw', 'rping'].map((name) => `/usr/bin/${name}`);
+const TOOLS = [...['ibv_devinfo', 'ib_write_bw', 'rping'].map((name) => `/usr/bin/${name}`), STOCK_AID];
 const APPLETS = ['sh', 'sleep', 'kill', 'cat', 'env', 'grep'];
 
 interface Image {

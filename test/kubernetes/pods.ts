@@ -75,7 +75,7 @@ export class Pod {
 
   exec(command: string, containerName = 'main') {
     const target = ['-n', this.namespace, this.name, '-c', containerName];
-    return this.cluster.start('kubectl', ['exec', ...target, '--', 'sh', '-c', command]);
+    return this.cluster.start('kubectl', ['exec', '-i', ...target, '--', 'sh', '-c', command]);
   }
 
   logs(containerName = 'main') {
