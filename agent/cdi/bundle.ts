@@ -4,14 +4,15 @@ import { join } from 'node:path';
 import { parse, stringify } from 'lossless-json';
 import { messageOf, VerbwayError } from '../../src/common/errors.js';
 import { RestClient } from '../../src/common/rest-client.js';
-import type { EndpointSpec } from '../../src/common/schemas.js';
+import type { AttachmentView, EndpointSpec } from '../../src/common/schemas.js';
 import { isMapping } from '../../src/common/yaml-file.js';
 import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
 import { bindOptions, CONTAINER_ENVIRONMENT, deviceMounts, type Mount } from '../wiring/edits.js';
 import { CONTAINER_ATTACHMENT_DIR, DEVICE_NODE, SYSFS_CLASSES } from '../wiring/layout.js';
 import { type Network, networkOf, readNetwork, readNetworkAt } from '../wiring/network.js';
 import { staticMounts, writeStaticFiles } from '../wiring/static-files.js';
-import { BUNDLE_LABEL, digestOf, removeAttachments } from './containers.js';
+import { BUNDLE_LABEL, digestOf } from './containers.js';
+import { closeGate, openGate } from './gate.js';
 import { writeAtomically } from './spec.js';
 import { hook } from './virtual-spec.js';
 
@@ -24,11 +25,17 @@ export interface BundleRequest {
   runtime: 'runsc' | 'runc';
 }
 
+/** The numbers are lossless-json's. */
+interface IdMapping {
+  containerID?: unknown;
+  hostID?: unknown;
+}
+
 interface OciConfig {
   process: { env?: string[] };
   mounts?: { destination: string; type?: string; source?: string; options?: string[] }[];
   hooks?: { poststop?: { path: string; args?: string[] }[] };
-  linux?: { namespaces?: { type: string; path?: string }[]; devices?: unknown[] };
+  linux?: { namespaces?: { type: string; path?: string }[]; devices?: unknown[]; gidMappings?: IdMapping[] };
 }
 
 function isListOf(value: unknown, check: (entry: unknown) => boolean = isMapping): boolean {
@@ -42,8 +49,8 @@ async function readConfig(path: string): Promise<OciConfig> {
     if (!isMapping(config?.process)) throw new Error('"process" is missing');
     const { process, mounts, hooks, linux } = config;
     if (!isListOf(process.env, (entry) => typeof entry === 'string')) throw new Error('"env" must list strings');
-    if (![mounts, hooks?.poststop, linux?.namespaces].every((list) => isListOf(list))) {
-      throw new Error('"mounts", "poststop" and "namespaces" must list objects');
+    if (![mounts, hooks?.poststop, linux?.namespaces, linux?.gidMappings].every((list) => isListOf(list))) {
+      throw new Error('"mounts", "poststop", "namespaces" and "gidMappings" must list objects');
     }
     return config as OciConfig;
   } catch (cause) {
@@ -55,6 +62,17 @@ function networkOfBundle(config: OciConfig, bundleLabel: string): Network {
   const namespace = config.linux?.namespaces?.find(({ type }) => type === 'network');
   if (!namespace) return readNetwork('self');
   return namespace.path ? readNetworkAt(namespace.path) : networkOf(`bundle:${bundleLabel}`, []);
+}
+
+/** runc opens a mount's source before it enters the user namespace, and a rootless runsc stays the router's user. */
+async function reachablePath(
+  { runtime, runDir }: BundleRequest,
+  config: OciConfig,
+  attachment: AttachmentView,
+): Promise<string> {
+  const root = config.linux?.gidMappings?.find(({ containerID }) => Number(containerID ?? 0) === 0);
+  if (runtime !== 'runsc' || !root || process.geteuid?.() !== 0) return attachment.directory;
+  return openGate(runDir, attachment, Number(root.hostID ?? 0));
 }
 
 async function mountsFor({ runtime, runDir }: BundleRequest, attachmentDir: string): Promise<Mount[]> {
@@ -88,7 +106,12 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
   const client = new RestClient({ runDir: request.runDir });
   const label = digestOf(path);
   const network = networkOfBundle(config, label);
-  await removeAttachments(client, (labels) => labels[BUNDLE_LABEL] === label);
+  const remove = async ({ id }: AttachmentView): Promise<void> => {
+    await closeGate(request.runDir, id);
+    await client.deleteAttachment(id);
+  };
+  for (const earlier of await client.listAttachments())
+    if (earlier.labels[BUNDLE_LABEL] === label) await remove(earlier);
   const attachment = await bindToNetwork(client, network, request.endpoint, (binding) =>
     client.createAttachment({ ...creatingTenant(binding), labels: { [BUNDLE_LABEL]: label } }),
   );
@@ -96,7 +119,7 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
   try {
     removeEarlierWiring(config);
     config.mounts ??= [];
-    for (const mount of await mountsFor(request, attachment.directory)) {
+    for (const mount of await mountsFor(request, await reachablePath(request, config, attachment))) {
       const { containerPath: destination, hostPath: source } = mount;
       config.mounts.push({ destination, type: 'bind', source, options: bindOptions(mount) });
     }
@@ -113,7 +136,7 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
     config.hooks = { ...config.hooks, poststop: [...(config.hooks?.poststop ?? []), stop] };
     await writeAtomically(path, `${stringify(config, null, 2)}\n`, (await stat(path)).mode & 0o777);
   } catch (error) {
-    await client.deleteAttachment(attachment.id);
+    await remove(attachment);
     throw error;
   }
 }

@@ -21,6 +21,7 @@ import {
   removeAttachments,
   removeEndedContainers,
 } from './containers.js';
+import { closeGate } from './gate.js';
 import { ENDPOINT_PREFIX } from './virtual-spec.js';
 
 /** `podman exec` and sshd start programs without CDI's variables, so the image's own libraries are covered as well. */
@@ -150,6 +151,7 @@ export async function onStop(runDir: string, state: ContainerState): Promise<voi
 
 /** If the router is down, the attachment stays until the bundle is wired again. */
 export async function onBundleStop(runDir: string, attachmentId: string): Promise<void> {
+  await closeGate(runDir, attachmentId);
   await new RestClient({ runDir }).deleteAttachment(attachmentId).catch(unlessRouterDown);
 }
 

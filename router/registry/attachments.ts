@@ -10,6 +10,7 @@ import { validate } from '../../src/common/validate.js';
 import { RecordFolder } from '../store/record-folder.js';
 import type { Attachment, AttachmentServer, Endpoint, RegistryContext } from './model.js';
 
+const PRIVATE_MODE = 0o700;
 const ID_BYTES = 10;
 const ID_PATTERN = new RegExp(`^[0-9a-f]{${ID_BYTES * 2}}$`);
 
@@ -70,12 +71,15 @@ export class AttachmentTable {
         `the run directory's path is ${excess} bytes too long for a socket: shorten it`,
       );
     }
-    // A directory's random name is what keeps other users out of it, so nobody else may list them.
-    await mkdir(this.#root, { recursive: true, mode: 0o711 });
+    // This is what keeps the host's other users out: /proc/net/unix shows the names below, and those must be open to
+    // any user of their container. A bind mount starts beneath it. Version 0.1 left it open to search.
+    await mkdir(this.#root, { recursive: true, mode: PRIVATE_MODE });
+    await chmod(this.#root, PRIVATE_MODE);
     const directories = new Set((await readdir(this.#root)).filter((name) => ID_PATTERN.test(name)));
     for (const { endpointId, ...record } of (await this.#records.load()).values()) {
+      // One whose endpoint's record is absent is pending for this run. Its own record still names that endpoint.
       const endpoint = endpointId === undefined ? undefined : endpointOf(endpointId);
-      if ((endpointId !== undefined && !endpoint) || !directories.delete(record.id)) {
+      if (!directories.delete(record.id)) {
         await this.#records.delete(record.id);
         continue;
       }

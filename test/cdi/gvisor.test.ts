@@ -1,5 +1,8 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { eventually, needs, Router } from '../support/index.js';
+import { AS_NOBODY } from '../run/ordinary-user.js';
+import { eventually, needs, Router, run } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { Image } from './image.js';
 import { bundleSite } from './sandbox.js';
@@ -20,6 +23,23 @@ describe.runIf(needs('root', 'runsc', 'runc', 'busybox', 'rping', 'ibstat', ...B
     const site = bundleSite(router, image, { runtime, tenant: runtime, address: '10.5.0.9' });
     expect(await site.start(['ibstat']).succeeded()).toMatch(/CA 'vway0'[\s\S]*State: Active/);
     await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${runtime}`)).toEqual([]));
+  });
+
+  it.each(['runsc', 'runc'] as const)('serves a user namespace and no other user, under %s', async (runtime) => {
+    const hostId = 100000;
+    const owned = new Image(scope, ['ibv_devinfo']);
+    await run(['chown', '-hR', `${hostId}:${hostId}`, owned.root]);
+    const site = bundleSite(router, owned, { runtime, tenant: `${runtime}-ids`, address: '10.5.0.9', hostId });
+    const program = site.start(['sh', '-c', 'ibv_devinfo && read -r _']);
+    await program.printed(/vway0[\s\S]*PORT_ACTIVE/);
+
+    const sockets = (await run(['find', router.runDir, '-type', 's'])).trim().split('\n');
+    const reachable = 'for path; do [ ! -w "$path" ] || echo "$path"; done';
+    expect(await run([...AS_NOBODY, 'sh', '-c', reachable, 'sh', ...sockets])).toBe('');
+
+    program.write('\n');
+    await program.succeeded();
+    if (runtime === 'runsc') expect(readdirSync(join(router.runDir, 'gates'))).toEqual([]);
   });
 
   it.concurrent.each([

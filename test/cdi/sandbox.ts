@@ -14,9 +14,13 @@ export interface BundleOptions {
   address: string;
   tenant?: string;
   memory?: string;
+  /** The host's id for the container's root, in a user namespace. */
+  hostId?: number;
 }
 
-function configOf(image: Image, args: string[], cgroupsPath: string) {
+function configOf(image: Image, args: string[], cgroupsPath: string, hostID?: number) {
+  const namespaces = ['pid', 'network', 'ipc', 'uts', 'mount', ...(hostID ? ['user'] : [])].map((type) => ({ type }));
+  const mappings = hostID && [{ containerID: 0, hostID, size: 65536 }];
   return {
     ociVersion: '1.0.2',
     root: { path: image.root, readonly: true },
@@ -26,7 +30,7 @@ function configOf(image: Image, args: string[], cgroupsPath: string) {
       { destination: '/dev', type: 'tmpfs', source: 'tmpfs', options: ['mode=755'] },
       { destination: '/sys', type: 'sysfs', source: 'sysfs', options: ['ro'] },
     ],
-    linux: { cgroupsPath, namespaces: ['pid', 'network', 'ipc', 'uts', 'mount'].map((type) => ({ type })) },
+    linux: { cgroupsPath, namespaces, uidMappings: mappings, gidMappings: mappings },
   };
 }
 
@@ -42,7 +46,10 @@ export function bundleSite(router: Router, image: Image, options: BundleOptions)
   const start = (argv: string[]) => {
     // runsc names an abstract socket after the id.
     const id = `${basename(bundle)}-${count++}`;
-    writeFileSync(join(bundle, 'config.json'), JSON.stringify(configOf(image, argv, `${cgroup}/${id}`)));
+    writeFileSync(
+      join(bundle, 'config.json'),
+      JSON.stringify(configOf(image, argv, `${cgroup}/${id}`, options.hostId)),
+    );
     const script = `"$1" "$2" cdi bundle ${flags} ${bundle} && exec ${command.join(' ')} run --bundle=${bundle} ${id}`;
     const program = scope.start(['sh', '-c', script, 'sh', ...VERBWAY]);
     scope.defer(() => program.status === 0 || new Program([...command, 'delete', '--force', id]).finished());

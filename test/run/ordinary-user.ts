@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { type Namespace, ROOT, type Scope } from '../support/index.js';
 
 const USER = 54321;
+export const AS_NOBODY = ['setpriv', '--reuid=65534', '--regid=65534', '--clear-groups'];
 
 /** Lets a user without any privilege run `verbway` in `namespaces`, although the checkout and Node may lie in root's home. */
 export async function ordinaryUser(scope: Scope, namespaces: Namespace[]) {
