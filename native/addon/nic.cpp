@@ -114,7 +114,8 @@ Result description_to_js(nic::Description description) {
     return [description = std::move(description)](Napi::Env env) {
         const ibv_device_attr &most = description.attributes;
         Napi::Object object =
-            object_of(env, {{"maxMrSize", static_cast<double>(most.max_mr_size)},
+            object_of(env, {{"vendorId", most.vendor_id},
+                            {"maxMrSize", static_cast<double>(most.max_mr_size)},
                             {"maxQp", most.max_qp},
                             {"maxQpWr", most.max_qp_wr},
                             {"maxSge", most.max_sge},
@@ -295,7 +296,7 @@ void define_action(Binding &binding, Napi::Object &calls, const char *name, bool
 void define_engine_calls(Binding &binding, Napi::Object &calls) {
     using nic::Offload;
     binding.define(calls, "attachSrq", [](Binding &self, const Info &info) {
-        const SrqSpec spec{to_u32(field(info[1], "id")), 0, to_u32(field(info[1], "maxWr")),
+        const SrqSpec spec{to_u32(field(info[1], "id")), to_u32(field(info[1], "pd")), to_u32(field(info[1], "maxWr")),
                            to_u32(field(info[1], "maxSge"))};
         return on_client(self, info, false, [spec, srq = real<nic::Srq>(info[2])](Offload &offload) {
             offload.add_shared_queue(spec, srq);

@@ -25,6 +25,7 @@ export interface NicPort {
 }
 
 export interface NicDescription {
+  vendorId: number;
   maxMrSize: number;
   maxQp: number;
   maxQpWr: number;

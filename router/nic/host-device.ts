@@ -6,6 +6,7 @@ import type { NicCalls, NicDescription, Real } from '../engine/nic.js';
 import { DeviceCap, QpType } from '../verbs/constants.js';
 import { type DeviceLimits, SOFT_DEVICE_LIMITS } from '../verbs/limits.js';
 import { candidateDevices, choosePort, type HostPort, type PortChoice } from './host-port.js';
+import { refuseInlineReceive, turnOffInlineReceive } from './inline-receive.js';
 
 /** The most that a real send queue holds. A deeper virtual one waits in the engine. */
 export const REAL_SEND_DEPTH = 512;
@@ -104,6 +105,7 @@ async function openNamed(calls: NicCalls, name: string, choice: PortChoice): Pro
   const { handle, eventFd } = await calls.open(name);
   try {
     const description = await calls.describe(handle);
+    refuseInlineReceive(name, description);
     const port = choosePort(name, description, choice);
     return {
       handle,
@@ -120,6 +122,7 @@ async function openNamed(calls: NicCalls, name: string, choice: PortChoice): Pro
 
 /** Opens the device that was asked for, or else the first that is usable. */
 export async function openHostDevice(calls: NicCalls, choice: PortChoice): Promise<HostDevice> {
+  turnOffInlineReceive();
   const present = await calls.deviceNames().catch((error: unknown) => {
     // ENOSYS is a kernel with no RDMA support loaded.
     if (errnoOf(error) === 'ENOSYS') return [];

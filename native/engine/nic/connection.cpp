@@ -124,8 +124,8 @@ void Connection::post(const ReceiveRequest &request) {
     if (state_ == IBV_QPS_ERR && wire_ == Wire::kHalted) {
         flush_receive(request.wr_id);
         receives_.pop();
-    } else if (wire_ == Wire::kLive &&
-               post_receive(request, {WorkId::kReceive, incarnation_, 0}, real_.get(), nullptr) != 0) {
+    } else if (wire_ == Wire::kLive && post_receive(request, client_.keys, spec_.qp.pd,
+                                                    {WorkId::kReceive, incarnation_, 0}, real_.get(), nullptr) != 0) {
         fail(IBV_WC_LOC_QP_OP_ERR, "the device refused a receive", IBV_EVENT_QP_FATAL);
     }
 }

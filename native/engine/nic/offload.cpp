@@ -52,7 +52,8 @@ void Offload::post(const ReceiveRequest &request, uint32_t queue, bool shared) {
         if (Connection *receiver = find(queue)) {
             receiver->post(request);
         }
-    } else if (auto place = shared_queues_.find(queue); place != shared_queues_.end() && !place->second.post(request)) {
+    } else if (auto place = shared_queues_.find(queue);
+               place != shared_queues_.end() && !place->second.post(request, client_.keys)) {
         client_.fail("it posted a receive that its shared receive queue cannot hold");
     }
 }

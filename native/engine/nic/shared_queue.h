@@ -1,17 +1,32 @@
 // A real SRQ. Its requests complete in any order, so each has a slot that remembers the application's id.
 #pragma once
 
+#include <array>
 #include <optional>
 
+#include "engine/keys.h"
 #include "engine/nic/device.h"
 #include "engine/nic/work_id.h"
 #include "engine/requests.h"
 
 namespace verbway::nic {
 
-inline int post_receive(const ReceiveRequest &request, WorkId id, ibv_qp *qp, ibv_srq *srq) {
-    auto *sges = reinterpret_cast<ibv_sge *>(const_cast<vw_sge *>(request.sges().data()));
-    ibv_recv_wr wr{id.pack(), nullptr, sges, static_cast<int>(request.sge_count)};
+// An entry outside the client's regions never reaches the provider. A bad receive fails only when a message arrives, so
+// its place is taken by one with no key, at an address where a provider that ignored keys would do no harm.
+inline int post_receive(const ReceiveRequest &request, KeyTable &keys, uint32_t pd, WorkId id, ibv_qp *qp,
+                        ibv_srq *srq) {
+    static std::array<uint8_t, 65536> nowhere;
+    std::array<ibv_sge, VW_MAX_SGE> sges; // NOLINT(*-member-init): only what `num_sge` covers is read
+    ibv_recv_wr wr{id.pack(), nullptr, sges.data(), 0};
+    for (const vw_sge &sge : request.sges()) {
+        Pieces unused;
+        if (!keys.find_local({&sge, 1}, pd, IBV_ACCESS_LOCAL_WRITE, 0, 0, unused)) {
+            sges[wr.num_sge++] = {reinterpret_cast<uintptr_t>(nowhere.data()),
+                                  std::min<uint32_t>(sge.length, nowhere.size()), 0};
+        } else if (sge.length != 0) { // some devices read a length of 0 as 2 GiB
+            sges[wr.num_sge++] = {sge.address, sge.length, sge.key};
+        }
+    }
     ibv_recv_wr *refused = nullptr;
     return srq != nullptr ? ibv_post_srq_recv(srq, &wr, &refused) : ibv_post_recv(qp, &wr, &refused);
 }
@@ -19,16 +34,16 @@ inline int post_receive(const ReceiveRequest &request, WorkId id, ibv_qp *qp, ib
 class SharedQueue {
 public:
     SharedQueue(Srq srq, const SrqSpec &spec, uint32_t incarnation)
-        : srq_(std::move(srq)), max_sge_(spec.max_sge), incarnation_(incarnation), ids_(spec.max_wr),
+        : srq_(std::move(srq)), pd_(spec.pd), max_sge_(spec.max_sge), incarnation_(incarnation), ids_(spec.max_wr),
           free_(spec.max_wr) {
         for (uint32_t slot = 0; slot < spec.max_wr; ++slot) {
             free_[slot] = slot;
         }
     }
 
-    [[nodiscard]] bool post(const ReceiveRequest &request) {
+    [[nodiscard]] bool post(const ReceiveRequest &request, KeyTable &keys) {
         if (free_.empty() || request.sge_count > max_sge_ ||
-            post_receive(request, {WorkId::kShared, incarnation_, free_.back()}, nullptr, srq_.get()) != 0) {
+            post_receive(request, keys, pd_, {WorkId::kShared, incarnation_, free_.back()}, nullptr, srq_.get()) != 0) {
             return false;
         }
         ids_[free_.back()] = request.wr_id;
@@ -48,6 +63,7 @@ public:
 
 private:
     Srq srq_;
+    uint32_t pd_;
     uint32_t max_sge_;
     uint32_t incarnation_;
     std::vector<uint64_t> ids_;
