@@ -51,6 +51,7 @@ Descriptor packet_socket() {
 
 Napi::Value listen_on(const Info &info) {
     Descriptor listener = packet_socket();
+    guard_client_socket(listener.get());
     const std::string what = "listen on " + info[0].As<Napi::String>().Utf8Value();
     checked(bind(listener.get(), SocketAddress(info[0]).get(), sizeof(sockaddr_un)), what.c_str());
     checked(listen(listener.get(), SOMAXCONN), what.c_str());
@@ -91,10 +92,13 @@ struct Message {
 
 Napi::Value receive_message(const Info &info) {
     Message message(info[1]);
-    if (info[2].IsArray()) {
+    const int socket = to_fd(info[0]);
+    const bool trusted = info[2].IsArray();
+    if (trusted) {
         message.carry(kMostDescriptors);
     }
-    const ssize_t length = recvmsg(to_fd(info[0]), &message.header, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC);
+    const ssize_t length = trusted ? recvmsg(socket, &message.header, MSG_DONTWAIT | MSG_TRUNC | MSG_CMSG_CLOEXEC)
+                                   : receive_from_client(socket, message.data.iov_base, message.data.iov_len);
     if (length < 0) {
         return number(info, would_block(length) ? -1 : errno == ECONNRESET ? 0 : checked(-1, "receive"));
     }
@@ -159,7 +163,13 @@ Napi::Value socket_pair(const Info &info) {
     const int type = info[0].As<Napi::String>().Utf8Value() == "stream" ? SOCK_STREAM : SOCK_SEQPACKET;
     int ends[2];
     checked(socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends), "create a socket pair");
+    guard_client_socket(ends[0]);
     return both_ends(info, ends);
+}
+
+Napi::Value close_socket_of_client(const Info &info) {
+    close_client_socket(to_fd(info[0]));
+    return info.Env().Undefined();
 }
 
 Napi::Value make_pipe(const Info &info) {
@@ -260,6 +270,7 @@ void define_descriptors(Napi::Object &exports) {
     define(exports, "connect", connect_to);
     define(exports, "accept", accept_one);
     define(exports, "receive", receive_message);
+    define(exports, "closeClientSocket", close_socket_of_client);
     define(exports, "send", send_message);
     define(exports, "peerCredentials", peer_credentials);
     define(exports, "unreadBytes", unread_bytes);

@@ -143,7 +143,10 @@ uint32_t Client::wake_reasons() const {
 bool Client::park() {
     // The doorbell is edge-triggered and rung at most once each time, so its bytes can collect.
     if (++bells_armed_ % kBellsPerDrain == 0) {
-        vw_bell_drain(memory_.doorbell.get());
+        char bells[256];
+        if (receive_from_client(memory_.doorbell.get(), bells, sizeof(bells)) < 0 && errno == EPERM) {
+            fail("it sent descriptors on its doorbell");
+        }
     }
     parked_ = false; // or `serve` would take the request back
     const bool watched = behind_sandbox(shared_) && shard.now() - last_busy_ < kSandboxMemory;

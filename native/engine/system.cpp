@@ -33,7 +33,7 @@ ClientWiring make_client_wiring() {
 
     int ends[2];
     checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create a doorbell");
-    wiring.engine.doorbell = Descriptor(ends[0]);
+    wiring.engine.doorbell = ClientSocket(ends[0]);
     wiring.doorbell_for_library = Descriptor(ends[1]);
     return wiring;
 }

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <utility>
 
+#include "engine/client_socket.h"
 #include "engine/objects.h"
 
 namespace verbway {
@@ -44,7 +45,7 @@ Descriptor sealed_memory(const char *name, size_t bytes);
 
 struct ClientMemory {
     std::shared_ptr<uint8_t> bytes; // VW_SHARED_BYTES
-    Descriptor doorbell;
+    ClientSocket doorbell;
 };
 
 struct ClientWiring {

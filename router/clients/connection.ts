@@ -78,7 +78,7 @@ export class Connection {
   /** Descriptors that the client leaves unread outlive our end of the socket, so their charge stays until they go. */
   private closeSocket(): void {
     if (!this.mayHoldDescriptors) {
-      closeSync(this.socket);
+      this.parts.addon.closeClientSocket(this.socket);
       return;
     }
     const { tenant, parts } = this;
@@ -87,7 +87,7 @@ export class Connection {
     const timer = setInterval(() => {
       if (this.mayHoldDescriptors) return;
       clearInterval(timer);
-      closeSync(this.socket);
+      parts.addon.closeClientSocket(this.socket);
       parts.quotas.give(tenant, charge);
     }, UNREAD_POLL_MS).unref();
   }
@@ -96,8 +96,9 @@ export class Connection {
     let length = 0;
     try {
       length = this.parts.addon.receive(this.socket, receiveBuffer);
-    } catch {
-      // A reset is one more way to leave.
+    } catch (error) {
+      // Any other failure is one more way to leave.
+      if (errnoOf(error) === 'EPERM') this.close(malformed('a packet carries descriptors'));
     }
     if (length < 0) return;
     if (length === 0) {

@@ -1,4 +1,4 @@
-import { chmodSync, closeSync, rmSync } from 'node:fs';
+import { chmodSync, rmSync } from 'node:fs';
 import { errnoOf } from '../../src/common/errors.js';
 import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
@@ -38,11 +38,11 @@ export class Listener implements Entrance {
     rmSync(path, { force: true });
     this.socket = parts.addon.listen(path);
     try {
-      // Any user in the container may connect: the directory's random name and its mount are the permission.
+      // Any user in the container may connect: its mount is the only way past the private directory above.
       chmodSync(path, 0o666);
       this.watcher = parts.addon.watch(this.socket, () => this.accept());
     } catch (error) {
-      closeSync(this.socket);
+      parts.addon.closeClientSocket(this.socket);
       throw error;
     }
   }
@@ -94,7 +94,7 @@ export class Listener implements Entrance {
     this.closed = true;
     clearTimeout(this.retryTimer);
     this.watcher.close();
-    closeSync(this.socket);
+    this.parts.addon.closeClientSocket(this.socket);
     rmSync(this.path, { force: true });
     for (const connection of this.connections) connection.close();
     this.wake();
@@ -125,7 +125,7 @@ export class Listener implements Entrance {
       this.connections.add(connection);
       this.unadmitted.add(connection);
     } catch (error) {
-      if (socket >= 0) closeSync(socket);
+      if (socket >= 0) this.parts.addon.closeClientSocket(socket);
       this.backOff(error);
     }
     this.updateInterest();

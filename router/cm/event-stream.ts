@@ -1,5 +1,7 @@
-import { Socket } from 'node:net';
+import { writeSync } from 'node:fs';
+import { errnoOf } from '../../src/common/errors.js';
 import { cmEvent } from '../clients/commands/cm.js';
+import type { Addon, Watcher } from '../engine/addon.js';
 import type { CmEvent } from './model.js';
 
 /** No id has more events pending than resolved, response, disconnected and timewait. */
@@ -7,25 +9,27 @@ const UNREAD_EVENTS_PER_ID = 4;
 /** For ids destroyed with their events unread. */
 const SPARE_UNREAD_EVENTS = 4096;
 
-/** Sends one process its events, a batch in each turn of the event loop. */
+/**
+ * Sends one process its events, a batch in each turn of the event loop. It is no `net.Socket`, which would read and
+ * close on the event loop whatever descriptors the process sent.
+ */
 export class EventStream {
-  readonly #socket: Socket;
+  closed = false;
+  readonly #watcher: Watcher;
   #batch: CmEvent[] = [];
+  readonly #unsent: Buffer[] = [];
+  #unsentBytes = 0;
 
   /** Owns `fd`. `onEnd` runs once, when the process has closed its end or has let too much pile up. */
   constructor(
-    fd: number,
+    private readonly addon: Pick<Addon, 'watch' | 'setNonBlocking' | 'closeClientSocket'>,
+    private readonly fd: number,
     private readonly idCount: () => number,
-    onEnd: () => void,
+    private readonly onEnd: () => void,
   ) {
-    this.#socket = new Socket({ fd, readable: true, writable: true });
+    addon.setNonBlocking(fd);
     // The library never writes here.
-    for (const event of ['data', 'end', 'error']) this.#socket.on(event, () => this.close());
-    this.#socket.on('close', onEnd);
-  }
-
-  get closed(): boolean {
-    return this.#socket.destroyed;
+    this.#watcher = addon.watch(fd, (readable) => (readable ? this.close() : this.#write()));
   }
 
   send(event: CmEvent): void {
@@ -33,20 +37,38 @@ export class EventStream {
   }
 
   close(): void {
-    this.#socket.destroy();
+    if (this.closed) return;
+    this.closed = true;
+    this.#watcher.close();
+    this.addon.closeClientSocket(this.fd);
+    process.nextTick(this.onEnd);
   }
 
   #flush(): void {
     const batch = this.#batch;
     this.#batch = [];
     if (this.closed) return;
-    const unread = this.#socket.writableLength / cmEvent.size;
-    if (unread > this.idCount() * UNREAD_EVENTS_PER_ID + SPARE_UNREAD_EVENTS) {
+    if (this.#unsentBytes / cmEvent.size > this.idCount() * UNREAD_EVENTS_PER_ID + SPARE_UNREAD_EVENTS) {
       this.close();
       return;
     }
     const records = Buffer.allocUnsafe(batch.length * cmEvent.size).fill(0);
     for (const [index, event] of batch.entries()) cmEvent.write(records, index * cmEvent.size, event);
-    this.#socket.write(records);
+    this.#unsentBytes += records.length;
+    if (this.#unsent.push(records) === 1) this.#write();
+  }
+
+  #write(): void {
+    try {
+      for (let next = this.#unsent[0]; next; next = this.#unsent[0]) {
+        const written = writeSync(this.fd, next);
+        this.#unsentBytes -= written;
+        if (written < next.length) this.#unsent[0] = next.subarray(written);
+        else this.#unsent.shift();
+      }
+    } catch (error) {
+      if (errnoOf(error) !== 'EAGAIN') this.close();
+    }
+    this.#watcher.want(true, this.#unsent.length > 0);
   }
 }

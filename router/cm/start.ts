@@ -40,6 +40,7 @@ export function startConnectionManager(parts: Parts): void {
     };
     // The socket shows a process's death before its verbs objects are gone, so its ports are free for a restart.
     const events = new EventStream(
+      addon,
       ours,
       () => session.ids.size,
       () => manager.closeSession(session),

@@ -110,7 +110,7 @@ export interface Watcher {
   close(): void;
 }
 
-/** Descriptors are non-blocking and close-on-exec; close them with `fs.closeSync`. */
+/** Descriptors are non-blocking and close-on-exec; close those that face no client with `fs.closeSync`. */
 export interface Addon {
   readonly sharedBytesPerClient: number;
   createEngine(options: EngineOptions, onEvent: (event: EngineEvent) => void): Engine;
@@ -124,9 +124,11 @@ export interface Addon {
   /**
    * Reads one message and returns its full length, which exceeds the buffer's if it was cut; 0 at
    * the end of the connection; -1 when there is none. Descriptors sent along are added to `fds` if
-   * that is given, and otherwise never enter this process.
+   * that is given. Otherwise it throws EPERM and leaves the message: dropping a descriptor can block.
    */
   receive(socket: number, into: Uint8Array, fds?: number[]): number;
+  /** Closes a listener, or a socket that a client can write to, without waiting for descriptors queued in it. */
+  closeClientSocket(socket: number): void;
   /** Sends one message with up to 16 descriptors. False when the socket is full. */
   send(socket: number, message: Uint8Array, fds?: readonly number[]): boolean;
   /** As seen from this process's namespaces; for display only. */
@@ -135,7 +137,7 @@ export interface Addon {
   watch(fd: number, onReady: (readable: boolean, writable: boolean) => void): Watcher;
 
   /** These two are blocking, since the flag travels with a descriptor to the application. */
-  socketPair(type: 'stream' | 'seqpacket'): [number, number];
+  socketPair(type: 'stream' | 'seqpacket'): [ours: number, clients: number];
   pipe(): [read: number, write: number];
   setNonBlocking(fd: number): void;
   /** Takes an exclusive flock without waiting. False if another holds it. */

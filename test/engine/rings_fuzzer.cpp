@@ -30,7 +30,7 @@ public:
             ClientMemory &rings = wiring_of(id).engine;
             std::memset(rings.bytes.get(), 0, sizeof(vw_shared));
             shard_.open_client(id == 3 ? kTenant + 1 : kTenant, id, id,
-                               {rings.bytes, Descriptor(dup(rings.doorbell.get()))});
+                               {rings.bytes, ClientSocket(dup(rings.doorbell.get()))});
             Process &process = processes_.emplace_back(shard_, id, rings.bytes.get(), -1, id == 3 ? 64 : kMemoryBytes);
             Client &client = process.client();
             client.keys.add_region(process.region(id != 3 && input_.ConsumeBool()));
