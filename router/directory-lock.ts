@@ -1,18 +1,28 @@
-import { closeSync, mkdirSync, openSync, realpathSync } from 'node:fs';
-import { join } from 'node:path';
+import { closeSync, mkdirSync, openSync, realpathSync, writeFileSync } from 'node:fs';
 import type { RouterConfig } from '../src/common/config.js';
 import { VerbwayError } from '../src/common/errors.js';
+import { lockPath, refuseForeignDirectory, setUpMarkPath } from '../src/common/paths.js';
 import { loadAddon } from './engine/addon.js';
 
 /** Makes the run and state directories this process's own until it exits. A loser changes nothing in them. */
-export function lockDirectories({ runDir, stateDir }: Pick<RouterConfig, 'runDir' | 'stateDir'>): void {
-  // Containers of other users reach their attachment through the run directory, but may not list it.
+export function lockDirectories({
+  runDir,
+  stateDir,
+  exitWhenIdle,
+}: Pick<RouterConfig, 'runDir' | 'stateDir' | 'exitWhenIdle'>): void {
+  // Runtimes in a user namespace mount shared files from the run directory, but may not list it.
   mkdirSync(runDir, { recursive: true, mode: 0o711 });
+  refuseForeignDirectory(runDir);
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
-  for (const directory of new Set([runDir, stateDir].map((path) => realpathSync(path)))) {
-    const fd = openSync(join(directory, 'router.lock'), 'a', 0o600);
+  const directories = new Set([runDir, stateDir].map((path) => realpathSync(path)));
+  for (const directory of directories) {
+    const fd = openSync(lockPath(directory), 'a', 0o600);
     if (loadAddon().lockFile(fd)) continue;
     closeSync(fd);
     throw new VerbwayError('conflict', `another router is using ${directory}: stop it, or give this one another`);
   }
+  if (exitWhenIdle) return;
+  // The run directory does not outlast a reboot, and the state directory may not be the default one.
+  // The mark is empty, so that a full disk takes it.
+  for (const directory of directories) writeFileSync(setUpMarkPath(directory), '');
 }

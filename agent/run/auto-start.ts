@@ -1,27 +1,19 @@
-/** Starts a router for `verbway run` when there is none. */
+/** Starts a router for `verbway run` where none has been set up. */
 import { type ChildProcess, spawn } from 'node:child_process';
-import { closeSync, fstatSync, lstatSync, mkdirSync, openSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { closeSync, fstatSync, mkdirSync, openSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errnoOf, VerbwayError } from '../../src/common/errors.js';
-import { defaultRunDir } from '../../src/common/paths.js';
+import { refuseForeignDirectory, startedRouterLogPath } from '../../src/common/paths.js';
 import { RouterUnreachableError } from '../../src/common/rest-client.js';
 import { CLI_PATH } from '../wiring/layout.js';
 
 const START_TIMEOUT_MS = 120_000;
 const POLL_MS = 15;
+const SET_UP_POLL_MS = 100;
 /** A router also fails when another is just starting or leaving in the same directory, so one failure is not final. */
 const MAX_FAILED_STARTS = 4;
 const RESTART_PAUSE_MS = 400;
 const ROUTER_ABSENT = new Set(['ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'EAGAIN']);
-
-/** The default may lie in /tmp, where another user could have made it first. */
-function refuseForeignDirectory(runDir: string): void {
-  const owner = runDir === defaultRunDir() ? lstatSync(runDir, { throwIfNoEntry: false })?.uid : undefined;
-  if (owner !== undefined && owner !== process.geteuid?.() && process.geteuid?.() !== 0) {
-    throw new VerbwayError('forbidden', `${runDir} belongs to another user: name your own with VERBWAY_RUN_DIR`);
-  }
-}
 
 class StartedRouter {
   readonly #log: string;
@@ -32,7 +24,7 @@ class StartedRouter {
   constructor(runDir: string) {
     mkdirSync(runDir, { recursive: true, mode: 0o700 });
     refuseForeignDirectory(runDir);
-    this.#log = join(runDir, 'router.log');
+    this.#log = startedRouterLogPath(runDir);
     const log = openSync(this.#log, 'a', 0o600);
     this.#logStart = fstatSync(log).size;
     const args = [CLI_PATH, 'router', '--run-dir', runDir, '--exit-when-idle'];
@@ -50,12 +42,28 @@ class StartedRouter {
   }
 }
 
-/** Repeats `request` until a router answers it, starting one if need be. */
-export async function withRouter<Result>(runDir: string, request: () => Promise<Result>): Promise<Result> {
+function notBack(runDir: string, waitSeconds: number, signs: string[]): VerbwayError {
+  return new VerbwayError(
+    'unavailable',
+    `the router that is set up for ${runDir} did not answer in ${waitSeconds} s: start it. ` +
+      `If it is gone for good, delete ${signs.join(' and ')}, and \`verbway run\` will start its own`,
+  );
+}
+
+/**
+ * Repeats `request` until a router answers it. Where one has been set up, that one gets `waitSeconds`: another in its
+ * place would have neither its tenants nor their limits, and would lock it out. Elsewhere one is started.
+ */
+export async function withRouter<Result>(
+  runDir: string,
+  waitSeconds: number,
+  request: () => Promise<Result>,
+): Promise<Result> {
   refuseForeignDirectory(runDir);
-  const deadline = performance.now() + START_TIMEOUT_MS;
+  const start = performance.now();
   let router: StartedRouter | undefined;
   let failedStarts = 0;
+  let announced = false;
   for (;;) {
     try {
       return await request();
@@ -66,8 +74,17 @@ export async function withRouter<Result>(runDir: string, request: () => Promise<
       if (++failedStarts === MAX_FAILED_STARTS) throw router.failure('did not start');
       router = undefined;
     }
+    const waitedMs = performance.now() - start;
+    const signs = router ? [] : await (await import('./set-up.js')).signsOfSetUp(runDir);
+    if (signs.length > 0) {
+      if (waitedMs >= waitSeconds * 1000) throw notBack(runDir, waitSeconds, signs);
+      if (!announced) console.error(`verbway: waiting up to ${waitSeconds} s for the router of ${runDir}`);
+      announced = true;
+      await sleep(SET_UP_POLL_MS);
+      continue;
+    }
     router ??= new StartedRouter(runDir);
-    if (performance.now() > deadline) throw router.failure(`did not answer in ${START_TIMEOUT_MS / 1000} s`);
+    if (waitedMs > START_TIMEOUT_MS) throw router.failure(`did not answer in ${START_TIMEOUT_MS / 1000} s`);
     await sleep(POLL_MS);
   }
 }

@@ -15,6 +15,8 @@ export interface RunRequest {
   runDir: string;
   endpoint: EndpointSpec;
   mounts: boolean;
+  /** For a router that has been set up and is not answering. */
+  waitSeconds: number;
 }
 
 async function runAttached({ command, runDir, mounts }: RunRequest, attachment: AttachmentView): Promise<Outcome> {
@@ -35,9 +37,11 @@ async function runAttached({ command, runDir, mounts }: RunRequest, attachment: 
 
 /** Runs a command with a device of its own, and exits as it does. */
 export async function run(request: RunRequest): Promise<never> {
+  // Until the command is there to take it, SIGUSR1 would open Node's debugger.
+  process.on('SIGUSR1', () => {});
   const client = new RestClient({ runDir: request.runDir });
   const network = readNetwork('self');
-  const attachment = await withRouter(request.runDir, () =>
+  const attachment = await withRouter(request.runDir, request.waitSeconds, () =>
     bindToNetwork(client, network, request.endpoint, (binding) =>
       client.createAttachment({ ...creatingTenant(binding), held: true }),
     ),

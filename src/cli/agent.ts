@@ -39,6 +39,8 @@ export function define(command: Command): void {
   command.option('--serve-metrics', "also serve the router's /metrics there, without authentication");
   option('--log-level <LEVEL>', 'least level to log', read.oneOf('debug', 'info', 'warn', 'error', 'silent'), 'info');
   command.action(async (options) => {
+    // With no listener, Node would open its debugger to every local user.
+    process.on('SIGUSR1', () => {});
     const { runAgent } = await import('../../agent/kubelet/agent.js');
     await runAgent({ ...options, runDir: resolveRunDir(options.runDir) });
   });

@@ -38,8 +38,12 @@ describe.runIf(needs('root', 'userns', 'setpriv', 'ib_write_bw'))('verbway run w
 
   it('shows why a router did not start', async () => {
     const scope = testScope();
-    const env = { VERBWAY_RUN_DIR: join(scope.directory(), 'run'), VERBWAY_BACKEND: 'fast' };
+    const env = {
+      VERBWAY_RUN_DIR: join(scope.directory(), 'run'),
+      VERBWAY_BACKEND: 'verbs',
+      VERBWAY_DEVICE: 'absent0',
+    };
     const program = await (await Namespace.create(scope)).start([...VERBWAY, 'run', 'true'], { env }).finished();
-    expect(program).toMatchObject({ status: 1, stderr: expect.stringMatching(/did not start[\s\S]*VERBWAY_BACKEND/) });
+    expect(program).toMatchObject({ status: 1, stderr: expect.stringMatching(/did not start[\s\S]*--backend verbs/) });
   });
 });
