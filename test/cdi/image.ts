@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { copyFileSync, existsSync, mkdirSync, realpathSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import { STOCK_AID } from '../programs/stock-aid.js';
 import type { Scope } from '../support/index.js';
 
 export const RDMA_LIBRARY = /lib(ibverbs|rdmacm)\.so/;
@@ -49,6 +50,7 @@ export class Image {
     const [libc] = librariesOf(['stdbuf']);
     for (const name of ['libpthread.so.0', 'libdl.so.2', 'libgcc_s.so.1']) this.add(join(dirname(libc), name));
     this.add('/usr/libexec/coreutils/libstdbuf.so');
+    this.add(STOCK_AID);
     for (const applet of ['sh', 'cat', 'env', 'ls']) symlinkSync('busybox', join(this.root, 'usr/bin', applet));
   }
 

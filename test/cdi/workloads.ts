@@ -1,17 +1,10 @@
-import { finishPair, resultRows, runPair } from '../programs/pair.js';
-import { eventually, type Program, type SitePair } from '../support/index.js';
+import { resultRows, runOverCm, runPair } from '../programs/pair.js';
+import type { SitePair } from '../support/index.js';
 
 /** Gives what the client printed. `-V` makes it compare the bytes that come back. */
-export async function rping({ server, client }: SitePair) {
-  const listener = server.start(['stdbuf', '-oL', 'rping', '-s', '-d', '-C', '3']);
-  await listener.printed(/rdma_listen/, 90_000);
-  // It prints that just before it listens.
-  const ping = ['rping', '-c', '-a', server.address, '-C', '3', '-V', '-v'];
-  const pinger = await eventually(async () => {
-    const attempt = await client.start(ping).finished();
-    return attempt.stderr.includes('RDMA_CM_EVENT_REJECTED') ? false : attempt;
-  });
-  return (await finishPair({ server: listener, client: pinger as Program })).client;
+export async function rping(pair: SitePair) {
+  const ping = ['rping', '-c', '-a', pair.server.address, '-C', '3', '-V', '-v'];
+  return (await runOverCm(pair, ['rping', '-s', '-C', '3'], ping)).client;
 }
 
 /** Gives the message size and count that a short bandwidth test over rdma_cm reported. */
