@@ -1,12 +1,16 @@
 import type { FastifyError, FastifyReply } from 'fastify';
 import { VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
+import { MAX_STATE_BYTES } from '../../src/common/state-schemas.js';
 
 /** Undefined for an error that is our fault rather than the caller's. */
 export function explainError(error: unknown): VerbwayError | undefined {
   if (error instanceof VerbwayError) return error;
   const { statusCode = 500, message } = error as FastifyError;
-  if (statusCode === 413) return new VerbwayError('too-large', `a body may have at most ${LIMITS.requestBytes} bytes`);
+  if (statusCode === 413) {
+    const message = `a body may have at most ${LIMITS.requestBytes} bytes, and an import ${MAX_STATE_BYTES}`;
+    return new VerbwayError('too-large', message);
+  }
   if (statusCode === 415) {
     return new VerbwayError('unsupported-media-type', 'send JSON, with "Content-Type: application/json"');
   }

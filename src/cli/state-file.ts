@@ -29,6 +29,7 @@ export async function writeStateFile(path: string, state: SavedState): Promise<v
 export async function readStateFile(path: string): Promise<SavedState> {
   const [document, ...others] = await readDocuments(path, MAX_STATE_BYTES);
   try {
+    if (document === undefined) throw new Error('it is empty');
     if (!isMapping(document) || document.format === undefined) {
       throw new Error(
         'it has no "format", so is not from "verbway state export"; for tenants alone, use "verbway tenant apply"',

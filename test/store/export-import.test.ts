@@ -134,6 +134,7 @@ describe('the file', () => {
     [/format: .*needs a newer verbway/, JSON.stringify({ ...STATE, format: 2, more: [] })],
     [/endpoints.0.id: must be an id/, text.replace('ep-00000000000a', '../tenants/web')],
     [/tenants.1.qos.rateLimit/, text.replace('"10Gbps"', 'null')],
+    [/it is empty/, ''],
     [/several documents/, `${text}\n---\n${text}`],
   ])('is refused with %s', (message, contents) => expect(read(contents)).rejects.toThrow(message));
 

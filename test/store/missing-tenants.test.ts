@@ -1,12 +1,12 @@
-import { existsSync, readdirSync, rmSync, truncateSync } from 'node:fs';
+import { existsSync, readdirSync, renameSync, rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, vi } from 'vitest';
 import { checkStoredState } from '../../router/monitoring/stored-state.js';
 import { FileStore } from '../../router/store/file.js';
 import { VerbwayError } from '../../src/common/errors.js';
-import { built, eventually, oneHost } from '../support/index.js';
+import { built, eventually, needs, oneHost } from '../support/index.js';
 import { testScope } from '../support/vitest.js';
-import { startRegistry } from './support.js';
+import { etcdStore, startEtcd, startRegistry } from './support.js';
 
 const CAPPED = { qos: { rateLimit: '8Gbps' }, quota: { qps: 90 } };
 const emptyStore = () => new FileStore(testScope().directory());
@@ -93,6 +93,18 @@ describe('a start on an empty store', () => {
 });
 
 describe('a start with other state at fault', () => {
+  it("keeps a container whose endpoint's file is away", async () => {
+    const before = await populated();
+    await before.stop();
+    const [folder, away] = [join(before.stateDir, 'endpoints'), join(before.directory, 'away')];
+    renameSync(folder, away);
+    await (await startRegistry(before.directory)).stop();
+    renameSync(away, folder);
+    expect((await startRegistry(before.directory)).registry.attachment(before.attachments[0].id)).toEqual(
+      before.attachments[0],
+    );
+  });
+
   it('claims an address later that another host had, or that the store failed to take', async () => {
     const before = await populated();
     await before.stop();
@@ -109,6 +121,27 @@ describe('a start with other state at fault', () => {
     await eventually(() => checkStoredState(registry).length === 0);
     const owners = ['10.0.0.1', '10.0.0.2'].map((ip) => store.address('a', ip)?.endpointId);
     expect(owners).toEqual(before.endpoints.map(({ id }) => id));
+  });
+});
+
+describe.runIf(needs('etcd'))('in a cluster', () => {
+  it('an etcd that comes back empty suspends a tenant, and only a deletion erases it', async () => {
+    const scope = testScope();
+    const lost = await startEtcd(scope);
+    const { registry, stateDir, attachments, endpoints } = await populated(undefined, etcdStore(lost));
+    await lost.program.stop('SIGKILL');
+    const empty = await startEtcd(scope, lost.url);
+    await eventually(() => registry.tenant('a') === undefined);
+    expect(registry.endpoints()).toEqual([]);
+
+    const other = await startRegistry(undefined, etcdStore(empty), 'there');
+    await other.registry.tenants.put('a', CAPPED);
+    await eventually(() => expect(attachments.map(({ id }) => registry.attachment(id))).toEqual(attachments));
+    await eventually(() => other.store.address('a', '10.0.0.1')?.endpointId === endpoints[0].id);
+
+    await other.registry.deleteTenant('a');
+    await eventually(() => expect(readdirSync(join(stateDir, 'endpoints'))).toEqual([]));
+    expect([registry.isIdle, registry.missingTenants()]).toEqual([true, []]);
   });
 });
 
