@@ -115,9 +115,12 @@ struct SendRequest {
         return reinterpret_cast<const uint8_t *>(sges().data() + wr.sge_count);
     }
     [[nodiscard]] const vw_bind &bind() const { return *reinterpret_cast<const vw_bind *>(payload()); }
-    Route &route() { return *reinterpret_cast<Route *>(reinterpret_cast<uint8_t *>(&wr) + wr.header.size); }
+    Route &route() {
+        return *reinterpret_cast<Route *>(reinterpret_cast<uint8_t *>(this + 1) - sizeof(wr) + wr.header.size);
+    }
 };
 
+static_assert(offsetof(SendRequest, wr) + sizeof(vw_send) == sizeof(SendRequest));
 inline constexpr size_t kLargestSendRecord = sizeof(vw_send) + VW_MAX_SGE * sizeof(vw_sge) + VW_MAX_INLINE_BYTES;
 static_assert(offsetof(SendRequest, wr) + kLargestSendRecord + sizeof(Route) <= RequestPool::kLargest);
 

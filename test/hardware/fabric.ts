@@ -1,7 +1,15 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
-import { Etcd, makeCertificates, Namespace, namespacePair, Router, run, type Scope } from '../support/index.js';
-import { ResidentSite } from './resident-site.js';
+import {
+  Etcd,
+  makeCertificates,
+  Namespace,
+  namespacePair,
+  ResidentSite,
+  Router,
+  run,
+  type Scope,
+} from '../support/index.js';
 
 export const DEVICES = (process.env.VERBWAY_TEST_DEVICES ?? '').split(',');
 

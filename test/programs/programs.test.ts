@@ -1,5 +1,5 @@
 import { beforeAll, describe, it } from 'vitest';
-import { needs, oneHost, type SitePair, twoHosts } from '../support/index.js';
+import { needs, oneHost, ResidentSite, type SitePair, twoHosts } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { ALL_SIZES_CASES, PERFTEST_CASES, PINGPONG_CASES, runCase } from './cases.js';
 
@@ -9,7 +9,11 @@ describe.each(LAYOUTS)('stock programs on %s', (_, layout) => {
   const scope = suiteScope();
   let pair: SitePair;
   beforeAll(async () => {
-    pair = await layout(scope);
+    const sites = await layout(scope);
+    const [server, client] = await Promise.all(
+      [sites.server, sites.client].map(({ router, namespace }) => ResidentSite.create(router, namespace)),
+    );
+    pair = { server, client };
   });
   it.concurrent.each([...ALL_SIZES_CASES, ...PINGPONG_CASES, ...PERFTEST_CASES])('%s', (command) =>
     runCase(pair, command),

@@ -1,6 +1,7 @@
-export type Configuration = 'staged' | 'mapped' | 'two hosts' | 'nic';
+export type Configuration = 'staged' | 'mapped' | 'two hosts' | 'sanitized' | 'nic';
 
 const SAME_AS_ONE_HOST = 'Slow, and nothing in it depends on where the peer is.';
+const SLOW_UNDER_ASAN = 'Slow under ASan, and smaller cases run the same code.';
 const TOO_LARGE = 'Too large for the emulated guest.';
 const OTHER_STATUS = 'Soft-RoCE fails both sides too, but with IBV_WC_LOC_QP_OP_ERR at the receiver.';
 const STAGING_ONLY = 'It looks for deadlock in the staging rings, which a NIC does not use, with much traffic.';
@@ -24,6 +25,11 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
   'two hosts': {
     a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: SAME_AS_ONE_HOST,
     a_hundred_thousand_small_regions_exist_at_once: SAME_AS_ONE_HOST,
+  },
+  sanitized: {
+    a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: SLOW_UNDER_ASAN,
+    a_message_of_1_gib_arrives_whole: SLOW_UNDER_ASAN,
+    a_hundred_thousand_small_regions_exist_at_once: SLOW_UNDER_ASAN,
   },
   nic: {
     ...MAPPED,

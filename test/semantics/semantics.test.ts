@@ -25,7 +25,11 @@ describe.each(RUNNABLE)('$memory memory, $hosts host(s), $build', ({ hosts, memo
     const pair = await (hosts === 1 ? oneHost : twoHosts)(scope, options);
     runner = new SemanticsRunner(scope, pairWith(pair, { memory }));
   });
-  const exceptions = { ...EXCEPTIONS[memory], ...(hosts === 2 && EXCEPTIONS['two hosts']) };
+  const exceptions = {
+    ...EXCEPTIONS[memory],
+    ...(hosts === 2 && EXCEPTIONS['two hosts']),
+    ...(build === 'sanitized' && EXCEPTIONS.sanitized),
+  };
   for (const name of CASES.filter((name) => !(name in exceptions))) {
     it(name.replaceAll('_', ' '), () => runner.run(name), 180_000);
   }

@@ -5,6 +5,7 @@ export * from './needs.js';
 export * from './network.js';
 export * from './paths.js';
 export * from './program.js';
+export * from './resident-site.js';
 export * from './router.js';
 export * from './sanitized.js';
 export * from './scope.js';

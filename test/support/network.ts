@@ -3,6 +3,8 @@ import { type Program, type ProgramOptions, run } from './program.js';
 import type { Scope } from './scope.js';
 
 const isRoot = process.getuid?.() === 0;
+/** The flags that `nsenter` needs to enter a test's namespaces. */
+export const JOIN_USER = isRoot ? [] : ['--user', '--preserve-credentials'];
 let owningUserNamespace: Promise<Program> | undefined;
 
 /** An ordinary user's network namespaces share one user namespace, so that a veth can join them. */
@@ -52,8 +54,7 @@ export class Namespace {
 
   /** The argument vector that runs `argv` in here. */
   command(argv: string[], cwd = process.cwd()) {
-    const user = isRoot ? [] : ['--user', '--preserve-credentials'];
-    return ['nsenter', `--target=${this.pid}`, ...user, '--net', '--mount', '--', 'env', '-C', cwd, ...argv];
+    return ['nsenter', `--target=${this.pid}`, ...JOIN_USER, '--net', '--mount', '--', 'env', '-C', cwd, ...argv];
   }
 
   start(argv: string[], options?: ProgramOptions) {

@@ -38,7 +38,8 @@ export function sanitizedInstallation(scope: Scope): Installation {
     // Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
     prefix: [
       ...['setarch', '-R', 'env', `LD_PRELOAD=${runtimeLibrary()}`],
-      ...[`ASAN_OPTIONS=${log}:detect_leaks=0`, `UBSAN_OPTIONS=${log}:print_stacktrace=1`],
+      // GCC's UBSan writes to the standard error only. Its abort makes ASan put the stack in the log.
+      ...[`ASAN_OPTIONS=${log}:detect_leaks=0:handle_abort=1`, `UBSAN_OPTIONS=${log}:abort_on_error=1`],
     ],
   };
 }

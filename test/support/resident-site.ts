@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs';
-import { type Namespace, type Router, type RunOptions, Site } from '../support/index.js';
+import { JOIN_USER, type Namespace } from './network.js';
+import { type Router, type RunOptions, Site } from './router.js';
 
-/** A site whose programs all join one `verbway run`, because Node takes seconds to start in an emulated guest. */
+/** A site whose programs all join one `verbway run`, because Node takes longer to start than most of them to run. */
 export class ResidentSite extends Site {
   private constructor(
     site: Site,
@@ -28,7 +29,7 @@ export class ResidentSite extends Site {
 
   override start(argv: string[]) {
     const variables = readFileSync(`/proc/${this.pid}/environ`, 'utf8').split('\0').filter(Boolean);
-    const enter = ['nsenter', `--target=${this.pid}`, '--net', '--mount', '--wd', '--'];
+    const enter = ['nsenter', `--target=${this.pid}`, ...JOIN_USER, '--net', '--mount', '--wd', '--'];
     return this.namespace.scope.start([...enter, 'env', '-i', ...variables, ...argv]);
   }
 }
