@@ -41,7 +41,8 @@ static struct rdma_addrinfo *describe(const struct rdma_addrinfo *hints, const s
     }
     if (!copy_address(ends.ai_src_addr, ends.ai_src_len, &info->ai_src_addr, &info->ai_src_len) ||
         !copy_address(ends.ai_dst_addr, ends.ai_dst_len, &info->ai_dst_addr, &info->ai_dst_len)) {
-        rdma_freeaddrinfo(info);
+        free(info->ai_src_addr);
+        free(info);
         return NULL;
     }
     const struct sockaddr *either = info->ai_dst_addr ? info->ai_dst_addr : info->ai_src_addr;

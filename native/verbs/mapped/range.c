@@ -31,6 +31,7 @@ struct vw_mapped_range {
 };
 
 static uint32_t *states_of(struct vw_run run) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): `plan` gives every part an arena
     return run.arena->pages + run.first_page;
 }
 
