@@ -2,7 +2,6 @@ import type { Clients } from './clients/clients.js';
 import type { Amounts, EndpointFaults, QpSummary, RefusalRecord, RouterControl } from './introspection.js';
 import type { Parts } from './parts.js';
 import { PortEvent } from './verbs/constants.js';
-import { PORT_NUMBER } from './verbs/limits.js';
 import type { Verbs } from './verbs/verbs.js';
 import type { SysfsTrees } from './wiring/sysfs.js';
 
@@ -29,7 +28,7 @@ export class Control implements RouterControl {
 
   qps(endpointId?: string): QpSummary[] {
     return [...this.verbs.qps.values()]
-      .filter((qp) => endpointId === undefined || qp.client.endpointId === endpointId)
+      .filter((qp) => !qp.client.closed && (endpointId === undefined || qp.client.endpointId === endpointId))
       .map((qp) => qp.summary());
   }
 
@@ -63,7 +62,9 @@ export class Control implements RouterControl {
   async setFaults(endpointId: string, faults: EndpointFaults): Promise<void> {
     const { registry, tenants } = this.parts;
     const wasDown = tenants.faultsOf(endpointId).portDown;
-    tenants.setFaults(registry.requireEndpoint(endpointId), faults);
+    const endpoint = registry.requireEndpoint(endpointId);
+    tenants.setFaults(endpoint, faults);
+    this.verbs.channels.review(endpoint.tenant);
     if (faults.portDown !== wasDown) this.announcePort(endpointId, faults.portDown);
     await this.engineCaughtUp();
   }
@@ -78,7 +79,8 @@ export class Control implements RouterControl {
     this.sysfs.setPortDown(endpointId, down);
     const event = down ? PortEvent.ERR : PortEvent.ACTIVE;
     for (const client of this.clients.of(endpointId)) {
-      if (client.hasRings) tenants.report(engine.postEvent(client.rings, event, PORT_NUMBER));
+      client.invalidateQueries();
+      if (client.hasRings) tenants.report(engine.postEvent(client.rings, event, {}));
     }
   }
 }

@@ -28,6 +28,8 @@ export interface QpSummary {
   client: number;
   type: 'RC' | 'UC' | 'UD';
   state: 'RESET' | 'INIT' | 'RTR' | 'RTS' | 'SQD' | 'SQE' | 'ERR';
+  /** What its requests take now. */
+  path: 'direct' | 'switch' | 'nic';
   /** Present once an RC or UC QP has reached RTR. `address` is the overlay IP that the program named. */
   peer?: { address: string; qpNum: number; endpoint: string; tenant: string };
 }

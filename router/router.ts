@@ -57,13 +57,19 @@ async function createParts(config: RouterConfig, log: Logger, onEvent: (event: E
 }
 
 function followRegistry({ registry, tenants, refusals }: Parts, clients: Clients): void {
-  registry.on('tenant-changed', (tenant) => tenants.setTenant(tenant));
+  registry.on('tenant-changed', (tenant) => {
+    tenants.setTenant(tenant);
+    for (const client of clients.all()) if (client.tenant === tenant.name) client.invalidateQueries();
+  });
   registry.on('tenant-removed', (name) => {
     tenants.removeTenant(name, clients.disconnect(clients.all().filter((client) => client.tenant === name)));
     refusals.forgetTenant(name);
   });
   registry.on('endpoint-added', (endpoint) => tenants.setEndpoint(endpoint));
-  registry.on('endpoint-changed', (endpoint) => tenants.setEndpoint(endpoint));
+  registry.on('endpoint-changed', (endpoint) => {
+    tenants.setEndpoint(endpoint);
+    for (const client of clients.of(endpoint.id)) client.invalidateQueries();
+  });
   registry.on('endpoint-removed', (endpoint) => {
     tenants.removeEndpoint(endpoint, clients.disconnect(clients.of(endpoint.id)));
     refusals.forgetEndpoint(endpoint.id);
@@ -80,6 +86,7 @@ async function joinCluster(parts: Parts, self: HostRecord): Promise<Cluster> {
 async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promise<Parts> {
   const parts = await createParts(config, log, (event) => {
     if (event.kind === 'qpError') verbs.qpFailed(event.client, event.qpn, event.reason);
+    else if (event.kind === 'busy') verbs.qpsAreBusy(event.client, event.qpn, event.peerQpn, event.addressHandle);
     else if (event.kind === 'clientFailed') clients.failed(event.client, event.reason);
     else if (event.kind === 'linkDown') cluster?.links.down(event.link, event.reason);
   });

@@ -1,22 +1,19 @@
-/* Wake-ups. Each client has one stream socket pair, and a byte in either direction means "look at
- * the rings". A side arms its bell before it sleeps, so a busy path makes no system call.
+/* Wake-ups. The two sides of a port or a channel share a stream socket pair, and a byte means "look at the rings".
+ * A side says what it wants to be woken for before it sleeps, so a busy path makes no system call.
  *
- *   sleeper: vw_bell_arm, look at the rings once more, poll(), vw_bell_drain
- *   waker:   publish or release, vw_bell_ring */
+ *   sleeper: vw_bell_set, vw_full_fence, look at the rings once more, poll(), read the socket
+ *   waker:   show a packet or release space, vw_full_fence, vw_bell_claim, send a byte */
 #ifndef VERBWAY_ABI_DOORBELL_H
 #define VERBWAY_ABI_DOORBELL_H
 
-#include <errno.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/socket.h>
+#include "abi/packet.h"
 
 enum vw_wake_reason {
-    VW_WAKE_PRODUCED = 1, /* the waker published records */
-    VW_WAKE_CONSUMED = 2, /* the waker released records */
-    /* The engine seldom needs these at once, so they stand in for VW_WAKE_PRODUCED when it does not. */
-    VW_WAKE_RECEIVES = 4, /* the library published receive requests */
-    VW_WAKE_POLLING = 8,  /* a poll found nothing, and the engine has records or a cursor to read */
+    VW_WAKE_PACKET = 1, /* a packet whose effect a program sees only by polling or waiting for a CQ */
+    VW_WAKE_WRITE = 2,  /* a WRITE, which a program may be watching its memory for */
+    VW_WAKE_ROOM = 4,   /* the waker released space */
+    VW_WAKE_URGENT = 8, /* somebody is waiting for what is on the ring */
+    VW_WAKE_ALWAYS = 15,
 };
 
 struct vw_bell {
@@ -24,7 +21,11 @@ struct vw_bell {
     uint8_t padding[124];
 };
 
-/* Orders our store (of a cursor or a bell) before our load (of the other). Both sides fence, so at
+static inline uint32_t vw_wake_reason_of(const struct vw_packet *packet) {
+    return packet->type == VW_WRITE && !(packet->flags & VW_WITH_IMMEDIATE) ? VW_WAKE_WRITE : VW_WAKE_PACKET;
+}
+
+/* Orders our store (to a ring or a bell) before our load (of the other). Both sides fence, so at
  * least one sees the other's store. */
 static inline void vw_full_fence(void) {
 #if defined(__x86_64__)
@@ -34,34 +35,20 @@ static inline void vw_full_fence(void) {
 #endif
 }
 
-static inline void vw_bell_arm(struct vw_bell *bell, uint32_t reasons) {
-    __atomic_store_n(&bell->wanted, reasons, __ATOMIC_RELAXED);
-    vw_full_fence();
+static inline uint32_t vw_bell_wanted(const struct vw_bell *bell) {
+    return __atomic_load_n(&bell->wanted, __ATOMIC_RELAXED);
 }
 
-static inline void vw_bell_disarm(struct vw_bell *bell) {
-    __atomic_store_n(&bell->wanted, 0, __ATOMIC_RELAXED);
-}
-
-/* Wakes the other side if it sleeps for one of `reasons`, and says whether it did. Never blocks:
- * a full socket already holds a wake-up. */
-static inline bool vw_bell_ring(struct vw_bell *bell, int socket, uint32_t reasons) {
-    vw_full_fence();
-    if ((__atomic_load_n(&bell->wanted, __ATOMIC_RELAXED) & reasons) == 0 ||
-        __atomic_exchange_n(&bell->wanted, 0, __ATOMIC_RELAXED) == 0) {
-        return false;
+/* Stores only a change, so that the other side keeps its copy of the cache line. */
+static inline void vw_bell_set(struct vw_bell *bell, uint32_t reasons) {
+    if (vw_bell_wanted(bell) != reasons) {
+        __atomic_store_n(&bell->wanted, reasons, __ATOMIC_RELAXED);
     }
-    const char byte = 0;
-    while (send(socket, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EINTR) {
-    }
-    return true;
 }
 
-/* Takes wake-up bytes off the socket. False once the other side has closed it. */
-static inline bool vw_bell_drain(int socket) {
-    char bytes[256];
-    ssize_t count = recv(socket, bytes, sizeof(bytes), MSG_DONTWAIT);
-    return count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
+/* True, once for each sleep, if the other side sleeps for one of `reasons`. */
+static inline bool vw_bell_claim(struct vw_bell *bell, uint32_t reasons) {
+    return (vw_bell_wanted(bell) & reasons) != 0 && __atomic_exchange_n(&bell->wanted, 0, __ATOMIC_RELAXED) != 0;
 }
 
 #endif

@@ -1,44 +1,56 @@
-/* A single-producer, single-consumer ring of variable-size records in shared memory.
+/* A ring of packets in shared memory, with one side that writes and one that reads.
  *
- * Each side keeps the ring's size and its own position in private memory, and takes nothing from
- * the other side but a cursor and record headers, which it checks. Positions count bytes and never
- * wrap. A record is contiguous: a pad record fills the end of the ring when the next does not fit. */
+ * A packet's first word says that it is there, so a small one crosses in a single cache line. The writer clears the
+ * first word of the next place before it shows a packet: an old payload is never taken for a header. Each side keeps
+ * the ring's size and its own position in private memory. Positions count bytes and never wrap. */
 #ifndef VERBWAY_ABI_RING_H
 #define VERBWAY_ABI_RING_H
 
-#include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
-#define VW_RECORD_ALIGN 8U
-#define VW_RECORD_PAD 0U
+#include "abi/packet.h"
+
+#define VW_LINE_BYTES 64U
 #define VW_PREFETCH_BYTES 512U
+/* Packets with a payload leave this much free, so that acknowledgements pass them. */
+#define VW_RING_HEADROOM 16384U
 
-struct vw_record {
-    uint32_t size; /* with this header; a multiple of VW_RECORD_ALIGN */
-    uint16_t type;
-    uint16_t flags;
-};
-
-/* Two cache lines each, because processors prefetch lines in pairs. */
+/* Two cache lines, because processors prefetch lines in pairs. */
 struct vw_cursor {
-    uint64_t position;
+    uint64_t consumed;
     uint8_t padding[120];
-};
-
-struct vw_ring_cursors {
-    struct vw_cursor produced;
-    struct vw_cursor consumed;
 };
 
 /* One side's private view of a ring. */
 struct vw_ring {
     uint8_t *bytes;
-    struct vw_ring_cursors *cursors;
-    uint64_t position; /* ours, published or not */
-    uint64_t peer;     /* the other side's, when last read */
+    struct vw_cursor *cursor;
+    uint64_t position;
+    uint64_t consumed; /* the cursor, as last read or written */
     uint32_t size;     /* a power of two */
 };
+
+static inline void vw_ring_init(struct vw_ring *ring, void *bytes, uint32_t size, struct vw_cursor *cursor) {
+    const struct vw_ring fresh = {(uint8_t *)bytes, cursor, 0, 0, size};
+    *ring = fresh;
+}
+
+/* A small payload shares the header's line; a large one copies faster from the start of a line. */
+static inline uint32_t vw_payload_offset(uint32_t payload_bytes) {
+    return payload_bytes > 256 ? VW_LINE_BYTES : (uint32_t)sizeof(struct vw_packet);
+}
+
+static inline uint32_t vw_packet_span(uint32_t payload_bytes) {
+    return (vw_payload_offset(payload_bytes) + payload_bytes + VW_LINE_BYTES - 1) & ~(VW_LINE_BYTES - 1);
+}
+
+static inline uint8_t *vw_ring_at(const struct vw_ring *ring, uint64_t position) {
+    return ring->bytes + (position & (ring->size - 1));
+}
+
+static inline uint32_t vw_ring_until_end(const struct vw_ring *ring) {
+    return ring->size - (uint32_t)(ring->position & (ring->size - 1));
+}
 
 static inline void vw_prefetch_for_write(const void *address) {
 #if defined(__x86_64__)
@@ -48,117 +60,121 @@ static inline void vw_prefetch_for_write(const void *address) {
 #endif
 }
 
-static inline uint32_t vw_record_size(size_t bytes) {
-    return (uint32_t)((bytes + VW_RECORD_ALIGN - 1) & ~(size_t)(VW_RECORD_ALIGN - 1));
-}
+/* ---- The writer ---- */
 
-static inline void vw_ring_init(struct vw_ring *ring, void *bytes, uint32_t size, struct vw_ring_cursors *cursors) {
-    ring->bytes = (uint8_t *)bytes;
-    ring->cursors = cursors;
-    ring->position = 0;
-    ring->peer = 0;
-    ring->size = size;
-}
-
-static inline struct vw_record *vw_ring_at(const struct vw_ring *ring, uint64_t position) {
-    return (struct vw_record *)(ring->bytes + (position & (ring->size - 1)));
-}
-
-static inline uint32_t vw_ring_until_end(const struct vw_ring *ring, uint64_t position) {
-    return ring->size - (uint32_t)(position & (ring->size - 1));
-}
-
-/* Producer: reads the consumer's cursor. False if it is impossible. */
-static inline bool vw_ring_refresh_consumed(struct vw_ring *ring) {
-    /* Acquire: the consumer has finished with the bytes before its cursor. */
-    uint64_t consumed = __atomic_load_n(&ring->cursors->consumed.position, __ATOMIC_ACQUIRE);
-    if (consumed < ring->peer || consumed > ring->position) {
-        return false;
+/* Reads the reader's cursor, and gives the bytes that are unread. An impossible cursor frees nothing. */
+static inline uint32_t vw_ring_unread(struct vw_ring *ring) {
+    /* Acquire: the reader has finished with the bytes before its cursor. */
+    const uint64_t consumed = __atomic_load_n(&ring->cursor->consumed, __ATOMIC_ACQUIRE);
+    if (consumed > ring->consumed && consumed <= ring->position) {
+        ring->consumed = consumed;
     }
-    ring->peer = consumed;
-    return true;
+    return (uint32_t)(ring->position - ring->consumed);
 }
 
-/* Producer: room for a record of `size` bytes (from vw_record_size; at most half the ring), or
- * NULL when the ring is full. Nothing changes until vw_ring_commit, but for padding. */
-static inline void *vw_ring_reserve(struct vw_ring *ring, uint32_t size) {
-    uint32_t until_end = vw_ring_until_end(ring, ring->position);
-    uint32_t padding = until_end < size ? until_end : 0;
-    uint64_t end = ring->position + padding + size;
-    if (end - ring->peer > ring->size && (!vw_ring_refresh_consumed(ring) || end - ring->peer > ring->size)) {
-        return NULL;
-    }
-    if (padding != 0) {
-        struct vw_record pad = {padding, VW_RECORD_PAD, 0};
-        *vw_ring_at(ring, ring->position) = pad;
-        ring->position += padding;
-    }
-    return vw_ring_at(ring, ring->position);
+/* Whether `span` bytes fit now, with `spare` left over. The cursor is read only when the answer would be no. */
+static inline bool vw_ring_fits(struct vw_ring *ring, uint32_t span, uint32_t spare) {
+    const uint32_t until_end = vw_ring_until_end(ring);
+    const uint32_t needed = (until_end < span ? until_end : 0) + span + VW_LINE_BYTES + spare;
+    return ring->position - ring->consumed + needed <= ring->size || vw_ring_unread(ring) + needed <= ring->size;
 }
 
-/* Producer: writes the header of the reserved record. `size` may be less than was reserved. */
-static inline void vw_ring_commit(struct vw_ring *ring, uint16_t type, uint16_t flags, uint32_t size) {
-    struct vw_record header = {size, type, flags};
-    *vw_ring_at(ring, ring->position) = header;
-    ring->position += size;
-    /* The consumer read those lines last, and a store that misses holds up the next fence. */
+static inline bool vw_ring_has_room(struct vw_ring *ring, const struct vw_packet *packet) {
+    const bool passes = packet->payload_bytes == 0 && !vw_is_request(packet->type);
+    return vw_ring_fits(ring, vw_packet_span(packet->payload_bytes), passes ? 0 : VW_RING_HEADROOM);
+}
+
+static inline void vw_ring_mark(uint8_t *place, uint64_t word) {
+    /* Release: the rest of the packet, and the cleared word behind it. */
+    __atomic_store_n((uint64_t *)place, word, __ATOMIC_RELEASE);
+}
+
+/* Takes the place for a packet that has room, and gives that of its payload. Several may be open at once, and be
+ * shown in any order; the reader stops at the first that is not. */
+static inline uint8_t *vw_ring_reserve(struct vw_ring *ring, uint32_t payload_bytes) {
+    const uint32_t span = vw_packet_span(payload_bytes);
+    uint8_t *place = vw_ring_at(ring, ring->position);
+    if (__builtin_expect(vw_ring_until_end(ring) < span, 0)) {
+        ring->position += vw_ring_until_end(ring);
+        vw_ring_mark(ring->bytes, 0);
+        vw_ring_mark(place, (uint64_t)VW_WRAP << 32);
+        place = ring->bytes;
+    }
+    ring->position += span;
+    vw_ring_mark(vw_ring_at(ring, ring->position), 0);
+    /* The reader had those lines last, and a store that misses holds up the next fence. */
     vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES));
-    vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES + 64));
+    vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES + VW_LINE_BYTES));
+    return place + vw_payload_offset(payload_bytes);
 }
 
-/* Producer: shows the committed records to the consumer. */
-static inline void vw_ring_publish(struct vw_ring *ring) {
-    /* Release: the records' bytes come before the cursor. */
-    __atomic_store_n(&ring->cursors->produced.position, ring->position, __ATOMIC_RELEASE);
+/* Shows the packet whose payload is at `payload`. Field by field: its header was just written that way, and a wider
+ * load would wait for those stores. */
+static inline void vw_ring_show(uint8_t *payload, const struct vw_packet *packet) {
+    volatile struct vw_packet *place = (struct vw_packet *)(payload - vw_payload_offset(packet->payload_bytes));
+    place->source_qpn = packet->source_qpn;
+    place->destination_qpn = packet->destination_qpn;
+    place->psn = packet->psn;
+    place->message_bytes = packet->message_bytes;
+    place->offset = packet->offset;
+    place->key = packet->key;
+    place->address = packet->address;
+    place->immediate = packet->immediate;
+    place->served = packet->served;
+    vw_ring_mark((uint8_t *)place, packet->payload_bytes | (uint64_t)packet->type << 32 |
+                                       (uint64_t)packet->flags << 40 | (uint64_t)packet->code << 48 |
+                                       (uint64_t)packet->epoch << 56);
 }
 
-/* Consumer: whether anything is published and not yet released. Any thread may ask. */
+/* ---- The reader ---- */
+
+/* Any thread may ask, and gets a hint. */
 static inline bool vw_ring_pending(const struct vw_ring *ring) {
-    return __atomic_load_n(&ring->cursors->produced.position, __ATOMIC_RELAXED) !=
-           __atomic_load_n(&ring->cursors->consumed.position, __ATOMIC_RELAXED);
+    const uint64_t position = __atomic_load_n(&ring->position, __ATOMIC_RELAXED);
+    return __atomic_load_n((const uint64_t *)vw_ring_at(ring, position), __ATOMIC_RELAXED) != 0;
 }
 
-/* Consumer: reads the producer's cursor, which starts a batch. False if it is impossible. */
-static inline bool vw_ring_refresh_produced(struct vw_ring *ring) {
-    /* Acquire: pairs with vw_ring_publish. */
-    uint64_t produced = __atomic_load_n(&ring->cursors->produced.position, __ATOMIC_ACQUIRE);
-    if (produced - ring->position > ring->size || produced % VW_RECORD_ALIGN != 0) {
+enum vw_peek { VW_PEEK_EMPTY, VW_PEEK_PACKET, VW_PEEK_CORRUPT };
+
+/* Copies out the next header. Its payload then lies within the ring, where the writer can still change it. */
+static inline enum vw_peek vw_ring_peek(struct vw_ring *ring, struct vw_packet *packet) {
+    for (;;) {
+        const uint8_t *place = vw_ring_at(ring, ring->position);
+        /* Acquire: pairs with vw_ring_mark. */
+        const uint64_t word = __atomic_load_n((const uint64_t *)place, __ATOMIC_ACQUIRE);
+        if (word == 0) {
+            return VW_PEEK_EMPTY;
+        }
+        if (__builtin_expect((uint8_t)(word >> 32) == VW_WRAP && place != ring->bytes, 0)) {
+            __atomic_store_n(&ring->position, ring->position + vw_ring_until_end(ring), __ATOMIC_RELAXED);
+            continue;
+        }
+        __builtin_memcpy(packet, &word, sizeof(word));
+        __builtin_memcpy((uint8_t *)packet + sizeof(word), place + sizeof(word), sizeof(*packet) - sizeof(word));
+        __asm__ volatile("" : "+m"(*packet)); /* the compiler must use the copy, not read the ring again */
+        const bool whole = packet->type > VW_WRAP && packet->payload_bytes <= VW_CHUNK_BYTES &&
+                           vw_packet_span(packet->payload_bytes) <= vw_ring_until_end(ring);
+        return whole ? VW_PEEK_PACKET : VW_PEEK_CORRUPT;
+    }
+}
+
+static inline const uint8_t *vw_ring_payload(const struct vw_ring *ring, const struct vw_packet *packet) {
+    return vw_ring_at(ring, ring->position) + vw_payload_offset(packet->payload_bytes);
+}
+
+static inline void vw_ring_consume(struct vw_ring *ring, const struct vw_packet *packet) {
+    __atomic_store_n(&ring->position, ring->position + vw_packet_span(packet->payload_bytes), __ATOMIC_RELAXED);
+}
+
+/* Gives the consumed packets' space back to the writer, and says whether there was any. */
+static inline bool vw_ring_release(struct vw_ring *ring) {
+    if (ring->consumed == ring->position) {
         return false;
     }
-    ring->peer = produced;
+    ring->consumed = ring->position;
+    /* Release: our reads of the packets come before the cursor. */
+    __atomic_store_n(&ring->cursor->consumed, ring->position, __ATOMIC_RELEASE);
     return true;
-}
-
-enum vw_peek { VW_PEEK_EMPTY, VW_PEEK_RECORD, VW_PEEK_CORRUPT };
-
-/* Consumer: copies out and checks the header of the batch's next record, skipping padding. The
- * record is at vw_ring_at(ring, ring->position); only the copy of its header can be trusted. */
-static inline enum vw_peek vw_ring_peek(struct vw_ring *ring, struct vw_record *header) {
-    while (ring->position != ring->peer) {
-        const uint64_t *shared = (const uint64_t *)vw_ring_at(ring, ring->position);
-        uint64_t word = __atomic_load_n(shared, __ATOMIC_RELAXED);
-        __builtin_memcpy(header, &word, sizeof(word));
-        if (header->size < sizeof(*header) || header->size % VW_RECORD_ALIGN != 0 ||
-            header->size > ring->peer - ring->position || header->size > vw_ring_until_end(ring, ring->position)) {
-            return VW_PEEK_CORRUPT;
-        }
-        if (header->type != VW_RECORD_PAD) {
-            return VW_PEEK_RECORD;
-        }
-        ring->position += header->size;
-    }
-    return VW_PEEK_EMPTY;
-}
-
-/* Consumer: steps over the record that vw_ring_peek returned. */
-static inline void vw_ring_consume(struct vw_ring *ring, const struct vw_record *header) {
-    ring->position += header->size;
-}
-
-/* Consumer: gives the consumed records' space back to the producer. */
-static inline void vw_ring_release(struct vw_ring *ring) {
-    /* Release: our reads of the records, and what we did for them, come before the cursor. */
-    __atomic_store_n(&ring->cursors->consumed.position, ring->position, __ATOMIC_RELEASE);
 }
 
 #endif

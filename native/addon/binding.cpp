@@ -10,13 +10,11 @@ Napi::Object to_js(Napi::Env env, const Event &event) {
     Napi::Object object = Napi::Object::New(env);
     object["reason"] = event.reason;
     object[event.kind == Event::Kind::kLinkDown ? "link" : "client"] = event.subject;
-    if (event.kind == Event::Kind::kQpError) {
-        object["kind"] = "qpError";
-        object["qpn"] = event.qpn;
-        object["status"] = event.status;
-    } else {
-        object["kind"] = event.kind == Event::Kind::kLinkDown ? "linkDown" : "clientFailed";
-    }
+    constexpr std::array kNames{"qpError", "clientFailed", "linkDown", "busy"};
+    object["kind"] = kNames.at(static_cast<size_t>(event.kind));
+    object["qpn"] = event.qpn;
+    object["peerQpn"] = event.peer_qpn;
+    object["addressHandle"] = event.address_handle;
     return object;
 }
 
@@ -50,8 +48,9 @@ template <typename Work> bool attempt(Reply reply, const Work &work) {
     return false;
 }
 
-// More are dropped, since a client can fail queue pairs faster than the router listens.
-constexpr size_t kMostQueuedQpErrors = 1U << 17;
+// Further word of busy queue pairs is dropped, since a client can cause it faster than the router listens. Those stay
+// on the switch.
+constexpr size_t kMostQueuedEvents = 1U << 14;
 
 } // namespace
 
@@ -139,11 +138,14 @@ std::shared_ptr<Binding> Binding::create(const EngineOptions &options, const Nap
     });
     binding->queue_.Unref(env);
     // Hooks run in reverse order, so the threads end before the queue does.
-    env.AddCleanupHook([binding] { binding->stop(); });
+    env.AddCleanupHook([binding] {
+        binding->stop();
+        binding->boards.clear();
+    });
 
     auto queued = std::make_shared<std::atomic<size_t>>(0);
     binding->engine_ = std::make_unique<Engine>(options, [self = binding.get(), queued](Event event) {
-        if (event.kind == Event::Kind::kQpError && *queued > kMostQueuedQpErrors) {
+        if (event.kind == Event::Kind::kBusy && *queued > kMostQueuedEvents) {
             return;
         }
         ++*queued;

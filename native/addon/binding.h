@@ -3,8 +3,8 @@
 
 #include <napi.h>
 
-#include "engine/arena.h"
 #include "engine/engine.h"
+#include "engine/routes/arena.h"
 
 namespace verbway::addon {
 
@@ -47,7 +47,13 @@ public:
     uint32_t next_id() { return ++last_id_; }
     void stop();
 
+    // A client's board, which JavaScript reads and writes in place until the client closes.
+    struct LentBoard {
+        std::shared_ptr<uint8_t> memory;
+        Napi::Reference<Napi::ArrayBuffer> buffer;
+    };
     std::unordered_map<uint32_t, Arena> arenas;
+    std::unordered_map<ClientId, LentBoard> boards;
 
 private:
     friend class Reply;
@@ -84,12 +90,29 @@ inline Napi::Value field(const Napi::Value &object, const char *name) {
     return object.As<Napi::Object>().Get(name);
 }
 
+inline uint32_t u32(const Napi::Value &object, const char *name) {
+    return to_u32(field(object, name));
+}
+
+// Runs `job` on the thread of the client in the first argument. The job may return a Result.
+template <typename ClientJob> Napi::Value for_client(Binding &binding, const Napi::CallbackInfo &info, ClientJob job) {
+    const ClientId id = u32(info[0], "id");
+    return binding.start(info.Env(), u32(info[0], "tenant"), [=](Shard &shard, Reply reply) {
+        if constexpr (std::is_void_v<decltype(job(shard, id))>) {
+            job(shard, id);
+            reply.resolve();
+        } else {
+            reply.resolve(job(shard, id));
+        }
+    });
+}
+
 // Each file adds its part of router/engine/addon.ts.
 void define_descriptors(Napi::Object &exports);
 void define_tenants(Binding &binding, Napi::Object &engine);
 void define_regions(Binding &binding, Napi::Object &engine);
 void define_links(Binding &binding, Napi::Object &engine);
-void define_objects(Binding &binding, Napi::Object &engine);
+void define_routes(Binding &binding, Napi::Object &engine);
 void define_nic(Binding &binding, Napi::Object &engine);
 
 } // namespace verbway::addon

@@ -164,12 +164,22 @@ Napi::Value socket_pair(const Info &info) {
     int ends[2];
     checked(socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends), "create a socket pair");
     guard_client_socket(ends[0]);
+    guard_client_socket(ends[1]);
     return both_ends(info, ends);
 }
 
 Napi::Value close_socket_of_client(const Info &info) {
     close_client_socket(to_fd(info[0]));
     return info.Env().Undefined();
+}
+
+Napi::Value close_on_other_thread(const Info &info) {
+    close_elsewhere(to_fd(info[0]));
+    return info.Env().Undefined();
+}
+
+Napi::Value duplicate(const Info &info) {
+    return number(info, checked(fcntl(to_fd(info[0]), F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"));
 }
 
 Napi::Value make_pipe(const Info &info) {
@@ -271,11 +281,13 @@ void define_descriptors(Napi::Object &exports) {
     define(exports, "accept", accept_one);
     define(exports, "receive", receive_message);
     define(exports, "closeClientSocket", close_socket_of_client);
+    define(exports, "closeElsewhere", close_on_other_thread);
     define(exports, "send", send_message);
     define(exports, "peerCredentials", peer_credentials);
     define(exports, "unreadBytes", unread_bytes);
     define(exports, "watch", watch);
     define(exports, "socketPair", socket_pair);
+    define(exports, "duplicate", duplicate);
     define(exports, "pipe", make_pipe);
     define(exports, "setNonBlocking", set_non_blocking);
     define(exports, "lockFile", lock_file);

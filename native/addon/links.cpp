@@ -9,7 +9,7 @@ namespace verbway::addon {
 namespace {
 
 link::TcpLink *find_link(Shard &shard, LinkId id) {
-    return dynamic_cast<link::TcpLink *>(shard.link(id));
+    return dynamic_cast<link::TcpLink *>(shard.forwarding().link(id));
 }
 
 Napi::Value connect_link(Binding &binding, const Napi::CallbackInfo &info) {
@@ -21,7 +21,7 @@ Napi::Value connect_link(Binding &binding, const Napi::CallbackInfo &info) {
     const auto dscp = static_cast<uint8_t>(to_u32(info[4]));
     return binding.call(info.Env(), tenant, [=](Shard &shard) {
         if (find_link(shard, id) == nullptr) {
-            shard.set_link(id, std::make_unique<link::TcpLink>(shard, id, tenant));
+            shard.forwarding().set_link(id, std::make_unique<link::TcpLink>(shard, shard.forwarding(), id, tenant));
         }
         find_link(shard, id)->connect(socket->release(), dialled, dscp);
     });
@@ -39,7 +39,7 @@ Napi::Value mark_link(Binding &binding, const Napi::CallbackInfo &info) {
 
 Napi::Value close_link(Binding &binding, const Napi::CallbackInfo &info) {
     const LinkId id = to_u32(info[1]);
-    return binding.call(info.Env(), to_u32(info[0]), [=](Shard &shard) { shard.set_link(id, nullptr); });
+    return binding.call(info.Env(), to_u32(info[0]), [=](Shard &shard) { shard.forwarding().set_link(id, nullptr); });
 }
 
 } // namespace

@@ -17,7 +17,7 @@ Napi::Value create_engine(const Napi::CallbackInfo &info) {
     Napi::Object engine = Napi::Object::New(info.Env());
     define_tenants(*binding, engine);
     define_regions(*binding, engine);
-    define_objects(*binding, engine);
+    define_routes(*binding, engine);
     define_links(*binding, engine);
     define_nic(*binding, engine);
     binding->define(engine, "stop", [](Binding &self, const Napi::CallbackInfo &call) {
@@ -28,7 +28,8 @@ Napi::Value create_engine(const Napi::CallbackInfo &info) {
 }
 
 Napi::Object initialize(Napi::Env /*env*/, Napi::Object exports) {
-    exports["sharedBytesPerClient"] = VW_SHARED_BYTES;
+    exports["sharedBytesPerClient"] = VW_PORT_BYTES;
+    exports["sharedBytesPerChannel"] = VW_CHANNEL_BYTES;
     define(exports, "createEngine", create_engine);
     define_descriptors(exports);
     return exports;

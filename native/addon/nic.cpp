@@ -78,23 +78,15 @@ Napi::Value on_pool(Binding &binding, const Info &info, std::function<Result()> 
     return promise;
 }
 
-// Runs `job` on the thread of the client in the first argument.
-Napi::Value on_client(Binding &binding, const Info &info, bool settles, std::function<Result(nic::Offload &)> job) {
-    const ClientId id = to_u32(field(info[0], "id"));
-    const auto once = std::make_shared<decltype(job)>(std::move(job));
-    return binding.start(info.Env(), to_u32(field(info[0], "tenant")), [=](Shard &shard, Reply reply) {
-        const auto run = std::exchange(*once, nullptr);
-        Client &client = shard.client(id);
-        const Result result = run(client.offload());
-        if (settles) {
-            client.settle([reply, result] { reply.resolve(result); });
-        } else {
-            reply.resolve(result);
-        }
-    });
+// Runs `job` on the thread of the client in the first argument, and lets go of what it captured before the call ends.
+Napi::Value on_offload(Binding &binding, const Info &info, std::function<void(nic::Offload &)> job) {
+    return for_client(binding, info,
+                      [once = std::make_shared<decltype(job)>(std::move(job))](Shard &shard, ClientId id) {
+                          std::exchange(*once, nullptr)(shard.offload(id));
+                      });
 }
 
-Napi::Value port_to_js(Napi::Env env, const nic::Port &port, uint32_t port_number) {
+Napi::Value port_to_js(Napi::Env env, const nic::PortDescription &port, uint32_t port_number) {
     const ibv_port_attr &link = port.attributes;
     Napi::Object object = object_of(env, {{"number", port_number},
                                           {"state", link.state},
@@ -127,8 +119,9 @@ Result description_to_js(nic::Description description) {
                             {"maxSrqSge", most.max_srq_sge},
                             {"maxReadAtomic", std::min(most.max_qp_rd_atom, most.max_qp_init_rd_atom)}});
         uint32_t port_number = 0;
-        object["ports"] = array_of(env, description.ports,
-                                   [&](const nic::Port &port) { return port_to_js(env, port, ++port_number); });
+        object["ports"] = array_of(env, description.ports, [&](const nic::PortDescription &port) {
+            return port_to_js(env, port, ++port_number);
+        });
         return object;
     };
 }
@@ -245,15 +238,6 @@ void define_device_calls(Binding &binding, Napi::Object &calls) {
             return made(nic::create_srq(pd, tag, size));
         });
     });
-    binding.define(calls, "srqLimit", [](Binding &self, const Info &info) {
-        const auto limit = info[1].IsUndefined() ? std::nullopt : std::optional(to_u32(info[1]));
-        return on_pool(self, info, [srq = real<nic::Srq>(info[0]), limit] {
-            if (limit) {
-                nic::arm_srq(srq, *limit);
-            }
-            return number(nic::armed_limit(srq));
-        });
-    });
     binding.define(calls, "createQp", create_real_qp);
     binding.define(calls, "modifyQp", modify_real_qp);
     binding.define(calls, "qpState", [](Binding &self, const Info &info) {
@@ -266,69 +250,41 @@ void define_device_calls(Binding &binding, Napi::Object &calls) {
 
 Napi::Value attach_qp(Binding &binding, const Info &info) {
     const auto get = [&](const char *name) { return optional_u32(info[1], name).value_or(0); };
-    const nic::ConnectionSpec spec{{get("qpn"), get("type"), get("pd"), get("srq"), get("maxSendWr"), get("maxRecvWr")},
-                                   get("realSendDepth"),
-                                   get("maxSendSge"),
-                                   get("maxRecvSge"),
-                                   get("maxInlineData"),
-                                   get("maxMessageBytes")};
-    return on_client(binding, info, false,
-                     [spec, qp = real<nic::Qp>(info[2]), cq = real<nic::Cq>(info[3])](nic::Offload &offload) {
-                         offload.add_connection(spec, qp, cq);
-                         return nullptr;
-                     });
+    const nic::ConnectionSpec spec{get("qpn"),           get("type"),           get("pd"),         get("srq"),
+                                   get("realSendDepth"), get("maxRecvWr"),      get("maxSendSge"), get("maxRecvSge"),
+                                   get("maxInlineData"), get("maxMessageBytes")};
+    return on_offload(binding, info,
+                      [spec, qp = real<nic::Qp>(info[2]), cq = real<nic::Cq>(info[3])](nic::Offload &offload) {
+                          offload.add_connection(spec, qp, cq);
+                      });
 }
 
-// A call of the form (client, id, ...) that resolves to nothing.
-template <typename Act>
-void define_action(Binding &binding, Napi::Object &calls, const char *name, bool settles, Act act) {
+// A call of the form (client, id, argument?).
+template <typename Act> void define_action(Binding &binding, Napi::Object &calls, const char *name, Act act) {
     binding.define(calls, name, [=](Binding &self, const Info &info) {
         const uint32_t id = to_u32(info[1]);
         const uint32_t argument = info[2].IsUndefined() ? 0 : to_u32(info[2]);
-        const bool flag = info[3].ToBoolean();
-        return on_client(self, info, settles, [=](nic::Offload &offload) {
-            act(offload, id, argument, flag);
-            return nullptr;
-        });
+        return on_offload(self, info, [=](nic::Offload &offload) { act(offload, id, argument); });
     });
 }
 
 void define_engine_calls(Binding &binding, Napi::Object &calls) {
     using nic::Offload;
     binding.define(calls, "attachSrq", [](Binding &self, const Info &info) {
-        const SrqSpec spec{to_u32(field(info[1], "id")), to_u32(field(info[1], "pd")), to_u32(field(info[1], "maxWr")),
-                           to_u32(field(info[1], "maxSge"))};
-        return on_client(self, info, false, [spec, srq = real<nic::Srq>(info[2])](Offload &offload) {
+        const nic::SrqSpec spec{u32(info[1], "id"), u32(info[1], "pd"), u32(info[1], "maxWr"), u32(info[1], "maxSge")};
+        return on_offload(self, info, [spec, srq = real<nic::Srq>(info[2])](Offload &offload) {
             offload.add_shared_queue(spec, srq);
-            return nullptr;
         });
     });
     binding.define(calls, "attachQp", attach_qp);
-    binding.define(calls, "status", [](Binding &self, const Info &info) {
-        return on_client(self, info, false, [qpn = to_u32(info[1])](Offload &offload) {
-            return [status = offload.connection(qpn).status()](Napi::Env env) {
-                Napi::Object object = object_of(env, {{"state", status.state},
-                                                      {"sendPsn", 0},
-                                                      {"receivePsn", 0},
-                                                      {"bytesSent", static_cast<double>(status.bytes_sent)},
-                                                      {"bytesReceived", static_cast<double>(status.bytes_received)}});
-                object["draining"] = status.draining;
-                return object;
-            };
-        });
-    });
-    define_action(binding, calls, "detachSrq", true,
-                  [](Offload &all, uint32_t id, auto...) { all.remove_shared_queue(id); });
-    define_action(binding, calls, "detachQp", true,
-                  [](Offload &all, uint32_t qpn, auto...) { all.remove_connection(qpn); });
-    define_action(binding, calls, "settle", true, [](auto &&...) {});
-    define_action(binding, calls, "setState", false, [](Offload &all, uint32_t qpn, uint32_t state, bool notify) {
-        all.connection(qpn).set_state(state, notify);
-    });
-    define_action(binding, calls, "beginHalt", false,
-                  [](Offload &all, uint32_t qpn, auto...) { all.connection(qpn).begin_halt(); });
-    define_action(binding, calls, "finishHalt", false,
-                  [](Offload &all, uint32_t qpn, auto...) { all.connection(qpn).finish_halt(); });
+    define_action(binding, calls, "detachSrq", [](Offload &all, uint32_t id, auto) { all.remove_shared_queue(id); });
+    define_action(binding, calls, "detachQp", [](Offload &all, uint32_t qpn, auto) { all.remove_connection(qpn); });
+    define_action(binding, calls, "beginHalt",
+                  [](Offload &all, uint32_t qpn, auto) { all.connection(qpn).begin_halt(); });
+    define_action(binding, calls, "finishHalt",
+                  [](Offload &all, uint32_t qpn, auto) { all.connection(qpn).finish_halt(); });
+    define_action(binding, calls, "resetQp",
+                  [](Offload &all, uint32_t qpn, uint32_t epoch) { all.connection(qpn).reset(epoch); });
 }
 
 } // namespace

@@ -1,4 +1,4 @@
-// Memory regions, and the arenas behind `mapped` ones.
+// `mapped` regions, and the arenas behind them.
 #include <fcntl.h>
 
 #include "addon/binding.h"
@@ -52,23 +52,21 @@ std::vector<Extent> to_extents(Binding &binding, const Napi::Value &value) {
 Napi::Value install(Binding &binding, const Info &info, const Napi::Value &value, std::optional<uint32_t> old_key) {
     const TenantId tenant = to_u32(field(info[0], "tenant"));
     const ClientId id = to_u32(field(info[0], "id"));
-    const auto region = std::make_shared<RegionSpec>(RegionSpec{
-        to_u32(field(value, "key")), to_u32(field(value, "pd")), to_u64(field(value, "address")),
-        to_u64(field(value, "length")), to_u64(field(value, "iova")), to_u32(field(value, "access")), nullptr});
+    const auto region =
+        std::make_shared<RegionSpec>(RegionSpec{u32(value, "key"), u32(value, "pd"), to_u64(field(value, "length")),
+                                                to_u64(field(value, "iova")), u32(value, "access"), nullptr});
     const std::vector<Extent> extents = to_extents(binding, field(value, "extents"));
 
     const auto apply = [=](Shard &shard, Reply reply) {
-        Client &client = shard.client(id);
+        Regions &regions = shard.client(id).regions;
         if (old_key) {
-            client.settle([reply, result = discard(client.keys.replace_region(*old_key, std::move(*region)))] {
-                reply.resolve(result);
-            });
+            reply.resolve(discard(regions.replace(*old_key, std::move(*region))));
         } else {
-            client.keys.add_region(std::move(*region));
+            regions.add(std::move(*region));
             reply.resolve();
         }
     };
-    const auto join = [=] { region->direct = extents.empty() ? nullptr : join_extents(extents, region->length); };
+    const auto join = [=] { region->bytes = extents.empty() ? nullptr : join_extents(extents, region->length); };
     if (extents.size() <= 1) {
         return binding.start(info.Env(), tenant, [=](Shard &shard, Reply reply) {
             join(); // maps nothing
@@ -81,6 +79,12 @@ Napi::Value install(Binding &binding, const Info &info, const Napi::Value &value
     return result;
 }
 
+Napi::Value remove_region(Binding &binding, const Info &info) {
+    return for_client(binding, info, [key = to_u32(info[1])](Shard &shard, ClientId id) {
+        return discard(shard.client(id).regions.remove(key));
+    });
+}
+
 } // namespace
 
 void define_regions(Binding &binding, Napi::Object &engine) {
@@ -88,6 +92,7 @@ void define_regions(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "releaseArena", release_arena);
     binding.define(engine, "addRegion",
                    [](Binding &self, const Info &info) { return install(self, info, info[1], std::nullopt); });
+    binding.define(engine, "removeRegion", remove_region);
     binding.define(engine, "replaceRegion",
                    [](Binding &self, const Info &info) { return install(self, info, info[2], to_u32(info[1])); });
 }

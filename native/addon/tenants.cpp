@@ -1,5 +1,6 @@
 // Tenants, endpoints, clients and their counters.
 #include "addon/binding.h"
+#include "engine/ports/wiring.h"
 
 namespace verbway::addon {
 
@@ -47,36 +48,50 @@ Napi::Value remove_endpoint(Binding &binding, const Info &info) {
     return binding.call(info.Env(), to_u32(info[0]), [=](Shard &shard) { shard.remove_endpoint(key); });
 }
 
+Napi::Object lend_board(Napi::Env env, Binding &binding, ClientId id, std::shared_ptr<uint8_t> memory) {
+    const auto buffer = Napi::ArrayBuffer::New(env, memory.get() + offsetof(vw_port, board), sizeof(vw_board));
+    binding.boards[id] = {std::move(memory), Napi::Persistent(buffer)};
+    Napi::Object board = Napi::Object::New(env);
+    board["generation"] = Napi::Uint32Array::New(env, 1, buffer, offsetof(vw_board, generation));
+    board["channelChanges"] = Napi::Uint32Array::New(env, 1, buffer, offsetof(vw_board, channel_changes));
+    board["channels"] = Napi::Uint32Array::New(env, VW_MAX_CHANNELS, buffer, offsetof(vw_board, channels));
+    board["spare"] = Napi::BigInt64Array::New(env, 2, buffer, offsetof(vw_board, spare));
+    board["qps"] = Napi::Uint8Array::New(env, VW_MAX_QP_SLOTS, buffer, offsetof(vw_board, qps));
+    return board;
+}
+
 Napi::Value open_client(Binding &binding, const Info &info) {
     const TenantId tenant = to_u32(info[0]);
     const EndpointKey key = to_u64(info[1]);
+    const bool mapped = info[2].ToBoolean();
     const ClientId id = binding.next_id();
     Napi::Value result;
     const Reply reply = binding.promise(info.Env(), result);
-    const auto wiring = std::make_shared<ClientWiring>();
+    const auto wiring = std::make_shared<PortWiring>();
 
-    const auto describe = [=](Napi::Env env) {
-        Napi::Object client = Napi::Object::New(env);
-        client["tenant"] = tenant;
-        client["id"] = id;
-        client["memoryFd"] = wiring->memory_for_library.release();
-        client["doorbellFd"] = wiring->doorbell_for_library.release();
-        return client;
-    };
-    const auto open = [=](Shard &shard, Reply opened) {
-        shard.open_client(tenant, key, id, std::move(wiring->engine));
-        opened.resolve(describe);
+    const auto open = [=, &binding](Shard &shard, Reply opened) {
+        const std::shared_ptr<uint8_t> memory = wiring->engine.bytes;
+        shard.open_client(tenant, key, id, mapped, std::move(wiring->engine));
+        opened.resolve([=, &binding](Napi::Env env) {
+            Napi::Object client = Napi::Object::New(env);
+            client["tenant"] = tenant;
+            client["id"] = id;
+            client["board"] = lend_board(env, binding, id, memory);
+            client["memoryFd"] = wiring->memory_for_library.release();
+            client["doorbellFd"] = wiring->doorbell_for_library.release();
+            return client;
+        });
     };
     prepare(
-        info.Env(), reply, [=] { *wiring = make_client_wiring(); },
-        [=, &binding] { binding.post(tenant, reply, open); });
+        info.Env(), reply, [=] { *wiring = make_port_wiring(); }, [=, &binding] { binding.post(tenant, reply, open); });
     return result;
 }
 
 Napi::Value close_client(Binding &binding, const Info &info) {
-    const ClientId id = to_u32(field(info[0], "id"));
-    return binding.start(info.Env(), to_u32(field(info[0], "tenant")),
-                         [=](Shard &shard, Reply reply) { reply.resolve(discard(shard.close_client(id))); });
+    if (auto lent = binding.boards.extract(u32(info[0], "id")); !lent.empty()) {
+        lent.mapped().buffer.Value().Detach();
+    }
+    return for_client(binding, info, [](Shard &shard, ClientId id) { return discard(shard.close_client(id)); });
 }
 
 double seconds(Nanoseconds time) {
@@ -84,7 +99,7 @@ double seconds(Nanoseconds time) {
 }
 
 Napi::Object to_js(Napi::Env env, const ThreadCounters::OfEndpoint &endpoint) {
-    const Counters &counters = endpoint.counters;
+    const vw_counters &counters = endpoint.counters;
     Napi::Object object = Napi::Object::New(env);
     object["tenant"] = endpoint.tenant;
     object["endpoint"] = Napi::BigInt::New(env, endpoint.endpoint);
@@ -94,8 +109,8 @@ Napi::Object to_js(Napi::Env env, const ThreadCounters::OfEndpoint &endpoint) {
     object["datagramsDropped"] = static_cast<double>(counters.datagrams_dropped);
     object["retransmissions"] = static_cast<double>(counters.retransmissions);
     object["throttledSeconds"] = seconds(endpoint.throttled);
-    Napi::Array errors = Napi::Array::New(env, counters.errors.size());
-    for (uint32_t status = 0; status < counters.errors.size(); ++status) {
+    Napi::Array errors = Napi::Array::New(env, VW_STATUS_COUNT);
+    for (uint32_t status = 0; status < VW_STATUS_COUNT; ++status) {
         errors[status] = static_cast<double>(counters.errors[status]);
     }
     object["errors"] = errors;

@@ -185,18 +185,28 @@ static int exchange(struct vw_call *call, uint32_t context) {
     return error;
 }
 
-int vw_connection_call(struct vw_call *call, uint32_t context) {
+static int call_when_free(struct vw_call *call, uint32_t context, int (*lock)(pthread_mutex_t *)) {
     call->received_size = 0;
     call->fd_count = 0;
     const int saved_errno = errno;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&call_mutex);
-    const int error = exchange(call, context);
-    pthread_mutex_unlock(&call_mutex);
+    int error = EWOULDBLOCK;
+    if (lock(&call_mutex) == 0) {
+        error = exchange(call, context);
+        pthread_mutex_unlock(&call_mutex);
+    }
     pthread_setcancelstate(cancel_state, NULL);
     errno = error != 0 ? error : saved_errno;
     return error;
+}
+
+int vw_connection_call(struct vw_call *call, uint32_t context) {
+    return call_when_free(call, context, pthread_mutex_lock);
+}
+
+int vw_connection_try_call(struct vw_call *call) {
+    return call_when_free(call, 0, pthread_mutex_trylock);
 }
 
 int vw_client_call(struct vw_call *call) {

@@ -7,6 +7,9 @@
 // vw_client_call for a command that acts inside the context with this handle.
 int vw_connection_call(struct vw_call *call, uint32_t context);
 
+// vw_client_call, but EWOULDBLOCK while another thread's command is under way, which may be for long.
+int vw_connection_try_call(struct vw_call *call);
+
 // The connected socket, which hangs up when the router goes away, or -1.
 int vw_connection_socket(void);
 

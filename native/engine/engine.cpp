@@ -3,9 +3,6 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
-#include "engine/thread_channel.h"
-#include "engine/waiting.h"
-
 namespace verbway {
 
 Engine::Engine(const EngineOptions &options, std::function<void(Event)> on_event) : on_event_(std::move(on_event)) {
@@ -36,11 +33,17 @@ void Engine::stop() {
 
 EngineThread::EngineThread(Engine &engine, std::optional<int> busy_poll_cpu)
     : engine_(engine), busy_poll_cpu_(busy_poll_cpu),
-      bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")), shard_(*this, read_clock()) {
-    checked(shard_.watch(bell_.get(), EPOLLIN, *this) ? 0 : -1, "watch an eventfd");
+      bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")),
+      shard_(std::make_unique<Shard>(static_cast<Surroundings &>(*this), read_clock())) {
+    checked(shard_->watch(bell_.get(), EPOLLIN, *this) ? 0 : -1, "watch an eventfd");
 }
 
-EngineThread::~EngineThread() = default;
+// The shard's last words go nowhere, and its timers outlive the links.
+EngineThread::~EngineThread() {
+    neighbours_.clear();
+    links_.clear();
+    shard_.reset();
+}
 
 void EngineThread::start() {
     thread_ = std::thread([this] { run(); });
@@ -92,33 +95,28 @@ bool EngineThread::run_jobs() {
         has_mail_ = false;
     }
     for (Job &job : jobs) {
-        job(shard_);
+        job(*shard_);
     }
     return true;
 }
 
 void EngineThread::run() {
-    Waiting waiting(busy_poll_cpu_.has_value());
+    Waiting waiting(*shard_, busy_poll_cpu_.has_value());
     Nanoseconds now = read_clock();
     while (!stopping_.load(std::memory_order_relaxed)) {
-        shard_.set_time(now);
-        shard_.set_cpu(static_cast<uint32_t>(sched_getcpu()));
-        if (waiting.time_to_poll(now, shard_.has_links())) {
-            shard_.poll();
-        }
-        if (waiting.time_to_park(now)) {
-            shard_.park_clients(Waiting::kClientIdle);
-        }
+        shard_->set_time(now);
+        waiting.before_round();
         const bool commanded = run_jobs();
-        const bool worked = shard_.run_round();
+        const bool worked = shard_->run_round();
         const Nanoseconds start = std::exchange(now, read_clock());
         if (worked || commanded) {
-            shard_.count_busy(now - start);
+            shard_->count_busy(now - start);
         }
+        shard_->set_time(now);
         if (worked) {
-            waiting.worked(now);
-        } else if (!waiting.spin(now, shard_.holds_up_client())) {
-            sleep();
+            waiting.worked();
+        } else if (!waiting.spin()) {
+            sleep(waiting);
             now = read_clock();
             waiting.woke(now);
         }
@@ -126,14 +124,11 @@ void EngineThread::run() {
     run_jobs();
 }
 
-void EngineThread::sleep() {
-    if (shard_.deadline() <= shard_.now() || !shard_.park_clients(0)) {
-        return;
-    }
+void EngineThread::sleep(Waiting &waiting) {
+    const Nanoseconds deadline = waiting.prepare_to_sleep();
     sleeping_ = true;
-    const Nanoseconds deadline = shard_.deadline();
-    if (!has_mail_ && deadline > shard_.now()) {
-        shard_.wait(deadline);
+    if (!has_mail_ && deadline > shard_->now()) {
+        shard_->wait(deadline);
     }
     sleeping_ = false;
 }
@@ -153,8 +148,8 @@ void EngineThread::announce(EndpointKey endpoint, bool present) {
     ++engine_.directory_version_;
 }
 
-Channel *EngineThread::neighbour(EndpointKey endpoint) {
-    if (engine_.threads_.size() == 1) {
+Carrier *EngineThread::neighbour(EndpointKey endpoint) {
+    if (engine_.threads_.size() == 1 || stopping_) {
         return nullptr;
     }
     if (const uint64_t version = engine_.directory_version_; version != neighbours_version_) {
@@ -168,13 +163,16 @@ Channel *EngineThread::neighbour(EndpointKey endpoint) {
         const std::shared_lock lock(engine_.directory_lock_);
         auto place = engine_.directory_.find(endpoint);
         if (place == engine_.directory_.end() || place->second == this) {
-            return neighbours_[endpoint] = nullptr;
+            return nullptr;
         }
-        std::unique_ptr<ThreadChannel> &channel = channels_[place->second];
-        if (!channel) {
-            channel = std::make_unique<ThreadChannel>(shard_, *place->second);
+        std::unique_ptr<link::ThreadLink> &found = links_[place->second];
+        if (!found) {
+            found =
+                std::make_unique<link::ThreadLink>(*shard_, [target = place->second](link::ThreadLink::Batch batch) {
+                    target->post([batch = std::move(batch)](Shard &shard) { batch.deliver(shard.forwarding()); });
+                });
         }
-        return neighbours_[endpoint] = channel.get();
+        return neighbours_[endpoint] = found.get();
     } catch (const std::bad_alloc &) {
         return nullptr;
     }

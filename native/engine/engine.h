@@ -7,12 +7,13 @@
 #include <shared_mutex>
 #include <thread>
 
+#include "engine/link/thread_link.h"
 #include "engine/shard.h"
+#include "engine/waiting.h"
 
 namespace verbway {
 
 class Engine;
-class ThreadChannel;
 
 using Job = std::function<void(Shard &)>; // must not throw
 
@@ -30,20 +31,20 @@ public:
 private:
     void report(Event event) override;
     void announce(EndpointKey endpoint, bool present) override;
-    Channel *neighbour(EndpointKey endpoint) override;
+    Carrier *neighbour(EndpointKey endpoint) override;
     void on_ready(uint32_t events) override;
 
     void run();
     bool run_jobs();
-    void sleep();
+    void sleep(Waiting &waiting);
 
     Engine &engine_;
     const std::optional<int> busy_poll_cpu_;
     Descriptor bell_;
-    Shard shard_;
+    std::unique_ptr<Shard> shard_;
 
-    std::unordered_map<const EngineThread *, std::unique_ptr<ThreadChannel>> channels_;
-    std::unordered_map<EndpointKey, Channel *> neighbours_; // a cache of the engine's directory
+    std::unordered_map<const EngineThread *, std::unique_ptr<link::ThreadLink>> links_;
+    std::unordered_map<EndpointKey, Carrier *> neighbours_; // a cache of the engine's directory
     uint64_t neighbours_version_ = 0;
 
     std::mutex mailbox_lock_;

@@ -8,23 +8,23 @@ namespace verbway {
 namespace {
 // A round is short, so that newly posted work, which may have priority, is seen soon.
 constexpr uint64_t kBytesPerRound = 256U << 10;
+constexpr uint32_t kBytesPerMessage = 512;
 constexpr uint32_t kTurnsPerRound = 64;
 } // namespace
 
 Shard::Shard(Surroundings &surroundings, Nanoseconds now)
     : surroundings_(surroundings), epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       alarm_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "create a timer")), now_(now),
-      scratch_(limits::kChunkBytes) {
+      switch_(*this, surroundings) {
     epoll_event interest{EPOLLIN | EPOLLET, {.ptr = &alarm_}};
     checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, alarm_.get(), &interest), "watch a timer");
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): shutting down looks up only objects that exist
 Shard::~Shard() {
-    for (auto &[id, open] : clients_) {
-        open->shut_down();
+    while (!processes_.empty()) {
+        close_client(processes_.begin()->first);
     }
-    links_.clear();
 }
 
 bool Shard::watch(int fd, uint32_t events, Task &task) {
@@ -58,14 +58,6 @@ void Shard::forget(Task &task) {
         if (event.data.ptr == &task) {
             event.data.ptr = nullptr;
         }
-    }
-}
-
-void Shard::report(Event::Kind kind, ClientId client_id, uint32_t qpn, uint32_t status, const char *reason) {
-    try {
-        report({kind, client_id, qpn, status, reason});
-    } catch (const std::bad_alloc &) {
-        // The router still finds the state when it next asks.
     }
 }
 
@@ -107,51 +99,31 @@ bool Shard::dispatch_ready() {
 
 bool Shard::run_round() {
     bool worked = dispatch_ready();
-    active_.for_each([&](Client &each) { worked = each.serve() || worked; });
-    worked = run_deferred_qps() || worked;
-    // After the rings and sockets, so that a thread that lost the CPU sees its answers before it
-    // gives up on them.
+    active_.for_each([&](Port &each) { worked = each.serve() || worked; });
     timers_.run(now_);
     worked = run_flows() || worked;
-    worked = run_deferred_qps() || worked;
-    end_failed_clients();
-    active_.for_each([](Client &each) { each.publish(); });
+    worked = switch_.send_due() || worked;
     run_turns();
-    wake_uncongested();
+    active_.for_each([](Port &each) { each.publish(); });
     return worked;
 }
 
 bool Shard::run_flows() {
     const auto now = static_cast<qos::Nanos>(now_);
+    const uint64_t most_bytes = scheduler_.latency_active(now) ? VW_CHUNK_BYTES : kBytesPerRound;
     uint64_t bytes = 0;
-    bool worked = false;
-    for (uint32_t turn = 0; turn < kTurnsPerRound && bytes < kBytesPerRound; ++turn) {
+    uint32_t turns = 0;
+    for (; turns < kTurnsPerRound && bytes < most_bytes; ++turns) {
         const qos::Grant grant = scheduler_.next(now);
         if (!grant) {
             break;
         }
         qos::Usage usage;
-        const qos::Outcome outcome = static_cast<Sender *>(grant.flow->owner())->serve(grant, usage);
-        scheduler_.finish(grant, usage, outcome, now);
-        bytes += usage.bytes * (latency_first() ? kBytesPerRound / limits::kChunkBytes : 1);
-        worked = worked || usage.bytes != 0 || usage.messages != 0;
+        const bool has_more = static_cast<Sender *>(grant.flow->owner())->serve(grant, usage);
+        scheduler_.finish(grant, usage, has_more, now);
+        bytes += usage.bytes + uint64_t{usage.messages} * kBytesPerMessage;
     }
-    return worked;
-}
-
-bool Shard::run_deferred_qps() {
-    const bool any = !deferred_qps_.empty();
-    while (QueuePair *qp = deferred_qps_.pop_front()) {
-        qp->run_deferred();
-    }
-    return any;
-}
-
-void Shard::end_failed_clients() {
-    while (Client *failed = failing_.pop_front()) {
-        failed->shut_down();
-        report(Event::Kind::kClientFailed, failed->id, 0, 0, failed->failure());
-    }
+    return turns != 0;
 }
 
 void Shard::run_turns() {
@@ -164,24 +136,8 @@ void Shard::run_turns() {
     }
 }
 
-bool Shard::park_clients(Nanoseconds idle_time) {
-    bool quiet = true;
-    active_.for_each([&](Client &each) {
-        if (now_ - each.last_busy() >= idle_time) {
-            quiet = each.park() && quiet;
-        }
-    });
-    return quiet;
-}
-
-bool Shard::holds_up_client() {
-    bool any = false;
-    active_.for_each([&](Client &each) { any = any || each.waits_for_cpu(); });
-    return any;
-}
-
 Nanoseconds Shard::deadline() const {
-    if (!turns_.empty() || !deferred_qps_.empty() || !failing_.empty()) {
+    if (!turns_.empty() || switch_.has_due()) {
         return 0;
     }
     const qos::Nanos next_turn = scheduler_.deadline();

@@ -3,8 +3,32 @@
 
 namespace verbway {
 
+namespace {
+
+// A library can report any figures of its own, but no total goes down.
+void absorb_counters(Client &client) {
+    constexpr uint64_t kMostGrowth = uint64_t{1} << 48;
+    const auto absorb = [](const uint64_t &shared, uint64_t &reported, uint64_t &total) {
+        const uint64_t now = __atomic_load_n(&shared, __ATOMIC_RELAXED);
+        const uint64_t growth = now - std::exchange(reported, now);
+        total += growth < kMostGrowth ? growth : 0;
+    };
+    const vw_counters &shared = client.port.shared.counters;
+    vw_counters &totals = client.endpoint.counters;
+    for (const auto counter :
+         {&vw_counters::bytes_posted, &vw_counters::operations_posted, &vw_counters::retransmissions,
+          &vw_counters::bytes_received, &vw_counters::datagrams_dropped}) {
+        absorb(shared.*counter, client.reported.*counter, totals.*counter);
+    }
+    for (uint32_t status = 1; status < VW_STATUS_COUNT; ++status) {
+        absorb(shared.errors[status], client.reported.errors[status], totals.errors[status]);
+    }
+}
+
+} // namespace
+
 Tenant &Shard::tenant(TenantId id) {
-    Tenant &found = tenants_.try_emplace(id, id, scheduler_).first->second;
+    Tenant &found = switch_.tenants.try_emplace(id, id, scheduler_).first->second;
     found.removed = false;
     return found;
 }
@@ -14,19 +38,22 @@ void Shard::set_tenant(TenantId id, const qos::Policy &policy) {
 }
 
 void Shard::remove_tenant(TenantId id) {
-    auto place = tenants_.find(id);
-    if (place == tenants_.end()) {
+    auto place = switch_.tenants.find(id);
+    if (place == switch_.tenants.end()) {
         return;
     }
     place->second.removed = true;
     if (place->second.endpoints == 0) {
-        tenants_.erase(place);
+        switch_.tenants.erase(place);
     }
 }
 
 Endpoint &Shard::endpoint(TenantId tenant_id, EndpointKey key) {
     Tenant &owner = tenant(tenant_id);
-    auto [place, added] = endpoints_.try_emplace(key, *this, owner, key);
+    auto [place, added] = switch_.endpoints.try_emplace(
+        key, *this, owner, key, [this, &owner](const Destination &to, const Frame &frame, const uint8_t *payload) {
+            switch_.release_delayed(owner, to, frame, payload);
+        });
     if (added) {
         ++owner.endpoints;
         surroundings_.announce(key, true);
@@ -38,11 +65,13 @@ Endpoint &Shard::endpoint(TenantId tenant_id, EndpointKey key) {
 }
 
 void Shard::set_endpoint(TenantId tenant_id, EndpointKey key, const EndpointSettings &settings) {
-    endpoint(tenant_id, key).configure(settings);
+    Endpoint &changed = endpoint(tenant_id, key);
+    changed.settings = settings;
+    changed.share.set_limits(settings.limits, static_cast<qos::Nanos>(now_));
 }
 
 void Shard::remove_endpoint(EndpointKey key) {
-    if (auto place = endpoints_.find(key); place != endpoints_.end()) {
+    if (auto place = switch_.endpoints.find(key); place != switch_.endpoints.end()) {
         place->second.removed = true;
         collect(place->second);
     }
@@ -55,54 +84,65 @@ void Shard::collect(Endpoint &unused) {
     Tenant &owner = unused.tenant;
     const EndpointKey key = unused.key;
     surroundings_.announce(key, false);
-    endpoints_.erase(key);
+    switch_.endpoints.erase(key);
     if (--owner.endpoints == 0 && owner.removed) {
         remove_tenant(owner.id);
     }
 }
 
-void Shard::open_client(TenantId tenant_id, EndpointKey key, ClientId id, ClientMemory memory) {
+void Shard::open_client(TenantId tenant_id, EndpointKey key, ClientId id, bool mapped, PortMemory memory) {
     Endpoint &device = endpoint(tenant_id, key);
-    if (clients_.contains(id)) {
+    if (processes_.contains(id)) {
         throw Refusal(EEXIST, "the client id is in use");
     }
-    clients_.emplace(id, std::make_unique<Client>(*this, device, id, std::move(memory)));
+    processes_.emplace(id, std::make_unique<Process>(*this, switch_, active_, device, id, mapped, std::move(memory)));
     ++device.clients;
 }
 
-// A command follows what the application did before it: its posts, and the completions that it
-// saw, whose acknowledgements must go out before their queue pair does.
-void Shard::catch_up(Client &subject) {
-    subject.activate();
-    subject.serve();
-    subject.take_submissions();
+// A command follows what the program did before it: its posts, as far as its cap allows, and the acknowledgements of
+// what it has seen arrive.
+void Shard::catch_up(Port &port) {
+    port.activate();
+    port.flush_answers();
+    port.serve();
     run_flows();
-    run_deferred_qps();
 }
 
-Client &Shard::client(ClientId id) {
-    auto place = clients_.find(id);
-    if (place == clients_.end()) {
+Process &Shard::caught_up(ClientId id) {
+    auto place = processes_.find(id);
+    if (place == processes_.end()) {
         throw Refusal(ENOENT, "the client is closed");
     }
-    Client &found = *place->second;
-    catch_up(found);
-    if (found.failure() != nullptr) {
-        throw Refusal(EIO, std::string("the client is no longer served: ") + found.failure());
+    Port &port = place->second->client.port;
+    catch_up(port);
+    if (port.failure() != nullptr) {
+        throw Refusal(EIO, std::string("the client is no longer served: ") + port.failure());
     }
-    return found;
+    return *place->second;
 }
 
-std::unique_ptr<Client> Shard::close_client(ClientId id) {
-    auto node = clients_.extract(id);
+nic::Offload &Shard::offload(ClientId id) {
+    Process &process = caught_up(id);
+    if (!process.offload) {
+        process.offload = std::make_unique<nic::Offload>(*this, process.client);
+        process.ingress.device = process.offload.get();
+    }
+    return *process.offload;
+}
+
+std::unique_ptr<Process> Shard::close_client(ClientId id) {
+    auto node = processes_.extract(id);
     if (node.empty()) {
         return nullptr;
     }
-    Client &closing = *node.mapped();
-    catch_up(closing);
-    closing.pass_begun_work();
-    run_deferred_qps();
-    closing.shut_down();
+    Client &closing = node.mapped()->client;
+    catch_up(closing.port);
+    node.mapped()->offload.reset();
+    while (!closing.routes.empty()) {
+        switch_.remove_route(closing, closing.routes.begin()->first);
+    }
+    closing.port.shut_down();
+    absorb_counters(closing);
     --closing.endpoint.clients;
     collect(closing.endpoint);
     return std::move(node.mapped());
@@ -111,20 +151,23 @@ std::unique_ptr<Client> Shard::close_client(ClientId id) {
 void Shard::set_group(TenantId tenant_id, const Gid &gid, MulticastMembers members) {
     if (!members.qpns.empty() || !members.links.empty()) {
         tenant(tenant_id).groups[gid] = std::move(members);
-    } else if (auto place = tenants_.find(tenant_id); place != tenants_.end()) {
+    } else if (auto place = switch_.tenants.find(tenant_id); place != switch_.tenants.end()) {
         place->second.groups.erase(gid);
     }
 }
 
-ThreadCounters Shard::counters() const {
+ThreadCounters Shard::counters() {
     ThreadCounters all;
     all.busy = busy_;
-    all.clients = clients_.size();
-    for (const auto &[id, each] : tenants_) {
-        all.qps += each.qps.size();
+    all.clients = processes_.size();
+    for (auto &[id, process] : processes_) {
+        absorb_counters(process->client);
+        all.qps += process->client.routes.size() + (process->offload ? process->offload->size() : 0);
+    }
+    for (const auto &[id, each] : switch_.tenants) {
         all.tenants.push_back({id, static_cast<Nanoseconds>(each.share.throttled_ns())});
     }
-    for (const auto &[key, each] : endpoints_) {
+    for (const auto &[key, each] : switch_.endpoints) {
         all.endpoints.push_back(
             {each.tenant.id, key, each.counters, static_cast<Nanoseconds>(each.share.throttled_ns())});
     }

@@ -7,16 +7,21 @@
 #include <string>
 
 #include "abi/slice.h"
-#include "engine/system.h"
+#include "engine/base/system.h"
 
 namespace verbway {
 
 namespace {
 
 constexpr Nanoseconds kPollInterval = 10 * kMicrosecond;
+// A port that has been idle this long is no longer looked at, and uses its doorbell.
+constexpr Nanoseconds kPortIdle = 2 * kMillisecond;
 constexpr Nanoseconds kSpin = 50 * kMicrosecond;
-// Long enough for the answer that a client on another CPU is about to give.
-constexpr Nanoseconds kSpinInTheWay = 1500;
+// Long enough for a poller on another CPU to take a packet, and to answer it.
+constexpr Nanoseconds kPollerTime = 2 * kMicrosecond;
+// A poller that shares this CPU cannot show itself until the engine sleeps, and gets this long.
+constexpr Nanoseconds kPreemptedPollerTime = 250 * kMicrosecond;
+constexpr Nanoseconds kSweepInterval = 100 * kMicrosecond;
 constexpr int64_t kWakeUpCost = 20 * kMicrosecond; // what a successful spin saves
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
@@ -39,38 +44,43 @@ void raise_priority() {
 
 } // namespace
 
-Waiting::Waiting(bool busy_poll) : busy_poll_(busy_poll) {
+Waiting::Waiting(Shard &shard, bool busy_poll) : shard_(shard), busy_poll_(busy_poll) {
     if (!busy_poll) {
         raise_priority();
         vw_request_short_slice();
     }
 }
 
-bool Waiting::time_to_poll(Nanoseconds now, bool has_links) {
-    if (now - polled_at_ < (has_links ? 1 : kPollInterval)) {
-        return false;
+void Waiting::before_round() {
+    const Nanoseconds now = shard_.now();
+    if (now - polled_at_ >= (shard_.forwarding().has_links() ? 1 : kPollInterval)) {
+        polled_at_ = now;
+        shard_.poll();
     }
-    polled_at_ = now;
-    return true;
+    if (now - swept_at_ < kSweepInterval) {
+        return;
+    }
+    swept_at_ = now;
+    shard_.active_ports().for_each([&](Port &port) {
+        if (const Nanoseconds since = port.unread_since(); since != kNever && now - since >= kSweepInterval) {
+            port.wake_library(VW_WAKE_URGENT);
+        }
+        if (now - port.last_busy() >= kPortIdle && port.park()) {
+            port.active.unlink();
+        }
+    });
 }
 
-bool Waiting::time_to_park(Nanoseconds now) {
-    if (now - parked_at_ < kClientIdle) {
-        return false;
-    }
-    parked_at_ = now;
-    return true;
-}
-
-void Waiting::worked(Nanoseconds now) {
+void Waiting::worked() {
     credit_ += std::exchange(spinning_, false) ? kWakeUpCost : 0;
-    worked_at_ = now;
+    worked_at_ = shard_.now();
 }
 
-bool Waiting::spin(Nanoseconds now, bool in_the_way) {
+bool Waiting::spin() {
     if (busy_poll_) {
         return true;
     }
+    const Nanoseconds now = shard_.now();
     const auto refill = static_cast<int64_t>((now - refilled_at_) / kRefillDivisor);
     refilled_at_ += refill * kRefillDivisor;
     credit_ = std::min(credit_ + refill, kMostCredit);
@@ -79,8 +89,38 @@ bool Waiting::spin(Nanoseconds now, bool in_the_way) {
     if (spinning_ && idle >= kSpin) {
         credit_ -= kSpin;
     }
-    spinning_ = credit_ > 0 && idle < (in_the_way ? kSpinInTheWay : kSpin);
-    return spinning_;
+    cpu_ = static_cast<uint32_t>(sched_getcpu());
+    bool in_the_way = false;
+    bool awaits_poller = false;
+    shard_.active_ports().for_each([&](Port &port) {
+        if (port.waits_for(cpu_) && now - port.last_written() < kPortIdle) {
+            in_the_way = true;
+        } else if (const Nanoseconds since = port.unread_since(); since != kNever && now - since < kPollerTime) {
+            awaits_poller = true;
+        } else if (since != kNever) {
+            port.wake_library(VW_WAKE_URGENT);
+        }
+    });
+    spinning_ = credit_ > 0 && idle < kSpin && !in_the_way;
+    return spinning_ || (awaits_poller && !in_the_way);
+}
+
+Nanoseconds Waiting::prepare_to_sleep() {
+    const Nanoseconds now = shard_.now();
+    Nanoseconds look_at = kNever;
+    shard_.active_ports().for_each([&](Port &port) {
+        if (shard_.deadline() <= now || !port.park()) {
+            look_at = 0;
+        } else if (const Nanoseconds since = port.unread_since(); since == kNever) {
+            port.active.unlink();
+        } else if (now - since < kPreemptedPollerTime) {
+            look_at = std::min(look_at, since + kPreemptedPollerTime);
+        } else {
+            port.wake_library(VW_WAKE_URGENT);
+            port.active.unlink();
+        }
+    });
+    return std::min(look_at, shard_.deadline());
 }
 
 } // namespace verbway

@@ -1,5 +1,5 @@
 # libibverbs.so.1. Libraries that link the target `ibverbs` inherit its glibc symbol versions.
-file(GLOB sources CONFIGURE_DEPENDS *.c mapped/*.c ../client/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../session/*.c ../transport/*.c ../memory/*.c ../memory/mapped/*.c ../client/*.c)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   list(FILTER sources EXCLUDE REGEX "/guard_portable\\.c$")
 else()

@@ -22,21 +22,6 @@ struct vw_address_vector vw_encode_address(const struct ibv_ah_attr *attr) {
     return vector;
 }
 
-struct ibv_ah_attr vw_decode_address(const struct vw_address_vector *vector) {
-    struct ibv_ah_attr attr = {.grh = {.flow_label = vector->flow_label,
-                                       .sgid_index = vector->sgid_index,
-                                       .hop_limit = vector->hop_limit,
-                                       .traffic_class = vector->traffic_class},
-                               .dlid = vector->dlid,
-                               .sl = vector->sl,
-                               .src_path_bits = vector->src_path_bits,
-                               .static_rate = vector->static_rate,
-                               .is_global = vector->is_global,
-                               .port_num = vector->port_num};
-    memcpy(attr.grh.dgid.raw, vector->dgid, sizeof vector->dgid);
-    return attr;
-}
-
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr) {
     struct ibv_ah *ah = malloc(sizeof *ah);
     const struct vw_create_ah_request request = {.pd = pd->handle, .attr = vw_encode_address(attr)};

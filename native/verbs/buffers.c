@@ -1,6 +1,6 @@
 // The registration calls of recent rdma-core releases, over ibv_reg_mr_iova2. The system header may or
 // may not declare them, so they have names of their own here and get their symbols by label.
-#include "verbs/api.h"
+#include "client/api.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,9 +1,10 @@
-// A batch is posted whole or not at all, and other QPs may post while it is being built. So its
-// records collect in private memory and reach the ring in ibv_wr_complete.
+// A batch is posted whole or not at all. So its requests collect here, and reach the send queue in ibv_wr_complete.
 #include "verbs/builder.h"
 
-#include "verbs/send_record.h"
-#include "verbs/submit.h"
+#include "session/traffic.h"
+#include "session/turns.h"
+#include "transport/requester.h"
+#include "verbs/request.h"
 
 #include <stdlib.h>
 
@@ -11,9 +12,8 @@ struct vw_builder {
     struct vw_spinlock lock; // Held from ibv_wr_start to the end of the batch.
     int error;
     uint32_t count;
-    size_t used;
-    size_t capacity;
-    char *records;
+    uint32_t capacity;
+    uint8_t *requests; // As far apart as in the send queue.
 
     // The request that setters still change.
     bool is_open;
@@ -30,34 +30,23 @@ static void fail_batch(struct vw_builder *builder, int error) {
     builder->error = builder->error != 0 ? builder->error : error;
 }
 
-static int make_room(struct vw_builder *builder, uint32_t size) {
-    if (builder->capacity - builder->used < size) {
-        const size_t capacity = 2 * (builder->used + size);
-        char *records = realloc(builder->records, capacity);
-        if (records == NULL) {
+static int append_request(struct vw_verbs_qp *qp, struct vw_builder *builder) {
+    const struct vw_queue *sends = &qp->hosted.core.requester.queue;
+    if (builder->count == builder->capacity) {
+        const uint32_t capacity = 2 * builder->count + 1;
+        uint8_t *requests =
+            builder->count < sends->depth ? realloc(builder->requests, (size_t)capacity * sends->stride) : NULL;
+        if (requests == NULL) {
             return ENOMEM;
         }
-        builder->records = records;
+        builder->requests = requests;
         builder->capacity = capacity;
     }
-    return 0;
+    return vw_write_request(qp, &builder->wr,
+                            (struct vw_request *)(builder->requests + (size_t)builder->count++ * sends->stride));
 }
 
-static int append_request(struct vw_qp *qp, struct vw_builder *builder) {
-    struct vw_send_plan plan = {0};
-    int error = builder->count < qp->sends.depth ? 0 : ENOMEM;
-    if (error != 0 || (error = vw_plan_send(qp, &builder->wr, qp->sends.posted + builder->count, &plan)) != 0 ||
-        (error = make_room(builder, plan.size)) != 0) {
-        return error;
-    }
-    struct vw_send *record = (struct vw_send *)(builder->records + builder->used);
-    error = vw_encode_send(qp, &builder->wr, &plan, record);
-    builder->used += record->header.size;
-    builder->count++;
-    return error;
-}
-
-static void close_request(struct vw_qp *qp) {
+static void close_request(struct vw_verbs_qp *qp) {
     struct vw_builder *builder = qp->builder;
     if (builder->is_open && builder->error == 0) {
         builder->error = append_request(qp, builder);
@@ -194,7 +183,6 @@ static void wr_start(struct ibv_qp_ex *verbs) {
     }
     builder->error = inherited ? EIO : 0;
     builder->count = 0;
-    builder->used = 0;
     builder->is_open = false;
 }
 
@@ -202,39 +190,32 @@ static void wr_abort(struct ibv_qp_ex *verbs) {
     vw_spin_unlock(&builder_of(verbs)->lock);
 }
 
-static int submit_batch(struct vw_qp *qp, const struct vw_builder *builder) {
-    if (vw_slots_free(&qp->sends) < builder->count) {
-        return ENOMEM;
+static int submit_batch(struct vw_verbs_qp *qp, const struct vw_builder *builder) {
+    struct vw_qp *core = &qp->hosted.core;
+    const struct vw_queue *sends = &core->requester.queue;
+    vw_enter_qp(&qp->hosted);
+    const int error = vw_check_sendable(qp);
+    const bool fits = vw_queue_free(sends) >= builder->count;
+    for (uint32_t index = 0; error == 0 && fits && index < builder->count; index++) {
+        vw_guarded_copy(vw_requester_slot(core), builder->requests + (size_t)index * sends->stride, sends->stride);
+        vw_requester_post(core);
     }
-    for (size_t offset = 0; offset < builder->used;) {
-        const struct vw_record *record = (const struct vw_record *)(builder->records + offset);
-        void *room = vw_submit_reserve(qp->session, record->size);
-        if (room == NULL || !vw_guarded_copy(room, record, record->size)) {
-            return EIO;
-        }
-        vw_ring_commit(&qp->session->submit, record->type, record->flags, record->size);
-        qp->sends.posted++;
-        qp->signaled_sends += (record->flags & IBV_SEND_SIGNALED) != 0;
-        offset += record->size;
-    }
-    return 0;
+    vw_send_posted(&qp->hosted);
+    vw_leave(qp->hosted.session);
+    return error != 0 ? error : fits ? 0 : ENOMEM;
 }
 
 static int wr_complete(struct ibv_qp_ex *verbs) {
-    struct vw_qp *qp = vw_qp_of(&verbs->qp_base);
+    struct vw_verbs_qp *qp = vw_qp_of(&verbs->qp_base);
     close_request(qp);
-    int error = vw_check_sendable(qp);
+    int error = vw_context_check(verbs->qp_base.context, "ibv_wr_complete");
     error = error != 0 ? error : qp->builder->error;
-    if (error == 0) {
-        vw_spin_lock(&qp->session->submit_lock);
-        error = submit_batch(qp, qp->builder);
-        vw_submit_finish(qp->session, VW_WAKE_PRODUCED);
-    }
+    error = error != 0 ? error : submit_batch(qp, qp->builder);
     vw_spin_unlock(&qp->builder->lock);
     return error != 0 ? vw_fail(error) : 0;
 }
 
-int vw_builder_create(struct vw_qp *qp) {
+int vw_builder_create(struct vw_verbs_qp *qp) {
     qp->builder = calloc(1, sizeof *qp->builder);
     qp->verbs = (struct ibv_qp_ex){.wr_atomic_cmp_swp = wr_atomic_cmp_swp,
                                    .wr_atomic_fetch_add = wr_atomic_fetch_add,
@@ -256,13 +237,13 @@ int vw_builder_create(struct vw_qp *qp) {
                                    .wr_abort = wr_abort};
     // It follows wr_abort, whether or not the system header knows it.
     __typeof__(&wr_atomic_write) entry = wr_atomic_write;
-    memcpy((char *)qp + offsetof(struct vw_qp, verbs.wr_abort) + sizeof entry, &entry, sizeof entry);
+    memcpy((char *)qp + offsetof(struct vw_verbs_qp, verbs.wr_abort) + sizeof entry, &entry, sizeof entry);
     return qp->builder != NULL ? 0 : ENOMEM;
 }
 
 void vw_builder_destroy(struct vw_builder *builder) {
     if (builder != NULL) {
-        free(builder->records);
+        free(builder->requests);
         free(builder);
     }
 }

@@ -2,10 +2,10 @@
 #ifndef VERBWAY_VERBS_BUILDER_H
 #define VERBWAY_VERBS_BUILDER_H
 
-#include "verbs/qp.h"
+#include "verbs/objects.h"
 
 // Fills in `qp->builder` and the QP's ibv_wr_* entries. Returns 0 or ENOMEM.
-int vw_builder_create(struct vw_qp *qp);
+int vw_builder_create(struct vw_verbs_qp *qp);
 void vw_builder_destroy(struct vw_builder *builder);
 
 #endif

@@ -1,58 +1,51 @@
 // Completion channels, and arming a CQ for them.
-#include "verbs/context.h"
-#include "verbs/cq.h"
-#include "verbs/work.h"
-
+#include <fcntl.h>
 #include <stdlib.h>
+
+#include "session/session.h"
+#include "session/traffic.h"
+#include "session/waiting.h"
+#include "verbs/channel.h"
+
+static void abandon_channel(struct vw_owned *owned) {
+    vw_node_unlink(&VW_CONTAINER(owned, struct vw_channel, owned)->listener.node);
+}
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) {
     if (vw_context_check(context, "ibv_create_comp_channel") != 0) {
         return NULL;
     }
-    struct vw_channel *channel = malloc(sizeof *channel);
-    const int error = channel == NULL ? ENOMEM : vw_event_queue_open(&channel->events);
+    struct vw_channel *channel = calloc(1, sizeof *channel);
+    const int error = channel == NULL ? ENOMEM : vw_event_queue_open(&channel->listener.events);
     if (error != 0) {
         free(channel);
         return vw_fail_null(error);
     }
-    channel->verbs = (struct ibv_comp_channel){.context = context, .fd = channel->events.read_fd};
+    channel->verbs = (struct ibv_comp_channel){.context = context, .fd = channel->listener.events.read_fd};
     struct vw_session *session = vw_session_of(context);
-    pthread_mutex_lock(&session->work_mutex);
-    vw_table_insert(&vw_context_of(context)->channels, &channel->entry, (uint32_t)channel->verbs.fd);
-    if (vw_session_failed(session)) {
-        vw_event_queue_end(&channel->events);
-    }
-    pthread_mutex_unlock(&session->work_mutex);
+    vw_session_listen(session, &channel->listener);
+    vw_enter(session);
+    vw_own(context, &channel->owned, abandon_channel);
+    vw_leave(session);
     return &channel->verbs;
 }
 
 int ibv_destroy_comp_channel(struct ibv_comp_channel *verbs) {
-    struct vw_channel *channel = VW_CONTAINER(verbs, struct vw_channel, verbs);
-    struct vw_session *session = vw_session_of(verbs->context);
-    if (vw_session_inherited(session)) {
+    struct vw_channel *channel = vw_channel_of(verbs);
+    if (vw_session_inherited(vw_session_of(verbs->context))) {
         return vw_context_check(verbs->context, "ibv_destroy_comp_channel");
     }
     if (__atomic_load_n(&verbs->refcnt, __ATOMIC_RELAXED) != 0) {
         return vw_fail(EBUSY);
     }
-    pthread_mutex_lock(&session->work_mutex);
-    vw_table_remove(&vw_context_of(verbs->context)->channels, &channel->entry);
-    pthread_mutex_unlock(&session->work_mutex);
-    vw_event_queue_close(&channel->events);
+    vw_disown(verbs->context, &channel->owned);
+    vw_event_queue_close(&channel->listener.events);
     free(channel);
     return 0;
 }
 
-void vw_cq_set_arming(struct vw_cq *cq, enum vw_arming arming) {
-    const unsigned change = (unsigned)(arming != VW_UNARMED) - (unsigned)(cq->arming != VW_UNARMED);
-    cq->arming = arming;
-    vw_context_of(cq->verbs.context)->armed_cqs += change;
-    cq->session->armed_cqs += change;
-    vw_hint_set(&cq->session->shared->armed, cq->session->armed_cqs != 0);
-}
-
 int vw_req_notify_cq(struct ibv_cq *verbs, int solicited_only) {
-    struct vw_cq *cq = vw_cq_of(verbs);
+    struct vw_cq *cq = &vw_cq_of(verbs)->queue;
     struct vw_session *session = cq->session;
     if (vw_session_failed(session)) {
         return vw_context_check(verbs->context, "ibv_req_notify_cq");
@@ -60,25 +53,26 @@ int vw_req_notify_cq(struct ibv_cq *verbs, int solicited_only) {
     if (verbs->channel == NULL) {
         return 0;
     }
-    pthread_mutex_lock(&session->work_mutex);
-    vw_work_serve(session); // Earlier completions raise no event.
+    vw_enter(session);
     vw_cq_set_arming(cq, solicited_only && cq->arming != VW_ARMED ? VW_ARMED_SOLICITED : VW_ARMED);
-    vw_hint_set(&session->shared->polling, 0);
-    vw_full_fence(); // Either the engine sees the hints, or we see what it published without them.
-    vw_work_serve(session);
-    pthread_mutex_unlock(&session->work_mutex);
+    vw_hurry_peers(session);
+    vw_leave(session);
     return 0;
 }
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context) {
     struct vw_session *session = vw_session_of(channel->context);
+    struct vw_event_queue *events = &vw_channel_of(channel)->listener.events;
     if (vw_session_inherited(session)) {
         vw_context_check(channel->context, "ibv_get_cq_event");
         return -1;
     }
-    vw_work_try_serve(session);
+    vw_poll_traffic(session);
+    if (vw_event_queue_is_empty(events) && !(fcntl(channel->fd, F_GETFL) & O_NONBLOCK)) {
+        vw_spin_for_event(session, events);
+    }
     struct vw_notice notice;
-    if (vw_event_queue_take(&VW_CONTAINER(channel, struct vw_channel, verbs)->events, &notice) != 0) {
+    if (vw_event_queue_take(events, &notice) != 0) {
         return -1;
     }
     *cq = notice.subject;

@@ -1,83 +1,22 @@
-// Listing, opening and closing the device.
 #include "verbs/context.h"
 
 #include "client/connection.h"
-#include "verbs/async.h"
-#include "verbs/cq.h"
-#include "verbs/guard.h"
-#include "verbs/mr.h"
-#include "verbs/qp.h"
-#include "verbs/query.h"
-#include "verbs/srq.h"
+#include "session/progress.h"
+#include "session/traffic.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-// Programs compare device pointers and keep them after freeing the list, so a device is never freed.
-static struct vw_device *device_for(const struct vw_query_endpoint_reply *endpoint) {
-    static struct vw_device *_Atomic known;
-    struct vw_device *previous = known;
-    if (previous != NULL && memcmp(&previous->endpoint, endpoint, sizeof *endpoint) == 0) {
-        return previous;
-    }
-    struct vw_device *device = malloc(sizeof *device);
-    if (device == NULL) {
-        return NULL;
-    }
-    device->endpoint = *endpoint;
-    device->verbs = (struct ibv_device){.node_type = IBV_NODE_CA,
-                                        .transport_type = IBV_TRANSPORT_IB,
-                                        .dev_name = "uverbs0",
-                                        .dev_path = "/sys/class/infiniband_verbs/uverbs0"};
-    memcpy(device->verbs.name, endpoint->device_name, sizeof device->verbs.name - 1);
-    (void)snprintf(device->verbs.ibdev_path, sizeof device->verbs.ibdev_path, "/sys/class/infiniband/%s",
-                   device->verbs.name);
-    if (atomic_compare_exchange_strong(&known, &previous, device)) {
-        return device;
-    }
-    free(device);
-    return previous;
+void vw_disown(struct ibv_context *context, struct vw_owned *owned) {
+    struct vw_session *session = vw_session_of(context);
+    vw_enter(session);
+    vw_quiesce(session);
+    vw_node_unlink(&owned->node);
+    owned->abandon(owned);
+    vw_resume(session);
+    vw_leave(session);
 }
 
-struct ibv_device **ibv_get_device_list(int *num_devices) {
-    if (num_devices != NULL) {
-        *num_devices = 0;
-    }
-    vw_session_retire_if_lost();
-    const struct vw_query_endpoint_request request = {0};
-    struct vw_query_endpoint_reply endpoint;
-    if (vw_client_call(VW_CALL("ibv_get_device_list", VW_CMD_QUERY_ENDPOINT, &request, &endpoint)) != 0) {
-        return NULL;
-    }
-    struct vw_device *device = device_for(&endpoint);
-    struct ibv_device **list = device != NULL ? calloc(2, sizeof(void *)) : NULL;
-    if (list == NULL) {
-        return NULL;
-    }
-    list[0] = &device->verbs;
-    if (num_devices != NULL) {
-        *num_devices = 1;
-    }
-    return list;
-}
-
-void ibv_free_device_list(struct ibv_device **list) {
-    free(list);
-}
-
-const char *ibv_get_device_name(struct ibv_device *device) {
-    return device->name;
-}
-
-int ibv_get_device_index(struct ibv_device *device) {
-    (void)device;
-    return -1; // The kernel does not know this device.
-}
-
-__be64 ibv_get_device_guid(struct ibv_device *device) {
-    __be64 guid;
-    memcpy(&guid, VW_CONTAINER(device, struct vw_device, verbs)->endpoint.node_guid, sizeof guid);
-    return guid;
+int vw_refuse_busy(const char *verb, const char *kind, unsigned users) {
+    vw_explain("%s: this %s still has %u user(s); destroy those first", verb, kind, users);
+    return vw_fail(EBUSY);
 }
 
 int vw_context_check(struct ibv_context *context, const char *verb) {
@@ -90,7 +29,7 @@ int vw_context_check(struct ibv_context *context, const char *verb) {
 
 int vw_context_call(struct ibv_context *context, struct vw_call *call, bool in_context) {
     const int error = vw_context_check(context, call->verb);
-    return error != 0 ? error : vw_connection_call(call, in_context ? vw_context_of(context)->entry.key : 0);
+    return error != 0 ? error : vw_connection_call(call, in_context ? vw_context_of(context)->handle : 0);
 }
 
 int vw_context_call_destroy(struct ibv_context *context, struct vw_call *call) {
@@ -100,122 +39,7 @@ int vw_context_call_destroy(struct ibv_context *context, struct vw_call *call) {
         return error;
     }
     if (vw_connection_is_lost()) {
-        vw_async_fail_device(session); // Here and now: no copy may follow the destruction.
+        vw_fail_device(session); // Here and now: no copy may follow the destruction.
     }
     return vw_session_failed(session) ? 0 : vw_fail(error);
-}
-
-// What the system header's inline functions call. It answers a null entry with EOPNOTSUPP.
-static const struct verbs_context operations = {
-    .query_port = vw_query_port,
-    .alloc_parent_domain = vw_alloc_parent_domain,
-    .dealloc_td = vw_dealloc_td,
-    .alloc_td = vw_alloc_td,
-    .query_rt_values = vw_query_rt_values,
-    .query_device_ex = vw_query_device_ex,
-    .create_cq_ex = vw_create_cq_ex,
-    .create_qp_ex = vw_create_qp_ex,
-    .create_srq_ex = vw_create_srq_ex,
-    .sz = sizeof(struct verbs_context),
-    .context.ops = {._compat_query_device = ibv_query_device,
-                    ._compat_query_port = ibv_query_port,
-                    .alloc_mw = vw_alloc_mw,
-                    .bind_mw = vw_bind_mw,
-                    .dealloc_mw = vw_dealloc_mw,
-                    .poll_cq = vw_poll_cq,
-                    .req_notify_cq = vw_req_notify_cq,
-                    .post_srq_recv = vw_post_srq_recv,
-                    .post_send = vw_post_send,
-                    .post_recv = vw_post_recv},
-    .context.num_comp_vectors = VW_COMPLETION_VECTORS,
-    .context.abi_compat = __VERBS_ABI_IS_EXTENDED,
-};
-
-static int open_in_router(struct vw_context *context) {
-    struct ibv_context *verbs = &context->verbs.context;
-    const struct vw_query_device_request query = {0};
-    const struct vw_open_context_request request = {0};
-    struct vw_open_context_reply reply;
-    int error = VW_QUERY(verbs, "ibv_open_device", VW_CMD_QUERY_DEVICE, &query, &context->limits);
-    if (error == 0) {
-        error = VW_QUERY(verbs, "ibv_open_device", VW_CMD_OPEN_CONTEXT, &request, &reply);
-    }
-    if (error == 0) {
-        pthread_mutex_lock(&context->session->work_mutex);
-        vw_table_insert(&context->session->contexts, &context->entry, reply.context);
-        pthread_mutex_unlock(&context->session->work_mutex);
-    }
-    return error;
-}
-
-static void free_context(struct vw_context *context) {
-    if (context->session != NULL) {
-        vw_session_release(context->session);
-    }
-    vw_event_queue_close(&context->events);
-    vw_table_release(&context->regions);
-    vw_table_release(&context->channels);
-    free(context);
-}
-
-struct ibv_context *ibv_open_device(struct ibv_device *device) {
-    struct vw_context *context = calloc(1, sizeof *context);
-    if (context == NULL) {
-        return NULL;
-    }
-    int error = vw_event_queue_open(&context->events);
-    if (error != 0) {
-        free(context);
-        return vw_fail_null(error);
-    }
-    vw_table_init(&context->regions);
-    vw_table_init(&context->channels);
-    context->verbs = operations;
-    struct ibv_context *verbs = &context->verbs.context;
-    verbs->device = device;
-    verbs->async_fd = context->events.read_fd;
-    verbs->cmd_fd = verbs->async_fd; // There is no kernel device, but programs dup and stat this.
-    pthread_mutex_init(&verbs->mutex, NULL);
-    vw_guard_install();
-    vw_session_retire_if_lost();
-    context->session = vw_session_acquire();
-    error = context->session == NULL ? errno : open_in_router(context);
-    if (error != 0) {
-        free_context(context);
-        return vw_fail_null(error);
-    }
-    return verbs;
-}
-
-// The program may close a context that still has objects. They then get no more records.
-static void forget_objects(struct vw_context *context) {
-    struct vw_session *session = context->session;
-    pthread_mutex_lock(&session->work_mutex);
-    for (struct vw_entry *at = vw_table_next(&session->qps, NULL); at != NULL; at = vw_table_next(&session->qps, at)) {
-        if (vw_qp_at(at)->verbs.qp_base.context == &context->verbs.context) {
-            vw_table_remove(&session->qps, at);
-        }
-    }
-    for (struct vw_entry *at = vw_table_next(&session->srqs, NULL); at != NULL;
-         at = vw_table_next(&session->srqs, at)) {
-        if (vw_srq_at(at)->verbs.context == &context->verbs.context) {
-            vw_table_remove(&session->srqs, at);
-        }
-    }
-    vw_table_remove(&session->contexts, &context->entry);
-    session->armed_cqs -= context->armed_cqs;
-    vw_hint_set(&session->shared->armed, session->armed_cqs != 0);
-    pthread_mutex_unlock(&session->work_mutex);
-}
-
-int ibv_close_device(struct ibv_context *verbs) {
-    struct vw_context *context = vw_context_of(verbs);
-    const struct vw_close_context_request request = {0};
-    if (VW_DESTROY(verbs, "ibv_close_device", VW_CMD_CLOSE_CONTEXT, &request) != 0) {
-        return -1;
-    }
-    forget_objects(context);
-    vw_free_regions(context);
-    free_context(context);
-    return 0;
 }

@@ -4,24 +4,39 @@
 
 #include "abi/commands.h"
 #include "client/client.h"
-#include "verbs/event_queue.h"
-#include "verbs/session.h"
+#include "session/state.h"
 
-enum { VW_PORT = 1 };
+enum { VW_PORT = 1, VW_CACHED_GIDS = 32 };
 
 struct vw_device {
     struct ibv_device verbs;
     struct vw_query_endpoint_reply endpoint;
 };
 
+// An object that the session must forget if its context is closed first.
+struct vw_owned {
+    struct vw_node node;
+    void (*abandon)(struct vw_owned *); // With the session's lock, and no copy under way.
+    void (*dispose)(struct vw_owned *); // Afterwards, without it. May be NULL.
+};
+
+// The router's answers, for as long as the board's generation stays the same.
+struct vw_answers {
+    struct vw_spinlock lock;
+    uint32_t generation;
+    uint64_t known; // A bit for each of the following, in order.
+    struct vw_query_device_reply device;
+    struct vw_query_port_reply port;
+    struct vw_query_gid_reply gids[VW_CACHED_GIDS];
+};
+
 struct vw_context {
-    struct vw_entry entry; // In the session's contexts, by handle.
+    uint32_t handle;
     struct vw_session *session;
-    struct vw_query_device_reply limits;
-    struct vw_event_queue events;
-    struct vw_table regions;  // Guarded by the mutex in ibv_context.
-    struct vw_table channels; // Guarded, like the next, by the session's work mutex.
-    unsigned armed_cqs;
+    struct vw_query_device_reply limits; // As they were at the start. Those of one object never change.
+    struct vw_listener listener;
+    struct vw_node owned; // Guarded by the session's lock.
+    struct vw_answers answers;
     struct verbs_context verbs;
 };
 
@@ -37,8 +52,32 @@ static inline const struct vw_query_endpoint_reply *vw_endpoint_of(struct ibv_co
     return &VW_CONTAINER(context->device, struct vw_device, verbs)->endpoint;
 }
 
+static inline bool vw_is_on_nic(struct ibv_context *context) {
+    return vw_endpoint_of(context)->data_path == VW_DATA_PATH_NIC;
+}
+
+static inline bool vw_is_mapped(struct ibv_context *context) {
+    return vw_endpoint_of(context)->memory_mode == VW_MEMORY_MODE_MAPPED;
+}
+
+static inline struct vw_subject vw_subject_in(struct ibv_context *context, void *object) {
+    return (struct vw_subject){&vw_context_of(context)->listener.events, object, 0};
+}
+
+// With the session's lock.
+static inline void vw_own(struct ibv_context *context, struct vw_owned *owned, void (*abandon)(struct vw_owned *)) {
+    owned->abandon = abandon;
+    vw_node_insert_before(&vw_context_of(context)->owned, &owned->node);
+}
+
+// Without it: abandons an object that the program is destroying, once no copy or wake-up can touch it.
+void vw_disown(struct ibv_context *context, struct vw_owned *owned);
+
 // Returns 0 if the context can be used, else EIO, also in errno.
 int vw_context_check(struct ibv_context *context, const char *verb);
+
+// Explains that an object is still in use, and returns EBUSY, also in errno.
+int vw_refuse_busy(const char *verb, const char *kind, unsigned users);
 
 int vw_context_call(struct ibv_context *context, struct vw_call *call, bool in_context);
 

@@ -1,108 +1,151 @@
-// Registering memory.
-#include "verbs/mr.h"
-
-#include "verbs/guard.h"
-#include "verbs/mapped/mapped.h"
-#include "verbs/range.h"
-
+// Registering memory. The router hears of a region only if it is `mapped`.
 #include <stdlib.h>
+
+#include "memory/guard.h"
+#include "memory/mapped/mapped.h"
+#include "memory/range.h"
+#include "session/traffic.h"
+#include "verbs/keys.h"
+#include "verbs/pd.h"
+
+enum { KNOWN_ACCESS = 0xff, OPTIONAL_ACCESS = 0x3ff00000 };
 
 struct vw_mr {
     struct ibv_mr verbs;
-    struct vw_entry entry; // In the context's regions.
-    struct vw_pd *protection;
-    uint64_t iova;
+    struct vw_key key;
+    uint64_t iova; // As given, like the next.
     unsigned access;
     struct vw_mapped_range *pages; // NULL for `staged` memory.
+    struct vw_owned owned;
 };
 
 static struct vw_mr *mr_of(struct ibv_mr *mr) {
     return (struct vw_mr *)mr;
 }
 
-static void count_translation(const struct vw_mr *mr, int change) {
-    if (mr->iova != (uintptr_t)mr->verbs.addr || (mr->access & IBV_ACCESS_ZERO_BASED)) {
-        mr->protection->translated_regions += (unsigned)change;
-    }
-}
-
 static bool needs_writing(unsigned access) {
     return access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 }
 
-static int acquire_pages(struct vw_mr *mr, uint32_t *backing) {
-    mr->pages = NULL;
-    if (vw_endpoint_of(mr->verbs.context)->memory_mode != VW_MEMORY_MODE_MAPPED) {
-        return 0;
-    }
-    return vw_mapped_acquire(mr->verbs.addr, mr->verbs.length, needs_writing(mr->access), &mr->pages, backing);
-}
-
-static int check_range(const char *verb, void *address, size_t length, unsigned access) {
-    if (access & IBV_ACCESS_ON_DEMAND) {
+static int check_region(const char *verb, const struct vw_mr *mr) {
+    const size_t length = mr->verbs.length;
+    if (mr->access & IBV_ACCESS_ON_DEMAND) {
         return EOPNOTSUPP;
     }
-    if ((uintptr_t)address + length < length) {
+    if ((uintptr_t)mr->verbs.addr + length < length || mr->iova + length < length) {
         return EINVAL;
     }
-    // Remote write access without local write access is the router's to refuse.
-    const bool writable = needs_writing(access);
+    if (mr->access & ~(unsigned)(KNOWN_ACCESS | OPTIONAL_ACCESS)) {
+        vw_explain("%s: unknown access flags 0x%x", verb, mr->access);
+        return EINVAL;
+    }
+    if ((mr->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !(mr->access & IBV_ACCESS_LOCAL_WRITE)) {
+        vw_explain("%s: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE; add it", verb);
+        return EINVAL;
+    }
     vw_guard_install();
-    if (vw_range_accessible(address, length, writable)) {
+    if (vw_range_accessible(mr->verbs.addr, length, needs_writing(mr->access))) {
         return 0;
     }
-    vw_explain("%s: the %zu bytes at %p are not all %s; GPU memory cannot be registered", verb, length, address,
-               writable ? "mapped and writable" : "mapped");
+    vw_explain("%s: the %zu bytes at %p are not all %s; GPU memory cannot be registered", verb, length, mr->verbs.addr,
+               needs_writing(mr->access) ? "mapped and writable" : "mapped");
     return EFAULT;
 }
 
-static int register_in_router(struct vw_mr *mr) {
+// With the session's lock: opens the region to requests, under its lkey.
+static void add_key(struct vw_mr *mr) {
+    mr->key = (struct vw_key){.key = mr->verbs.lkey,
+                              .pd = mr->verbs.pd->handle,
+                              .access = mr->access,
+                              .iova = mr->access & IBV_ACCESS_ZERO_BASED ? 0 : mr->iova,
+                              .length = mr->verbs.length,
+                              .bytes = mr->verbs.addr};
+    vw_keys_add(&vw_session_of(mr->verbs.context)->transport.keys, &mr->key);
+    vw_pd_of(mr->verbs.pd)->protection->users++;
+}
+
+static void remove_key(struct vw_mr *mr) {
+    vw_keys_remove(&vw_session_of(mr->verbs.context)->transport.keys, &mr->key);
+    vw_pd_of(mr->verbs.pd)->protection->users--;
+}
+
+static void abandon_region(struct vw_owned *owned) {
+    remove_key(VW_CONTAINER(owned, struct vw_mr, owned));
+}
+
+static void dispose_region(struct vw_owned *owned) {
+    struct vw_mr *mr = VW_CONTAINER(owned, struct vw_mr, owned);
+    if (!vw_is_mapped(mr->verbs.context)) {
+        vw_return_allowance(vw_session_of(mr->verbs.context), 1, mr->verbs.length);
+    }
+    vw_mapped_release(mr->pages);
+    free(mr);
+}
+
+static int register_mapped(struct vw_mr *mr) {
     struct ibv_mr *verbs = &mr->verbs;
+    struct vw_session *session = vw_session_of(verbs->context);
     struct vw_reg_mr_request request = {.address = (uintptr_t)verbs->addr,
                                         .length = verbs->length,
                                         .iova = mr->iova,
                                         .pd = verbs->pd->handle,
                                         .access = mr->access};
     struct vw_reg_mr_reply reply;
-    int error = acquire_pages(mr, &request.backing);
-    if (error == 0) {
-        error = VW_COMMAND(verbs->context, "ibv_reg_mr", VW_CMD_REG_MR, &request, &reply);
+    int error = vw_mapped_acquire(verbs->addr, verbs->length, needs_writing(mr->access), &mr->pages, &request.backing);
+    if (error != 0) {
+        return error;
     }
+    // An entry that opens nothing holds the key meanwhile.
+    vw_enter(session);
+    request.key = mr->key.key = vw_new_key(session);
+    vw_keys_add(&session->transport.keys, &mr->key);
+    vw_leave(session);
+    error = VW_COMMAND(verbs->context, "ibv_reg_mr", VW_CMD_REG_MR, &request, &reply);
+    vw_enter(session);
+    vw_keys_remove(&session->transport.keys, &mr->key);
     if (error == 0) {
         verbs->handle = reply.mr;
         verbs->lkey = reply.lkey;
         verbs->rkey = reply.rkey;
+        add_key(mr);
+        vw_own(verbs->context, &mr->owned, abandon_region);
+    }
+    vw_leave(session);
+    return error;
+}
+
+static int register_staged(struct vw_mr *mr) {
+    struct ibv_mr *verbs = &mr->verbs;
+    struct vw_session *session = vw_session_of(verbs->context);
+    const int error = vw_draw_allowance(verbs->context, "ibv_reg_mr", 1, verbs->length);
+    if (error == 0) {
+        vw_enter(session);
+        verbs->handle = verbs->lkey = verbs->rkey = vw_new_key(session);
+        add_key(mr);
+        vw_own(verbs->context, &mr->owned, abandon_region);
+        vw_leave(session);
     }
     return error;
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access) {
-    struct ibv_context *context = pd->context;
-    int error = vw_context_check(context, "ibv_reg_mr");
-    if (error == 0) {
-        error = check_range("ibv_reg_mr", addr, length, access);
-    }
-    if (error != 0) {
-        return vw_fail_null(error);
-    }
-    struct vw_mr *mr = malloc(sizeof *mr);
+    struct vw_mr *mr = vw_context_check(pd->context, "ibv_reg_mr") == 0 ? malloc(sizeof *mr) : NULL;
     if (mr == NULL) {
         return NULL;
     }
-    *mr = (struct vw_mr){.verbs = {.context = context, .pd = pd, .addr = addr, .length = length},
-                         .protection = vw_pd_of(pd)->protection,
+    *mr = (struct vw_mr){.verbs = {.context = pd->context, .pd = pd, .addr = addr, .length = length},
                          .iova = iova,
-                         .access = access};
-    error = register_in_router(mr);
+                         .access = access,
+                         .owned.dispose = dispose_region};
+    int error = check_region("ibv_reg_mr", mr);
+    if (error == 0) {
+        error = vw_is_mapped(pd->context) ? register_mapped(mr) : register_staged(mr);
+    }
     if (error != 0) {
         vw_mapped_release(mr->pages);
         free(mr);
         return vw_fail_null(error);
     }
-    count_translation(mr, 1);
-    pthread_mutex_lock(&context->mutex);
-    vw_table_insert(&vw_context_of(context)->regions, &mr->entry, mr->verbs.handle);
-    pthread_mutex_unlock(&context->mutex);
     return &mr->verbs;
 }
 
@@ -114,13 +157,85 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
+// Returns 0 if the region may be changed or removed, and then holds it so: no window can be bound until `thaw`.
+static int freeze(struct vw_mr *mr, const char *verb) {
+    struct ibv_context *context = mr->verbs.context;
+    if (vw_session_inherited(vw_session_of(context))) {
+        return vw_context_check(context, verb);
+    }
+    if (!vw_is_mapped(context) && mr->verbs.handle != mr->key.key) {
+        return ENOENT;
+    }
+    vw_enter(vw_session_of(context));
+    const bool is_bound = mr->key.windows != 0;
+    mr->key.access &= is_bound ? ~0U : ~(unsigned)IBV_ACCESS_MW_BIND;
+    vw_leave(vw_session_of(context));
+    if (is_bound) {
+        vw_explain("%s: a memory window is bound to this region; unbind or free it first", verb);
+    }
+    return is_bound ? EBUSY : 0;
+}
+
+static int thaw(struct vw_mr *mr, int error) {
+    vw_enter(vw_session_of(mr->verbs.context));
+    mr->key.access |= mr->access & IBV_ACCESS_MW_BIND;
+    vw_leave(vw_session_of(mr->verbs.context));
+    return error;
+}
+
+static int reregister_mapped(struct vw_mr *changed, int flags) {
+    struct ibv_mr *verbs = &changed->verbs;
+    struct vw_rereg_mr_request request = {.address = (uintptr_t)verbs->addr,
+                                          .length = verbs->length,
+                                          .iova = changed->iova,
+                                          .mr = verbs->handle,
+                                          .flags = (uint32_t)flags,
+                                          .pd = verbs->pd->handle,
+                                          .access = changed->access};
+    struct vw_rereg_mr_reply reply;
+    int error = 0;
+    if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+        changed->pages = NULL;
+        error = vw_mapped_acquire(verbs->addr, verbs->length, needs_writing(changed->access), &changed->pages,
+                                  &request.backing);
+    }
+    if (error == 0 && (error = VW_COMMAND(verbs->context, "ibv_rereg_mr", VW_CMD_REREG_MR, &request, &reply)) == 0) {
+        verbs->lkey = reply.lkey;
+        verbs->rkey = reply.rkey;
+    }
+    return error;
+}
+
+static int replace_region(struct vw_mr *mr, struct vw_mr *changed, int flags) {
+    struct ibv_context *context = mr->verbs.context;
+    struct vw_session *session = vw_session_of(context);
+    const size_t before = mr->verbs.length;
+    const size_t after = changed->verbs.length;
+    const int error = vw_is_mapped(context)
+                          ? reregister_mapped(changed, flags)
+                          : vw_draw_allowance(context, "ibv_rereg_mr", 0, after > before ? after - before : 0);
+    struct vw_mapped_range *unused = changed->pages == mr->pages ? NULL : error == 0 ? mr->pages : changed->pages;
+    if (error == 0) {
+        vw_enter(session);
+        vw_quiesce(session);
+        remove_key(mr);
+        mr->verbs = changed->verbs;
+        mr->pages = changed->pages;
+        mr->iova = changed->iova;
+        mr->access = changed->access;
+        add_key(mr);
+        vw_resume(session);
+        vw_leave(session);
+        vw_return_allowance(session, 0, !vw_is_mapped(context) && before > after ? before - after : 0);
+    }
+    vw_mapped_release(unused);
+    return error;
+}
+
 // A refusal leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT says.
 int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr, size_t length, int access) {
     struct vw_mr *mr = mr_of(verbs);
-    if (vw_context_check(verbs->context, "ibv_rereg_mr") != 0) {
-        return IBV_REREG_MR_ERR_INPUT;
-    }
-    struct vw_mr changed = *mr;
+    struct vw_mr changed = {.verbs = *verbs, .iova = mr->iova, .access = mr->access, .pages = mr->pages};
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
         changed.verbs.addr = addr;
         changed.verbs.length = length;
@@ -132,72 +247,34 @@ int ibv_rereg_mr(struct ibv_mr *verbs, int flags, struct ibv_pd *pd, void *addr,
     if (flags & IBV_REREG_MR_CHANGE_ACCESS) {
         changed.access = (unsigned)access;
     }
-    if ((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) || changed.verbs.pd == NULL ||
-        ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (addr == NULL || length == 0)) ||
-        (access != 0 && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
-        errno = EINVAL;
-        return IBV_REREG_MR_ERR_INPUT;
+    int error = vw_context_check(verbs->context, "ibv_rereg_mr");
+    if (error == 0 && (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) || changed.verbs.pd == NULL ||
+                       changed.verbs.pd->context != verbs->context ||
+                       ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (addr == NULL || length == 0)) ||
+                       (access != 0 && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))) {
+        error = EINVAL;
     }
-    struct vw_rereg_mr_request request = {.address = (uintptr_t)changed.verbs.addr,
-                                          .length = changed.verbs.length,
-                                          .iova = changed.iova,
-                                          .mr = verbs->handle,
-                                          .flags = (uint32_t)flags,
-                                          .pd = changed.verbs.pd->handle,
-                                          .access = changed.access};
-    struct vw_rereg_mr_reply reply;
-    int error = check_range("ibv_rereg_mr", changed.verbs.addr, changed.verbs.length, changed.access);
-    if (error == 0 && (flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
-        error = vw_context_check(verbs->context, "ibv_rereg_mr");
-        error = error != 0 ? error : acquire_pages(&changed, &request.backing);
-    }
-    if (error == 0) {
-        error = VW_COMMAND(verbs->context, "ibv_rereg_mr", VW_CMD_REREG_MR, &request, &reply);
-    }
-    if (changed.pages != mr->pages) {
-        vw_mapped_release(error == 0 ? mr->pages : changed.pages);
-    }
+    error = error != 0 ? error : check_region("ibv_rereg_mr", &changed);
+    error = error != 0 ? error : freeze(mr, "ibv_rereg_mr");
+    error = error != 0 ? error : thaw(mr, replace_region(mr, &changed, flags));
     if (error != 0) {
         errno = error;
-        return IBV_REREG_MR_ERR_INPUT;
     }
-    changed.protection = vw_pd_of(changed.verbs.pd)->protection;
-    count_translation(&changed, 1);
-    count_translation(mr, -1);
-    mr->verbs = changed.verbs;
-    mr->verbs.lkey = reply.lkey;
-    mr->verbs.rkey = reply.rkey;
-    mr->protection = changed.protection;
-    mr->pages = changed.pages;
-    mr->iova = changed.iova;
-    mr->access = changed.access;
-    return 0;
+    return error != 0 ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
 int ibv_dereg_mr(struct ibv_mr *verbs) {
     struct vw_mr *mr = mr_of(verbs);
-    struct ibv_context *context = verbs->context;
     const struct vw_dereg_mr_request request = {.mr = verbs->handle};
-    const int error = VW_DESTROY(context, "ibv_dereg_mr", VW_CMD_DEREG_MR, &request);
+    int error = freeze(mr, "ibv_dereg_mr");
     if (error != 0) {
-        return error;
+        return vw_fail(error);
     }
-    if (!vw_session_failed(vw_session_of(context))) {
-        count_translation(mr, -1); // Without a router, nothing kept the PD from being freed first.
+    if (vw_is_mapped(verbs->context) &&
+        (error = VW_DESTROY(verbs->context, "ibv_dereg_mr", VW_CMD_DEREG_MR, &request)) != 0) {
+        return vw_fail(thaw(mr, error));
     }
-    pthread_mutex_lock(&context->mutex);
-    vw_table_remove(&vw_context_of(context)->regions, &mr->entry);
-    pthread_mutex_unlock(&context->mutex);
-    vw_mapped_release(mr->pages);
-    free(mr);
+    vw_disown(verbs->context, &mr->owned);
+    dispose_region(&mr->owned);
     return 0;
-}
-
-void vw_free_regions(struct vw_context *context) {
-    for (struct vw_entry *at = vw_table_next(&context->regions, NULL); at != NULL;) {
-        struct vw_mr *mr = VW_CONTAINER(at, struct vw_mr, entry);
-        at = vw_table_next(&context->regions, at);
-        vw_mapped_release(mr->pages);
-        free(mr);
-    }
 }

@@ -1,6 +1,6 @@
 // Text for the API's enumerations, and link rates. Programs and their users match on these exact
 // strings, so they are the ones that libibverbs has always returned.
-#include "verbs/api.h"
+#include "client/api.h"
 
 #define NAME_OF(names, value) name_of(names, VW_COUNT(names), (int)(value))
 

@@ -1,5 +1,4 @@
-// Protection, parent and thread domains, and memory windows.
-#include "verbs/mr.h"
+#include "verbs/pd.h"
 
 #include <stdlib.h>
 
@@ -60,7 +59,7 @@ struct ibv_pd *vw_alloc_parent_domain(struct ibv_context *context, struct ibv_pa
 
 struct vw_storage vw_storage_allocate(struct vw_pd *domain, size_t size) {
     if (domain != NULL && domain->parent.alloc != NULL) {
-        void *bytes = domain->parent.alloc(&domain->verbs, domain->parent.pd_context, size, VW_CACHE_LINE, 0);
+        void *bytes = domain->parent.alloc(&domain->verbs, domain->parent.pd_context, size, VW_LINE_BYTES, 0);
         if (bytes != IBV_ALLOCATOR_USE_DEFAULT) {
             return (struct vw_storage){bytes, bytes != NULL};
         }
@@ -79,7 +78,7 @@ void vw_storage_free(struct vw_pd *domain, struct vw_storage storage) {
 int ibv_dealloc_pd(struct ibv_pd *pd) {
     struct vw_pd *domain = vw_pd_of(pd);
     if (domain->users != 0) {
-        return vw_fail(EBUSY);
+        return vw_refuse_busy("ibv_dealloc_pd", "PD", domain->users);
     }
     if (domain->protection != domain) {
         domain->protection->users--;
@@ -90,28 +89,6 @@ int ibv_dealloc_pd(struct ibv_pd *pd) {
     const int error = VW_DESTROY(pd->context, "ibv_dealloc_pd", VW_CMD_DEALLOC_PD, &request);
     if (error == 0) {
         free(pd);
-    }
-    return error;
-}
-
-struct ibv_mw *vw_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type) {
-    struct ibv_mw *mw = malloc(sizeof *mw);
-    const struct vw_alloc_mw_request request = {.pd = pd->handle, .type = type};
-    struct vw_alloc_mw_reply reply;
-    const int error = mw == NULL ? ENOMEM : VW_COMMAND(pd->context, "ibv_alloc_mw", VW_CMD_ALLOC_MW, &request, &reply);
-    if (error != 0) {
-        free(mw);
-        return vw_fail_null(error);
-    }
-    *mw = (struct ibv_mw){.context = pd->context, .pd = pd, .rkey = reply.rkey, .handle = reply.mw, .type = type};
-    return mw;
-}
-
-int vw_dealloc_mw(struct ibv_mw *mw) {
-    const struct vw_dealloc_mw_request request = {.mw = mw->handle};
-    const int error = VW_DESTROY(mw->context, "ibv_dealloc_mw", VW_CMD_DEALLOC_MW, &request);
-    if (error == 0) {
-        free(mw);
     }
     return error;
 }

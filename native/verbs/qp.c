@@ -1,10 +1,12 @@
 #include "verbs/qp.h"
 
+#include "session/qps.h"
+#include "session/traffic.h"
+#include "transport/queues.h"
+#include "transport/states.h"
+#include "transport/transitions.h"
 #include "verbs/ah.h"
 #include "verbs/builder.h"
-#include "verbs/cq.h"
-#include "verbs/mr.h"
-#include "verbs/srq.h"
 
 #include <stdlib.h>
 
@@ -28,15 +30,10 @@ static uint32_t opcodes_of(enum ibv_qp_type type) {
     return type == IBV_QPT_RC ? opcodes | 1U << VW_WR_ATOMIC_WRITE : opcodes;
 }
 
-static struct ibv_qp_cap decode_capacity(const struct vw_qp_capacity *cap) {
-    return (struct ibv_qp_cap){cap->max_send_wr, cap->max_recv_wr, cap->max_send_sge, cap->max_recv_sge,
-                               cap->max_inline_data};
-}
-
 static int check_creation(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr) {
     const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     const struct vw_query_device_reply *limits = &vw_context_of(context)->limits;
-    const uint64_t absent = vw_endpoint_of(context)->data_path == VW_DATA_PATH_NIC ? NOT_ON_NIC_PATH : 0;
+    const uint64_t absent = vw_is_on_nic(context) ? NOT_ON_NIC_PATH : 0;
     // Sizes come first, as on a kernel device: they are wrong for any type of QP.
     if (attr->cap.max_send_wr > limits->max_qp_wr || attr->cap.max_send_sge > limits->max_sge ||
         (attr->srq == NULL &&
@@ -56,7 +53,28 @@ static int check_creation(struct ibv_context *context, const struct ibv_qp_init_
     return complete ? 0 : EINVAL;
 }
 
-static int create_in_router(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct ibv_qp *qp) {
+static bool allocate_queues(struct vw_qp *core, const struct vw_qp_capacity *cap) {
+    const size_t list_bytes = cap->max_send_sge * sizeof(struct vw_sge);
+    size_t tail_bytes = list_bytes > sizeof(struct vw_bind) ? list_bytes : sizeof(struct vw_bind);
+    tail_bytes = tail_bytes > cap->max_inline_data ? tail_bytes : cap->max_inline_data;
+    const size_t send_bytes = vw_queue_shape(&core->requester.queue, cap->max_send_wr, cap->max_send_sge,
+                                             sizeof(struct vw_request) + tail_bytes);
+    const size_t receive_bytes = vw_queue_shape(&core->own_receives.queue, cap->max_recv_wr, cap->max_recv_sge,
+                                                sizeof(struct vw_receive) + cap->max_recv_sge * sizeof(struct vw_sge));
+    uint8_t *entries = core->requester.queue.entries = malloc(send_bytes + receive_bytes);
+    core->own_receives.queue.entries = entries != NULL ? entries + send_bytes : NULL;
+    core->max_inline = cap->max_inline_data;
+    return entries != NULL;
+}
+
+static struct ibv_qp_cap capacity_of(const struct vw_qp *core) {
+    const struct vw_queue *sends = &core->requester.queue;
+    const struct vw_queue *receives = &core->own_receives.queue;
+    return (struct ibv_qp_cap){sends->depth, receives->depth, sends->max_sge, receives->max_sge, core->max_inline};
+}
+
+static int create_in_router(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr,
+                            struct vw_verbs_qp *qp) {
     const struct ibv_qp_cap *cap = &attr->cap;
     const struct vw_create_qp_request request = {
         .pd = attr->pd->handle,
@@ -64,30 +82,32 @@ static int create_in_router(struct ibv_context *context, struct ibv_qp_init_attr
         .recv_cq = attr->recv_cq->handle,
         .srq = attr->srq != NULL ? attr->srq->handle : 0,
         .qp_type = attr->qp_type,
-        .cap = {cap->max_send_wr, cap->max_recv_wr, cap->max_send_sge, cap->max_recv_sge, cap->max_inline_data},
-        .sq_sig_all = attr->sq_sig_all != 0};
+        .cap = {cap->max_send_wr, cap->max_recv_wr, cap->max_send_sge, cap->max_recv_sge, cap->max_inline_data}};
     struct vw_create_qp_reply reply;
     const int error = VW_COMMAND(context, "ibv_create_qp", VW_CMD_CREATE_QP, &request, &reply);
     if (error != 0) {
         return error;
     }
-    attr->cap = decode_capacity(&reply.cap);
-    *qp = (struct ibv_qp){.context = context,
-                          .qp_context = attr->qp_context,
-                          .pd = attr->pd,
-                          .send_cq = attr->send_cq,
-                          .recv_cq = attr->recv_cq,
-                          .srq = attr->srq,
-                          .handle = reply.qp,
-                          .qp_num = reply.qp_num,
-                          .state = IBV_QPS_RESET,
-                          .qp_type = attr->qp_type};
-    pthread_mutex_init(&qp->mutex, NULL);
-    pthread_cond_init(&qp->cond, NULL);
+    if (!allocate_queues(&qp->hosted.core, &reply.cap)) {
+        (void)VW_DESTROY(context, NULL, VW_CMD_DESTROY_QP, &(struct vw_destroy_qp_request){.qp = reply.qp});
+        return ENOMEM;
+    }
+    qp->verbs.qp_base = (struct ibv_qp){.context = context,
+                                        .qp_context = attr->qp_context,
+                                        .pd = attr->pd,
+                                        .send_cq = attr->send_cq,
+                                        .recv_cq = attr->recv_cq,
+                                        .srq = attr->srq,
+                                        .handle = reply.qp,
+                                        .qp_num = reply.qp_num,
+                                        .state = IBV_QPS_RESET,
+                                        .qp_type = attr->qp_type};
+    pthread_mutex_init(&qp->verbs.qp_base.mutex, NULL);
+    pthread_cond_init(&qp->verbs.qp_base.cond, NULL);
+    qp->hosted.status = &vw_session_of(context)->port->board.qps[reply.slot % VW_MAX_QP_SLOTS];
     return 0;
 }
 
-// With the work mutex held.
 static void count_user(struct ibv_qp *qp, int change) {
     vw_cq_of(qp->send_cq)->users += (unsigned)change;
     vw_cq_of(qp->recv_cq)->users += (unsigned)change;
@@ -96,9 +116,38 @@ static void count_user(struct ibv_qp *qp, int change) {
     }
 }
 
-static void free_qp(struct vw_qp *qp) {
+static void free_qp(struct vw_verbs_qp *qp) {
     vw_builder_destroy(qp->builder);
+    free(qp->hosted.core.requester.queue.entries);
     free(qp);
+}
+
+static void abandon_qp(struct vw_owned *owned) {
+    vw_evict_qp(&VW_CONTAINER(owned, struct vw_verbs_qp, owned)->hosted);
+}
+
+static void host_qp(struct vw_verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr) {
+    struct ibv_qp *verbs = &qp->verbs.qp_base;
+    struct vw_hosted_qp *hosted = &qp->hosted;
+    struct vw_qp *core = &hosted->core;
+    core->qpn = verbs->qp_num;
+    core->pd = core->own_receives.pd = verbs->pd->handle;
+    core->type = verbs->qp_type;
+    core->carriage = verbs->qp_type == IBV_QPT_UD   ? VW_COPIED
+                     : vw_is_on_nic(verbs->context) ? VW_ON_DEVICE
+                     : vw_is_mapped(verbs->context) ? VW_REFERENCED
+                                                    : VW_COPIED;
+    core->signals_all = attr->sq_sig_all != 0;
+    core->has_srq = verbs->srq != NULL;
+    core->responder.receives = core->has_srq ? &vw_srq_of(verbs->srq)->shared.receives : &core->own_receives;
+    hosted->send_cq = &vw_cq_of(verbs->send_cq)->queue;
+    hosted->receive_cq = &vw_cq_of(verbs->recv_cq)->queue;
+    hosted->subject = vw_subject_in(verbs->context, verbs);
+    struct vw_session *session = vw_session_of(verbs->context);
+    vw_enter(session);
+    vw_host_qp(session, hosted);
+    vw_own(verbs->context, &qp->owned, abandon_qp);
+    vw_leave(session);
 }
 
 struct ibv_qp *vw_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr) {
@@ -106,34 +155,23 @@ struct ibv_qp *vw_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
     if (error != 0) {
         return vw_fail_null(error);
     }
-    struct vw_qp *qp = calloc(1, sizeof *qp);
+    struct vw_verbs_qp *qp = calloc(1, sizeof *qp);
     if (qp == NULL) {
         return NULL;
     }
-    struct ibv_qp *verbs = &qp->verbs.qp_base;
     error = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? vw_builder_create(qp) : 0;
     if (error == 0) {
-        error = create_in_router(context, attr, verbs);
+        error = create_in_router(context, attr, qp);
     }
     if (error != 0) {
         free_qp(qp);
         return vw_fail_null(error);
     }
-    qp->session = vw_session_of(context);
-    qp->protection = vw_pd_of(attr->pd)->protection;
     qp->opcodes = opcodes_of(attr->qp_type);
-    qp->max_inline = attr->cap.max_inline_data;
-    qp->always_signaled = attr->sq_sig_all ? IBV_SEND_SIGNALED : 0;
-    qp->sends.depth = attr->cap.max_send_wr;
-    qp->sends.max_sge = attr->cap.max_send_sge;
-    qp->own_receives.depth = attr->cap.max_recv_wr;
-    qp->own_receives.max_sge = attr->cap.max_recv_sge;
-    qp->receives = attr->srq != NULL ? &vw_srq_of(attr->srq)->receives : &qp->own_receives;
-    pthread_mutex_lock(&qp->session->work_mutex);
-    vw_table_insert(&qp->session->qps, &qp->entry, verbs->qp_num);
-    count_user(verbs, 1);
-    pthread_mutex_unlock(&qp->session->work_mutex);
-    return verbs;
+    attr->cap = capacity_of(&qp->hosted.core);
+    count_user(&qp->verbs.qp_base, 1);
+    host_qp(qp, attr);
+    return &qp->verbs.qp_base;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr) {
@@ -148,83 +186,140 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp) {
     return vw_qp_of(qp)->builder != NULL ? &vw_qp_of(qp)->verbs : NULL;
 }
 
-// The router answers only once we have served all that the engine had queued for the QP.
-static void purge_completions(struct vw_qp *qp) {
-    const struct ibv_qp *verbs = &qp->verbs.qp_base;
-    vw_cq_purge(vw_cq_of(verbs->send_cq), qp);
-    if (verbs->recv_cq != verbs->send_cq) {
-        vw_cq_purge(vw_cq_of(verbs->recv_cq), qp);
+// For a QP that adds no more completions. Those of an SRQ give their slots back.
+static void purge_completions(struct vw_hosted_qp *qp) {
+    struct vw_cq *queues[] = {qp->send_cq, qp->receive_cq};
+    for (size_t i = 0; i < VW_COUNT(queues); i++) {
+        vw_spin_lock(&queues[i]->lock);
+        vw_enter(qp->session);
+        vw_cq_purge(queues[i], &qp->core);
+        vw_leave(qp->session);
+        vw_spin_unlock(&queues[i]->lock);
     }
 }
-
-static void reset_queues(struct vw_qp *qp) {
-    purge_completions(qp);
-    vw_spin_lock(&qp->session->submit_lock);
-    pthread_mutex_lock(&qp->session->work_mutex);
-    qp->sends.posted = qp->own_receives.posted = qp->signaled_sends = qp->send_completions = 0;
-    qp->sends.retired = 0;
-    qp->own_receives.retired = 0;
-    qp->fenced = false;
-    qp->send_poison = qp->receive_poison = VW_UNPOISONED;
-    qp->overrun = VW_NO_OVERRUN;
-    pthread_mutex_unlock(&qp->session->work_mutex);
-    vw_spin_unlock(&qp->session->submit_lock);
-}
-
-// A field that has the same meaning in ibv_qp_attr and vw_qp_attributes, with its mask bit.
-// clang-format off
-#define QP_ATTRIBUTES(X) \
-    X(STATE, qp_state) X(CUR_STATE, cur_qp_state) X(PATH_MTU, path_mtu) \
-    X(PATH_MIG_STATE, path_mig_state) X(QKEY, qkey) X(RQ_PSN, rq_psn) \
-    X(SQ_PSN, sq_psn) X(DEST_QPN, dest_qp_num) X(ACCESS_FLAGS, qp_access_flags) \
-    X(PKEY_INDEX, pkey_index) X(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify) X(MAX_QP_RD_ATOMIC, max_rd_atomic) \
-    X(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic) X(MIN_RNR_TIMER, min_rnr_timer) X(PORT, port_num) \
-    X(TIMEOUT, timeout) X(RETRY_CNT, retry_cnt) X(RNR_RETRY, rnr_retry)
-// clang-format on
 
 // Fields outside the mask may be uninitialized, and stay in the process.
-static struct vw_qp_attributes encode_attributes(const struct ibv_qp_attr *attr, int mask) {
-    struct vw_qp_attributes encoded = {0};
-#define ENCODE(bit, field) encoded.field = mask & IBV_QP_##bit ? attr->field : 0;
-    QP_ATTRIBUTES(ENCODE)
-    encoded.en_sqd_async_notify = encoded.en_sqd_async_notify != 0;
+static int tell_router(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_qp_state state) {
+    const struct ibv_qp_attr *kept = &qp->hosted.core.attributes;
+#define VALUE(bit, field) .field = mask & IBV_QP_##bit ? attr->field : kept->field
+    struct vw_modify_qp_request request = {.qp = qp->verbs.qp_base.handle,
+                                           .mask = (uint32_t)mask,
+                                           .epoch = (uint8_t)(qp->hosted.epoch + (state == IBV_QPS_RESET)),
+                                           .attr = {.qp_state = state,
+                                                    VALUE(PATH_MTU, path_mtu),
+                                                    VALUE(RQ_PSN, rq_psn),
+                                                    VALUE(SQ_PSN, sq_psn),
+                                                    VALUE(DEST_QPN, dest_qp_num),
+                                                    VALUE(ACCESS_FLAGS, qp_access_flags),
+                                                    VALUE(MAX_QP_RD_ATOMIC, max_rd_atomic),
+                                                    VALUE(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+                                                    VALUE(MIN_RNR_TIMER, min_rnr_timer),
+                                                    VALUE(TIMEOUT, timeout),
+                                                    VALUE(RETRY_CNT, retry_cnt),
+                                                    VALUE(RNR_RETRY, rnr_retry)}};
     if (mask & IBV_QP_AV) {
-        encoded.ah_attr = vw_encode_address(&attr->ah_attr);
+        request.attr.ah_attr = vw_encode_address(&attr->ah_attr);
     }
-    return encoded;
+    struct vw_modify_qp_reply reply;
+    return VW_COMMAND(qp->verbs.qp_base.context, "ibv_modify_qp", VW_CMD_MODIFY_QP, &request, &reply);
 }
 
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask) {
-    const struct vw_modify_qp_request request = {
-        .qp = qp->handle, .mask = (uint32_t)attr_mask, .attr = encode_attributes(attr, attr_mask)};
-    struct vw_modify_qp_reply reply;
-    const int error = VW_COMMAND(qp->context, "ibv_modify_qp", VW_CMD_MODIFY_QP, &request, &reply);
+static int reset(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr) {
+    struct vw_hosted_qp *hosted = &qp->hosted;
+    const bool on_device = hosted->core.carriage == VW_ON_DEVICE;
+    vw_finish_answers(hosted->session);
+    const int error = qp->has_route || on_device ? tell_router(qp, attr, IBV_QP_STATE, IBV_QPS_RESET) : 0;
     if (error != 0) {
         return error;
     }
-    qp->state = reply.qp_state;
-    if (attr_mask & IBV_QP_RNR_RETRY || (qp->state == IBV_QPS_RTR && qp->qp_type != IBV_QPT_UD)) {
-        const bool retries_forever = (attr_mask & IBV_QP_RNR_RETRY) && attr->rnr_retry == 7;
-        vw_qp_of(qp)->awaits_receives = vw_endpoint_of(qp->context)->data_path == VW_DATA_PATH_NIC && !retries_forever;
-    }
-    if (qp->state == IBV_QPS_RESET) {
-        reset_queues(vw_qp_of(qp));
-    }
+    qp->has_route = false;
+    vw_enter(hosted->session);
+    vw_quiesce(hosted->session);
+    vw_move_traffic(hosted->session, VW_EVERYTHING);
+    vw_reset_hosted_qp(hosted);
+    hosted->epoch++;
+    vw_resume(hosted->session);
+    vw_leave(hosted->session);
+    purge_completions(hosted);
+    __atomic_store_n(&hosted->core.own_receives.queue.retired, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&hosted->core.requester.queue.retired, 0, __ATOMIC_RELAXED);
     return 0;
 }
 
+// The router has a part in a change that gives the QP a route, or that a real QP or the switch must follow.
+static bool concerns_router(const struct vw_verbs_qp *qp, int mask, enum ibv_qp_state to) {
+    const struct vw_qp *core = &qp->hosted.core;
+    return core->carriage == VW_ON_DEVICE || (mask & IBV_QP_AV) || to == IBV_QPS_RTR ||
+           (core->carriage == VW_REFERENCED && qp->has_route && (to == IBV_QPS_ERR || (mask & IBV_QP_ACCESS_FLAGS)));
+}
+
+// Packets can arrive as soon as the router has done its part. So the change is made first, and undone if it refuses.
+static int change(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int mask) {
+    struct vw_hosted_qp *hosted = &qp->hosted;
+    struct vw_qp *core = &hosted->core;
+    struct vw_refusal refusal;
+    vw_enter_qp(hosted);
+    const struct ibv_qp_attr before = core->attributes;
+    const enum ibv_qp_state from = core->state;
+    const enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+    int error =
+        vw_check_change(core, attr, mask, vw_context_of(qp->verbs.qp_base.context)->limits.max_qp_rd_atom, &refusal);
+    const bool asks = error == 0 && to != IBV_QPS_RESET && concerns_router(qp, mask, to);
+    // The switch must have finished with the buffers of `mapped` memory before they are flushed.
+    const bool asks_first = asks && (to == IBV_QPS_ERR ? core->carriage == VW_REFERENCED
+                                                       : to == IBV_QPS_RTS && core->carriage == VW_ON_DEVICE);
+    if (error == 0 && to != IBV_QPS_RESET && !asks_first) {
+        vw_qp_change(core, attr, mask);
+    }
+    vw_leave(hosted->session);
+    if (error != 0 && refusal.text[0] != '\0') {
+        vw_explain("ibv_modify_qp: %s", refusal.text);
+    }
+    if (!asks) {
+        return error == 0 && to == IBV_QPS_RESET ? reset(qp, attr) : error;
+    }
+    error = tell_router(qp, attr, mask, to);
+    qp->has_route |= error == 0 && to == IBV_QPS_RTR;
+    vw_enter_qp(hosted);
+    if (core->state != IBV_QPS_ERR && asks_first && error == 0) {
+        vw_qp_change(core, attr, mask);
+    } else if (core->state != IBV_QPS_ERR && error != 0) {
+        core->attributes = before;
+        core->state = from;
+        vw_publish_status(hosted);
+    }
+    vw_move_traffic(hosted->session, VW_EVERYTHING);
+    vw_leave(hosted->session);
+    return error;
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask) {
+    int error = vw_context_check(qp->context, "ibv_modify_qp");
+    error = error != 0 ? error : change(vw_qp_of(qp), attr, attr_mask);
+    if (error == 0 && (attr_mask & IBV_QP_STATE)) {
+        qp->state = attr->qp_state;
+    }
+    return error != 0 ? vw_fail(error) : 0;
+}
+
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, struct ibv_qp_init_attr *init_attr) {
-    const struct vw_query_qp_request request = {.qp = qp->handle};
-    struct vw_query_qp_reply reply;
-    const int error = VW_COMMAND(qp->context, "ibv_query_qp", VW_CMD_QUERY_QP, &request, &reply);
+    struct vw_hosted_qp *hosted = &vw_qp_of(qp)->hosted;
+    const struct vw_qp *core = &hosted->core;
+    const struct vw_check_qp_request request = {.qp = qp->handle};
+    struct vw_check_qp_reply reply;
+    const int error = core->carriage == VW_ON_DEVICE
+                          ? VW_COMMAND(qp->context, "ibv_query_qp", VW_CMD_CHECK_QP, &request, &reply)
+                          : vw_context_check(qp->context, "ibv_query_qp");
     if (error != 0) {
         return error;
     }
-    *attr = (struct ibv_qp_attr){.cap = decode_capacity(&reply.cap),
-                                 .ah_attr = vw_decode_address(&reply.attr.ah_attr),
-                                 .sq_draining = reply.attr.sq_draining};
-#define DECODE(bit, field) attr->field = reply.attr.field;
-    QP_ATTRIBUTES(DECODE)
+    vw_enter(hosted->session);
+    vw_move_traffic(hosted->session, VW_EVERYTHING);
+    *attr = core->attributes;
+    attr->qp_state = attr->cur_qp_state = core->state;
+    attr->sq_draining = core->state == IBV_QPS_SQD && vw_qp_is_busy(core);
+    attr->cap = capacity_of(core);
+    vw_leave(hosted->session);
     if (attr_mask & IBV_QP_STATE) {
         qp->state = attr->qp_state;
     }
@@ -235,7 +330,7 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, str
                                                .srq = qp->srq,
                                                .cap = attr->cap,
                                                .qp_type = qp->qp_type,
-                                               .sq_sig_all = vw_qp_of(qp)->always_signaled != 0};
+                                               .sq_sig_all = core->signals_all};
     }
     return 0;
 }
@@ -249,19 +344,25 @@ int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_
 }
 
 int ibv_destroy_qp(struct ibv_qp *verbs) {
-    struct vw_qp *qp = vw_qp_of(verbs);
+    struct vw_verbs_qp *qp = vw_qp_of(verbs);
+    struct vw_hosted_qp *hosted = &qp->hosted;
+    if (vw_session_inherited(hosted->session)) {
+        return vw_context_check(verbs->context, "ibv_destroy_qp");
+    }
     const struct vw_destroy_qp_request request = {.qp = verbs->handle};
+    vw_finish_answers(hosted->session);
     const int error = VW_DESTROY(verbs->context, "ibv_destroy_qp", VW_CMD_DESTROY_QP, &request);
     if (error != 0) {
         return error;
     }
-    pthread_mutex_lock(&qp->session->work_mutex);
-    vw_table_remove(&qp->session->qps, &qp->entry);
+    vw_enter(hosted->session);
+    vw_move_traffic(hosted->session, VW_EVERYTHING); // A real QP's last receives hold slots of its SRQ.
+    vw_leave(hosted->session);
+    vw_disown(verbs->context, &qp->owned);
+    purge_completions(hosted);
     count_user(verbs, -1);
-    pthread_mutex_unlock(&qp->session->work_mutex);
-    purge_completions(qp);
-    vw_event_queue_forget(&vw_context_of(verbs->context)->events, verbs);
-    vw_await_acknowledgements(&verbs->mutex, &verbs->cond, &verbs->events_completed, qp->events_delivered);
+    vw_event_queue_forget(hosted->subject.events, verbs);
+    vw_await_acknowledgements(&verbs->mutex, &verbs->cond, &verbs->events_completed, hosted->subject.delivered);
     free_qp(qp);
     return 0;
 }

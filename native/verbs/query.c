@@ -1,7 +1,7 @@
 // Device, port, GID and P_Key queries. Limits and state come from the router; the rest is constant.
 #include "verbs/query.h"
 
-#include "verbs/clock.h"
+#include "client/clock.h"
 #include "verbs/context.h"
 
 #include <net/if.h>
@@ -29,10 +29,35 @@ static int as_int(uint64_t count) {
     return count > INT32_MAX ? INT32_MAX : (int)count;
 }
 
+// Gives the answer that is kept at `kept` under `bit`, asking the router only if it has changed something since.
+static int ask_once(struct ibv_context *context, struct vw_call *call, unsigned bit, void *kept) {
+    struct vw_answers *answers = &vw_context_of(context)->answers;
+    int error = vw_context_check(context, call->verb);
+    if (error != 0) {
+        return error;
+    }
+    const uint32_t generation = __atomic_load_n(&vw_session_of(context)->port->board.generation, __ATOMIC_ACQUIRE);
+    vw_spin_lock(&answers->lock);
+    const bool known = answers->generation == generation && (answers->known >> bit & 1);
+    if (known) {
+        memcpy(call->response, kept, call->response_size);
+    }
+    vw_spin_unlock(&answers->lock);
+    if (!known && (error = vw_context_call(context, call, false)) == 0) {
+        vw_spin_lock(&answers->lock);
+        answers->known = (answers->generation == generation ? answers->known : 0) | UINT64_C(1) << bit;
+        answers->generation = generation;
+        memcpy(kept, call->response, call->response_size);
+        vw_spin_unlock(&answers->lock);
+    }
+    return error;
+}
+
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr) {
     const struct vw_query_device_request request = {0};
     struct vw_query_device_reply limits;
-    const int error = VW_QUERY(context, "ibv_query_device", VW_CMD_QUERY_DEVICE, &request, &limits);
+    const int error = ask_once(context, VW_CALL("ibv_query_device", VW_CMD_QUERY_DEVICE, &request, &limits), 0,
+                               &vw_context_of(context)->answers.device);
     if (error != 0) {
         return error;
     }
@@ -100,7 +125,10 @@ int vw_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values
 int vw_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr, size_t attr_size) {
     const struct vw_query_port_request request = {.port_num = port_num};
     struct vw_query_port_reply reply;
-    const int error = VW_QUERY(context, "ibv_query_port", VW_CMD_QUERY_PORT, &request, &reply);
+    const int error = port_num != VW_PORT
+                          ? vw_fail(EINVAL)
+                          : ask_once(context, VW_CALL("ibv_query_port", VW_CMD_QUERY_PORT, &request, &reply), 1,
+                                     &vw_context_of(context)->answers.port);
     if (error != 0) {
         return error;
     }
@@ -136,7 +164,10 @@ VW_EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_nu
 static int query_gid(struct ibv_context *context, uint32_t port_num, uint32_t index, union ibv_gid *gid) {
     const struct vw_query_gid_request request = {.port_num = port_num, .index = index};
     struct vw_query_gid_reply reply;
-    const int error = VW_QUERY(context, "ibv_query_gid", VW_CMD_QUERY_GID, &request, &reply);
+    struct vw_call *call = VW_CALL("ibv_query_gid", VW_CMD_QUERY_GID, &request, &reply);
+    const int error = port_num == VW_PORT && index < VW_CACHED_GIDS
+                          ? ask_once(context, call, 2 + index, &vw_context_of(context)->answers.gids[index])
+                          : vw_context_call(context, call, false);
     if (error == 0) {
         memcpy(gid->raw, reply.gid, sizeof gid->raw);
     }

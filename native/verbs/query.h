@@ -2,7 +2,7 @@
 #ifndef VERBWAY_VERBS_QUERY_H
 #define VERBWAY_VERBS_QUERY_H
 
-#include "verbs/api.h"
+#include "client/api.h"
 
 int vw_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
                        struct ibv_device_attr_ex *attr, size_t attr_size);

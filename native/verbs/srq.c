@@ -1,16 +1,30 @@
 #include "verbs/srq.h"
 
-#include "verbs/context.h"
-
 #include <stdlib.h>
+
+#include "session/traffic.h"
+
+static bool shape_receives(struct vw_queue *queue, uint32_t depth, uint32_t max_sge) {
+    queue->entries =
+        malloc(vw_queue_shape(queue, depth, max_sge, sizeof(struct vw_receive) + max_sge * sizeof(struct vw_sge)));
+    return queue->entries != NULL;
+}
+
+static void abandon_srq(struct vw_owned *owned) {
+    struct vw_srq *srq = VW_CONTAINER(owned, struct vw_srq, owned);
+    vw_table_remove(&vw_session_of(srq->verbs.context)->srqs, &srq->shared.entry);
+}
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr) {
     struct ibv_srq_attr *attr = &srq_init_attr->attr;
     struct vw_srq *srq = calloc(1, sizeof *srq);
     const struct vw_create_srq_request request = {.pd = pd->handle, .max_wr = attr->max_wr, .max_sge = attr->max_sge};
     struct vw_create_srq_reply reply;
-    const int error =
-        srq == NULL ? ENOMEM : VW_COMMAND(pd->context, "ibv_create_srq", VW_CMD_CREATE_SRQ, &request, &reply);
+    int error = srq == NULL ? ENOMEM : VW_COMMAND(pd->context, "ibv_create_srq", VW_CMD_CREATE_SRQ, &request, &reply);
+    if (error == 0 && !shape_receives(&srq->shared.receives.queue, reply.max_wr, reply.max_sge)) {
+        (void)VW_DESTROY(pd->context, NULL, VW_CMD_DESTROY_SRQ, &(struct vw_destroy_srq_request){.srq = reply.srq});
+        error = ENOMEM;
+    }
     if (error != 0) {
         free(srq);
         return vw_fail_null(error);
@@ -19,12 +33,15 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
         .context = pd->context, .srq_context = srq_init_attr->srq_context, .pd = pd, .handle = reply.srq};
     pthread_mutex_init(&srq->verbs.mutex, NULL);
     pthread_cond_init(&srq->verbs.cond, NULL);
-    srq->receives.depth = attr->max_wr = reply.max_wr;
-    srq->receives.max_sge = attr->max_sge = reply.max_sge;
+    attr->max_wr = reply.max_wr;
+    attr->max_sge = reply.max_sge;
+    srq->shared.receives.pd = pd->handle;
+    srq->shared.subject = vw_subject_in(pd->context, &srq->verbs);
     struct vw_session *session = vw_session_of(pd->context);
-    pthread_mutex_lock(&session->work_mutex);
-    vw_table_insert(&session->srqs, &srq->entry, reply.srq);
-    pthread_mutex_unlock(&session->work_mutex);
+    vw_enter(session);
+    vw_table_insert(&session->srqs, &srq->shared.entry, reply.srq);
+    vw_own(pd->context, &srq->owned, abandon_srq);
+    vw_leave(session);
     return &srq->verbs;
 }
 
@@ -42,50 +59,77 @@ struct ibv_srq *vw_create_srq_ex(struct ibv_context *context, struct ibv_srq_ini
     return srq;
 }
 
-int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask) {
-    const struct vw_modify_srq_request request = {.srq = srq->handle,
-                                                  .mask = (uint32_t)srq_attr_mask,
-                                                  .max_wr = srq_attr->max_wr,
-                                                  .srq_limit = srq_attr->srq_limit};
-    struct vw_modify_srq_reply reply;
-    const int error = VW_COMMAND(srq->context, "ibv_modify_srq", VW_CMD_MODIFY_SRQ, &request, &reply);
-    if (error == 0 && (srq_attr_mask & IBV_SRQ_MAX_WR)) {
-        struct vw_session *session = vw_session_of(srq->context);
-        vw_spin_lock(&session->submit_lock);
-        vw_srq_of(srq)->receives.depth = request.max_wr;
-        vw_spin_unlock(&session->submit_lock);
+static int check_change(struct ibv_srq *srq, const struct ibv_srq_attr *attr, int mask) {
+    const struct vw_query_device_reply *limits = &vw_context_of(srq->context)->limits;
+    if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) {
+        return EINVAL;
     }
-    return error;
+    if ((mask & IBV_SRQ_MAX_WR) && !(limits->device_cap_flags & IBV_DEVICE_SRQ_RESIZE)) {
+        vw_explain("ibv_modify_srq: the NIC path resizes no SRQ");
+        return EOPNOTSUPP;
+    }
+    return (mask & IBV_SRQ_MAX_WR) && (attr->max_wr == 0 || attr->max_wr > limits->max_srq_wr) ? EINVAL : 0;
+}
+
+// Swaps the queue's entries for those of `other`. Pollers go on writing `retired`.
+static void move_receives(struct vw_queue *queue, struct vw_queue *other) {
+    for (uint32_t index = queue->head; index != queue->posted; index++) {
+        memcpy(vw_queue_at(other, index), vw_queue_at(queue, index), queue->stride);
+    }
+    uint8_t *old = queue->entries;
+    queue->entries = other->entries;
+    queue->mask = other->mask;
+    queue->depth = other->depth;
+    other->entries = old;
+}
+
+int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask) {
+    struct vw_receive_queue *receives = &vw_srq_of(srq)->shared.receives;
+    struct vw_queue resized = {0};
+    int error = vw_context_check(srq->context, "ibv_modify_srq");
+    error = error != 0 ? error : check_change(srq, srq_attr, srq_attr_mask);
+    if (error != 0 ||
+        ((srq_attr_mask & IBV_SRQ_MAX_WR) && !shape_receives(&resized, srq_attr->max_wr, receives->queue.max_sge))) {
+        return vw_fail(error != 0 ? error : ENOMEM);
+    }
+    vw_enter(vw_session_of(srq->context));
+    const uint32_t depth = resized.entries != NULL ? resized.depth : receives->queue.depth;
+    const uint32_t limit = srq_attr_mask & IBV_SRQ_LIMIT ? srq_attr->srq_limit : receives->limit;
+    const bool fits = limit <= depth && receives->queue.posted - receives->queue.head <= depth;
+    if (fits && resized.entries != NULL) {
+        move_receives(&receives->queue, &resized);
+    }
+    receives->limit = fits ? limit : receives->limit;
+    vw_leave(vw_session_of(srq->context));
+    free(resized.entries);
+    if (!fits && (srq_attr_mask & IBV_SRQ_MAX_WR)) {
+        vw_explain("ibv_modify_srq: the SRQ cannot shrink to %u, below its requests or its limit", depth);
+    }
+    return fits ? 0 : vw_fail(EINVAL);
 }
 
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr) {
-    const struct vw_query_srq_request request = {.srq = srq->handle};
-    struct vw_query_srq_reply reply;
-    const int error = VW_COMMAND(srq->context, "ibv_query_srq", VW_CMD_QUERY_SRQ, &request, &reply);
+    const struct vw_receive_queue *receives = &vw_srq_of(srq)->shared.receives;
+    const int error = vw_context_check(srq->context, "ibv_query_srq");
     if (error == 0) {
-        *srq_attr = (struct ibv_srq_attr){reply.max_wr, reply.max_sge, reply.srq_limit};
+        vw_enter(vw_session_of(srq->context));
+        *srq_attr = (struct ibv_srq_attr){receives->queue.depth, receives->queue.max_sge, receives->limit};
+        vw_leave(vw_session_of(srq->context));
     }
     return error;
 }
 
-int ibv_destroy_srq(struct ibv_srq *srq) {
-    const struct vw_destroy_srq_request request = {.srq = srq->handle};
-    const int error = VW_DESTROY(srq->context, "ibv_destroy_srq", VW_CMD_DESTROY_SRQ, &request);
-    if (error != 0) {
-        return error;
+int ibv_destroy_srq(struct ibv_srq *verbs) {
+    struct vw_srq *srq = vw_srq_of(verbs);
+    const struct vw_destroy_srq_request request = {.srq = verbs->handle};
+    const int error = VW_DESTROY(verbs->context, "ibv_destroy_srq", VW_CMD_DESTROY_SRQ, &request);
+    if (error != 0 || srq->users != 0) { // Only without a router, which refuses it itself.
+        return error != 0 ? error : vw_refuse_busy("ibv_destroy_srq", "SRQ", srq->users);
     }
-    struct vw_session *session = vw_session_of(srq->context);
-    pthread_mutex_lock(&session->work_mutex);
-    const bool busy = vw_srq_of(srq)->users != 0; // Only without a router, which refuses it itself.
-    if (!busy) {
-        vw_table_remove(&session->srqs, &vw_srq_of(srq)->entry);
-    }
-    pthread_mutex_unlock(&session->work_mutex);
-    if (busy) {
-        return vw_fail(EBUSY);
-    }
-    vw_event_queue_forget(&vw_context_of(srq->context)->events, srq);
-    vw_await_acknowledgements(&srq->mutex, &srq->cond, &srq->events_completed, vw_srq_of(srq)->events_delivered);
+    vw_disown(verbs->context, &srq->owned);
+    vw_event_queue_forget(srq->shared.subject.events, verbs);
+    vw_await_acknowledgements(&verbs->mutex, &verbs->cond, &verbs->events_completed, srq->shared.subject.delivered);
+    free(srq->shared.receives.queue.entries);
     free(srq);
     return 0;
 }

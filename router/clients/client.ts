@@ -4,6 +4,7 @@ import type { Amounts } from '../introspection.js';
 import type { NicPath } from '../nic/nic-path.js';
 import type { Parts } from '../parts.js';
 import type { Endpoint } from '../registry/registry.js';
+import { Board } from './board.js';
 import { Context } from './context.js';
 import { Refusal } from './refusal.js';
 
@@ -13,6 +14,10 @@ const CONNECTION_CHARGE = { clients: 1, descriptors: CONNECTION_DESCRIPTORS };
 const LAST_HANDLE = 2 ** 32 - 1;
 
 let lastClientId = 0;
+
+function refuseBeforeRings(): never {
+  throw new Refusal('EINVAL', 'out_of_order', 'openRings must come before this command');
+}
 
 /** One process of a tenant, and all that it owns. Its identity is the endpoint of the socket that it reached. */
 export class Client {
@@ -24,6 +29,7 @@ export class Client {
   private readonly contexts = new Map<number, Context>();
   private readonly cleanUps = new Set<() => unknown>();
   private openedRings: ClientRef | undefined;
+  private openedBoard: Board | undefined;
   private lastHandle = 0;
 
   /** `disconnect` ends its connection, and with that the client. */
@@ -55,8 +61,16 @@ export class Client {
 
   /** The engine's name for this client. */
   get rings(): ClientRef {
-    if (!this.openedRings) throw new Refusal('EINVAL', 'out_of_order', 'openRings must come before this command');
-    return this.openedRings;
+    return this.openedRings ?? refuseBeforeRings();
+  }
+
+  get board(): Board {
+    return this.openedBoard ?? refuseBeforeRings();
+  }
+
+  /** Makes its library ask again for the answers that it has kept. */
+  invalidateQueries(): void {
+    this.openedBoard?.invalidateQueries();
   }
 
   newHandle(): number {
@@ -88,7 +102,11 @@ export class Client {
     quotas.take(this.tenant, charge);
     let opened: OpenedClient;
     try {
-      opened = await engine.openClient(tenants.numberOf(this.tenant), endpointKey(this.endpointId));
+      opened = await engine.openClient(
+        tenants.numberOf(this.tenant),
+        endpointKey(this.endpointId),
+        this.endpoint.memory === 'mapped',
+      );
     } catch (error) {
       quotas.give(this.tenant, charge);
       throw error;
@@ -101,6 +119,7 @@ export class Client {
       throw new Refusal('EIO', 'client_closed', 'the connection has closed');
     }
     this.openedRings = { tenant: opened.tenant, id: opened.id };
+    this.openedBoard = new Board(opened.board);
     return opened;
   }
 

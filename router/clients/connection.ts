@@ -1,4 +1,3 @@
-import { closeSync } from 'node:fs';
 import { errnoOf } from '../../src/common/errors.js';
 import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
@@ -156,7 +155,7 @@ export class Connection {
       this.send(encodeRefusal(header, refusal));
       if (this.version === undefined) this.close();
     } finally {
-      for (const fd of call?.descriptors ?? []) closeSync(fd);
+      call?.closeDescriptors();
     }
   }
 
@@ -166,9 +165,13 @@ export class Connection {
     if (magic !== PROTOCOL_MAGIC) throw new Refusal('EPROTO', 'malformed_command', 'this is not a Verbway handshake');
     const version = Math.min(newestVersion, PROTOCOL_VERSION);
     if (version < Math.max(oldestVersion, OLDEST_PROTOCOL_VERSION)) {
+      const cure =
+        newestVersion < OLDEST_PROTOCOL_VERSION
+          ? 'restart the program, or its container, to load the new library'
+          : 'upgrade the router';
       const message =
         `the library speaks protocol versions ${oldestVersion} to ${newestVersion} and the router ` +
-        `${OLDEST_PROTOCOL_VERSION} to ${PROTOCOL_VERSION}; upgrade the older one`;
+        `${OLDEST_PROTOCOL_VERSION} to ${PROTOCOL_VERSION}; ${cure}`;
       throw new Refusal('EPROTONOSUPPORT', 'version_mismatch', message);
     }
     if (this.entrance.identity()) this.client = this.entrance.admit(this);

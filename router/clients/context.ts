@@ -1,6 +1,6 @@
 import type { Amounts } from '../introspection.js';
 import type { Client } from './client.js';
-import { Refusal } from './refusal.js';
+import { type Errno, Refusal } from './refusal.js';
 
 /** Users come before what they use, so this is the order of teardown. */
 const KINDS = ['QP', 'MW', 'AH', 'SRQ', 'MR', 'CQ', 'PD'] as const;
@@ -49,11 +49,11 @@ export class Context {
     this.handle = client.newHandle();
   }
 
-  get<T extends Owned>(type: abstract new (...args: never[]) => T, handle: number): T {
+  get<T extends Owned>(type: abstract new (...args: never[]) => T, handle: number, errno: Errno = 'EINVAL'): T {
     const object = this.objects.get(handle);
     if (object instanceof type) return object;
     const message = `${type.name} ${handle} is destroyed or belongs to another context`;
-    throw new Refusal('EINVAL', 'bad_handle', message);
+    throw new Refusal(errno, 'bad_handle', message);
   }
 
   async add<T extends Owned>(object: T): Promise<T> {
@@ -71,7 +71,9 @@ export class Context {
     return object;
   }
 
-  async destroy(object: Owned): Promise<void> {
+  /** The kernel's errno for an unknown handle is ENOENT here, and EINVAL where the object is only used. */
+  async destroy(type: abstract new (...args: never[]) => Owned, handle: number): Promise<void> {
+    const object = this.get(type, handle, 'ENOENT');
     if (object.users > 0) {
       const message = `this ${object.kind} still has ${object.users} user(s); destroy those first`;
       throw new Refusal('EBUSY', 'object_in_use', message);

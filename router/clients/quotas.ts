@@ -5,6 +5,7 @@ import { Refusal } from './refusal.js';
 
 /** Kept back from the process's limits for REST, peers, the store, listeners and Node itself. */
 const RESERVED_SHARE = 0.25;
+const LENT: readonly Resource[] = ['mrs', 'registeredBytes'];
 
 function amounts(of: (resource: Resource) => number): Amounts {
   return Object.fromEntries(RESOURCES.map((resource) => [resource, of(resource)])) as Amounts;
@@ -40,10 +41,19 @@ export function routerCaps(maxSharedBytes: number): Amounts {
   };
 }
 
+/** Quota that a process was given ahead of its need. */
+export interface Loan {
+  /** What it is not using now. */
+  spare(): Partial<Amounts>;
+  /** Has that given back, and the process ask before it takes more. */
+  recall(): void;
+}
+
 /** Counts what each tenant holds on this host. Lowering a quota takes nothing away; it refuses more. */
 export class Quotas {
   private readonly used = new Map<string, Amounts>();
   private readonly total = amounts(() => 0);
+  private readonly loans = new Map<string, Set<Loan>>();
   private readonly derived = new WeakMap<QuotaSettings, Amounts>();
 
   constructor(
@@ -52,7 +62,28 @@ export class Quotas {
   ) {}
 
   usage(tenant: string): Amounts {
-    return { ...(this.used.get(tenant) ?? amounts(() => 0)) };
+    const usage = { ...(this.used.get(tenant) ?? amounts(() => 0)) };
+    for (const loan of this.loans.get(tenant) ?? []) {
+      for (const [resource, amount] of Object.entries(loan.spare()) as [Resource, number][]) usage[resource] -= amount;
+    }
+    return usage;
+  }
+
+  /** What the tenant could take, if it and the router had only `share` of their limits. */
+  room(tenant: string, resource: Resource, share = 1): number {
+    const own = this.limits(tenant)[resource] * share - (this.used.get(tenant)?.[resource] ?? 0);
+    return Math.max(0, Math.min(own, this.caps[resource] * share - this.total[resource]));
+  }
+
+  /** Returns the function that ends it. */
+  addLoan(tenant: string, loan: Loan): () => void {
+    const loans = this.loans.get(tenant) ?? new Set();
+    this.loans.set(tenant, loans.add(loan));
+    return () => void (loans.delete(loan) && loans.size === 0 && this.loans.delete(tenant));
+  }
+
+  recallLoans(tenant: string): void {
+    for (const loan of this.loans.get(tenant) ?? []) loan.recall();
   }
 
   limits(tenant: string): Amounts {
@@ -74,9 +105,14 @@ export class Quotas {
 
   /** Takes all of `wanted`, or refuses and takes none. */
   take(tenant: string, wanted: Partial<Amounts>): void {
+    const entries = Object.entries(wanted) as [Resource, number][];
+    for (const [resource, amount] of entries) {
+      if (!LENT.includes(resource) || amount <= this.room(tenant, resource)) continue;
+      const isRouterFull = this.total[resource] + amount > this.caps[resource];
+      for (const borrower of isRouterFull ? this.loans.keys() : [tenant]) this.recallLoans(borrower);
+    }
     const used = this.used.get(tenant) ?? amounts(() => 0);
     const limits = this.limits(tenant);
-    const entries = Object.entries(wanted) as [Resource, number][];
     for (const [resource, amount] of entries) {
       if (amount === 0) continue;
       if (used[resource] + amount > limits[resource]) {

@@ -1,3 +1,4 @@
+import { closeSync } from 'node:fs';
 import type { Client } from './client.js';
 import { type Command, MAX_EXPLANATION_BYTES, replyHeader, requestHeader } from './commands/command.js';
 import type { Context } from './context.js';
@@ -7,6 +8,7 @@ import { Refusal } from './refusal.js';
 /** One command being served. */
 export class Call {
   readonly descriptors: number[] = [];
+  private readonly closers: (() => void)[] = [];
 
   constructor(
     readonly client: Client,
@@ -20,8 +22,13 @@ export class Call {
   }
 
   /** Sends `fd` with the reply. It is closed afterwards, whether or not the command succeeds. */
-  sendDescriptor(fd: number): void {
+  sendDescriptor(fd: number, close: (fd: number) => void = closeSync): void {
     this.descriptors.push(fd);
+    this.closers.push(() => close(fd));
+  }
+
+  closeDescriptors(): void {
+    for (const close of this.closers) close();
   }
 }
 

@@ -5,19 +5,16 @@ import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import type { NicCalls } from './nic.js';
 import type {
+  Address,
   ClientRef,
+  DirectEnd,
   EndpointSettings,
   EngineEvent,
   EngineOptions,
-  MemoryWindow,
   MulticastGroup,
   OpenedClient,
-  QpChange,
-  QpSpec,
-  QpStatus,
   Region,
   Route,
-  SrqSpec,
   TenantQos,
   ThreadCounters,
 } from './objects.js';
@@ -32,9 +29,8 @@ export interface NativeError extends Error {
 
 /**
  * The data plane. A tenant is a number from 1 up that the router chooses. Calls for one tenant take
- * effect in the order made, after the work requests that the client has already posted; a promise
- * resolves once its call is in effect. Calls marked "settles" also wait until the library has served
- * all the copies and completions queued before them, or the client is closed.
+ * effect in the order made, after the packets that the client has already written; a promise
+ * resolves once its call is in effect.
  */
 export interface Engine {
   /** Creates or updates. Optional: an unknown tenant has weight 1 and no limits. */
@@ -46,9 +42,9 @@ export interface Engine {
   /** Forgets its settings and counters, once its last client has closed. */
   removeEndpoint(tenant: number, endpoint: bigint): Promise<void>;
 
-  /** Makes the rings (`sharedBytesPerClient`) and the doorbell. */
-  openClient(tenant: number, endpoint: bigint): Promise<OpenedClient>;
-  /** Frees every object of the client at once. */
+  /** Makes its port (`sharedBytesPerClient`) and the doorbell. */
+  openClient(tenant: number, endpoint: bigint, mapped: boolean): Promise<OpenedClient>;
+  /** Frees all that the engine holds for the client. Its board has length 0 as soon as this returns. */
   closeClient(client: ClientRef): Promise<void>;
 
   /** Maps a sealed memfd for `Region.extents`. The caller keeps `fd`. */
@@ -57,35 +53,27 @@ export interface Engine {
   releaseArena(arena: number): void;
 
   addRegion(client: ClientRef, region: Region): Promise<void>;
-  /** Re-registration; the key may stay. Settles. EBUSY while a window is bound to it. */
+  /** Re-registration; the key may stay. */
   replaceRegion(client: ClientRef, oldKey: number, region: Region): Promise<void>;
-  addWindow(client: ClientRef, window: MemoryWindow): Promise<void>;
-  /** Removes a region or a window, found by the key's upper 24 bits. Settles. EBUSY as above. */
-  removeKey(client: ClientRef, key: number): Promise<void>;
+  removeRegion(client: ClientRef, key: number): Promise<void>;
 
-  /** Creates or replaces. Datagrams to a route with endpoint 0n are dropped. */
-  setAddressHandle(client: ClientRef, id: number, pd: number, route: Route): Promise<void>;
+  /** Creates or replaces. A QP with no route sends and receives nothing. */
+  addRoute(client: ClientRef, route: Route): Promise<void>;
+  removeRoute(client: ClientRef, qpn: number): Promise<void>;
+  /** Creates or replaces. Datagrams to endpoint 0n are dropped and counted. */
+  setAddressHandle(client: ClientRef, id: number, pd: number, address: Address): Promise<void>;
   removeAddressHandle(client: ClientRef, id: number): Promise<void>;
-
-  createSrq(client: ClientRef, srq: SrqSpec): Promise<void>;
-  /** Resolves to the limit now armed, so an empty change is a query. */
-  modifySrq(client: ClientRef, id: number, change: { maxWr?: number; limit?: number }): Promise<number>;
-  /** Settles. */
-  destroySrq(client: ClientRef, id: number): Promise<void>;
-
-  createQp(client: ClientRef, qp: QpSpec): Promise<void>;
-  /** Settles for RESET and ERR. EINVAL for any other state if the QP has failed meanwhile. */
-  modifyQp(client: ClientRef, qpn: number, change: QpChange): Promise<void>;
-  queryQp(client: ClientRef, qpn: number): Promise<QpStatus>;
-  /** Moves it to ERR with IBV_EVENT_QP_FATAL, without waiting for the client. */
-  failQp(client: ClientRef, qpn: number): Promise<void>;
-  /** Settles. */
-  destroyQp(client: ClientRef, qpn: number): Promise<void>;
+  /** Tells two libraries to use a channel that both have taken. If that cannot be done now, `busy` comes again. */
+  goDirect(from: DirectEnd, to: DirectEnd, channel: number, addressHandle: number): Promise<void>;
 
   /** Replaces a group's members; with none it is removed. */
   setMulticastGroup(tenant: number, group: MulticastGroup): Promise<void>;
-  /** Raises an asynchronous event in the client, such as a port event (object 1). */
-  postEvent(client: ClientRef, type: number, object: number): Promise<void>;
+  /** Raises an asynchronous event in the client: the port's, if there is no subject. A QP's errors fail it. */
+  postEvent(client: ClientRef, type: number, subject: { qpn?: number; srq?: number }): Promise<void>;
+  /** Has the library look at its board. */
+  wake(client: ClientRef): Promise<void>;
+  /** Does nothing but take its place in the order. */
+  catchUp(client: ClientRef): Promise<void>;
 
   /**
    * Gives a link, which it creates if need be, a connected TCP socket in place of any earlier one.
@@ -113,6 +101,7 @@ export interface Watcher {
 /** Descriptors are non-blocking and close-on-exec; close those that face no client with `fs.closeSync`. */
 export interface Addon {
   readonly sharedBytesPerClient: number;
+  readonly sharedBytesPerChannel: number;
   createEngine(options: EngineOptions, onEvent: (event: EngineEvent) => void): Engine;
 
   /** A listening SOCK_SEQPACKET socket. The path may be longer than 108 bytes. */
@@ -129,6 +118,8 @@ export interface Addon {
   receive(socket: number, into: Uint8Array, fds?: number[]): number;
   /** Closes a listener, or a socket that a client can write to, without waiting for descriptors queued in it. */
   closeClientSocket(socket: number): void;
+  /** Closes on another thread our copy of a descriptor that a client holds too. */
+  closeElsewhere(socket: number): void;
   /** Sends one message with up to 16 descriptors. False when the socket is full. */
   send(socket: number, message: Uint8Array, fds?: readonly number[]): boolean;
   /** As seen from this process's namespaces; for display only. */
@@ -139,6 +130,7 @@ export interface Addon {
   /** These two are blocking, since the flag travels with a descriptor to the application. */
   socketPair(type: 'stream' | 'seqpacket'): [ours: number, clients: number];
   pipe(): [read: number, write: number];
+  duplicate(fd: number): number;
   setNonBlocking(fd: number): void;
   /** Takes an exclusive flock without waiting. False if another holds it. */
   lockFile(fd: number): boolean;

@@ -1,5 +1,5 @@
 /** The addon's calls for the NIC path. Enumerations and flags have the values of <infiniband/verbs.h>. */
-import type { ClientRef, QpChange, QpSpec, QpStatus, SrqSpec } from './objects.js';
+import type { ClientRef } from './objects.js';
 
 declare const kind: unique symbol;
 /** An object on the host's device. It keeps alive what it was made from, so handles may be released in any order. */
@@ -56,7 +56,22 @@ export interface RealRegion {
   access: number;
 }
 
-export type RealCapacity = Omit<QpSpec, 'qpn' | 'type' | 'pd' | 'srq'>;
+export interface RealCapacity {
+  maxSendWr: number;
+  maxRecvWr: number;
+  maxSendSge: number;
+  maxRecvSge: number;
+  maxInlineData: number;
+}
+
+export interface ConnectionSpec extends RealCapacity {
+  qpn: number;
+  type: number;
+  pd: number;
+  srq?: number;
+  realSendDepth: number;
+  maxMessageBytes: number;
+}
 
 export interface RealQpSpec extends RealCapacity {
   type: number;
@@ -75,7 +90,20 @@ export interface RealAddress {
   trafficClass: number;
 }
 
-export interface RealQpChange extends Omit<QpChange, 'route' | 'qkey' | 'notifyDrained'> {
+/** Absent fields keep their value. */
+export interface RealQpChange {
+  state?: number;
+  access?: number;
+  pathMtu?: number;
+  destinationQpn?: number;
+  sendPsn?: number;
+  receivePsn?: number;
+  timeout?: number;
+  retryCount?: number;
+  rnrRetry?: number;
+  minRnrTimer?: number;
+  maxReadAtomic?: number;
+  maxDestReadAtomic?: number;
   /** Also selects the default partition. */
   port?: number;
   address?: RealAddress;
@@ -90,8 +118,6 @@ export interface NicCalls {
   register(pd: Real<'pd'>, region: RealRegion): Made<'mr', { lkey: number; rkey: number }>;
   createCq(device: Real<'device'>, entries: number): Made<'cq'>;
   createSrq(pd: Real<'pd'>, tag: number, size: { maxWr: number; maxSge: number }): Made<'srq'>;
-  /** Arms `limit` if it is given, and resolves to the limit now armed. */
-  srqLimit(srq: Real<'srq'>, limit?: number): Promise<number>;
   createQp(spec: RealQpSpec): Made<'qp', { qpn: number }>;
   modifyQp(qp: Real<'qp'>, change: RealQpChange): Promise<void>;
   qpState(qp: Real<'qp'>): Promise<number>;
@@ -102,23 +128,17 @@ export interface NicCalls {
   takeEvents(device: Real<'device'>): NicEvent[];
 
   // On the client's engine thread, as for `Engine`.
-  attachSrq(client: ClientRef, spec: SrqSpec, srq: Real<'srq'>): Promise<void>;
-  /** Settles. */
-  detachSrq(client: ClientRef, id: number): Promise<void>;
-  attachQp(
+  attachSrq(
     client: ClientRef,
-    spec: QpSpec & { realSendDepth: number; maxMessageBytes: number },
-    qp: Real<'qp'>,
-    cq: Real<'cq'>,
+    spec: { id: number; pd: number; maxWr: number; maxSge: number },
+    srq: Real<'srq'>,
   ): Promise<void>;
-  /** Settles. */
+  detachSrq(client: ClientRef, id: number): Promise<void>;
+  attachQp(client: ClientRef, spec: ConnectionSpec, qp: Real<'qp'>, cq: Real<'cq'>): Promise<void>;
   detachQp(client: ClientRef, qpn: number): Promise<void>;
-  /** The state that the application sees. EINVAL for a QP that has failed, unless the move is to RESET or ERR. */
-  setState(client: ClientRef, qpn: number, state: number, notifyDrained?: boolean): Promise<void>;
-  /** Before and after the real QP's move to ERR. Requests are flushed after it, if the application sees ERR too. */
+  /** Before and after the real QP's move to ERR. The library flushes its requests only after it. */
   beginHalt(client: ClientRef, qpn: number): Promise<void>;
   finishHalt(client: ClientRef, qpn: number): Promise<void>;
-  /** Only settles. */
-  settle(client: ClientRef, queue: number): Promise<void>;
-  status(client: ClientRef, qpn: number): Promise<QpStatus>;
+  /** After the real QP's move to RESET. */
+  resetQp(client: ClientRef, qpn: number, epoch: number): Promise<void>;
 }

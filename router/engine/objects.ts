@@ -34,8 +34,18 @@ export interface ClientRef {
   readonly id: number;
 }
 
+/** The parts of `vw_board` in native/abi/port.h. The library can write anything here at any time. */
+export interface BoardMemory {
+  readonly generation: Uint32Array;
+  readonly channelChanges: Uint32Array;
+  readonly channels: Uint32Array;
+  readonly spare: BigInt64Array;
+  readonly qps: Uint8Array;
+}
+
 /** Pass both descriptors to the library, then close them. */
 export interface OpenedClient extends ClientRef {
+  readonly board: BoardMemory;
   readonly memoryFd: number;
   readonly doorbellFd: number;
 }
@@ -47,28 +57,21 @@ export interface Extent {
   length: number;
 }
 
+/** A `mapped` region. The engine knows no others. */
 export interface Region {
-  /** Both lkey and rkey. The upper 24 bits are unique among a client's regions and windows. */
+  /** The upper 24 bits are unique among a client's regions. */
   key: number;
   /** PD, SRQ and AH ids are unique within a client, across its contexts, and are not 0. */
   pd: number;
-  /** Where the bytes are in the client. */
-  address: bigint;
   length: bigint;
   /** The address that work requests use for the first byte: 0 for a zero-based region. */
   iova: bigint;
   access: number;
-  /** `mapped` only: exactly the region's bytes, in order. */
-  extents?: Extent[];
+  /** Exactly the region's bytes, in order. */
+  extents: Extent[];
 }
 
-export interface MemoryWindow {
-  key: number;
-  pd: number;
-  type: 1 | 2;
-}
-
-export interface Route {
+export interface Address {
   /** The destination's `endpointKey`; ignored for a multicast `destinationGid`. */
   endpoint: bigint;
   /** The link to the destination's host; 0 or absent for this host. */
@@ -79,57 +82,27 @@ export interface Route {
   flowLabel?: number;
   trafficClass?: number;
   hopLimit?: number;
-  serviceLevel?: number;
 }
 
-export interface QpSpec {
+export interface Route {
   /** Unique on this router: 2 to 0xfffffe. */
   qpn: number;
   type: number;
   pd: number;
-  srq?: number;
-  maxSendWr: number;
-  maxRecvWr: number;
-  maxSendSge: number;
-  maxRecvSge: number;
-  maxInlineData: number;
-}
-
-/** Absent fields keep their value. The router has already checked the transition. */
-export interface QpChange {
-  state?: number;
-  access?: number;
-  qkey?: number;
-  route?: Route;
-  /** Only the NIC path has packets of this size. */
-  pathMtu?: number;
-  destinationQpn?: number;
-  sendPsn?: number;
-  receivePsn?: number;
-  timeout?: number;
-  retryCount?: number;
-  rnrRetry?: number;
-  minRnrTimer?: number;
-  maxReadAtomic?: number;
-  maxDestReadAtomic?: number;
-  /** With a move to SQD: raise IBV_EVENT_SQ_DRAINED. */
-  notifyDrained?: boolean;
-}
-
-export interface QpStatus {
-  state: number;
-  draining: boolean;
-  sendPsn: number;
+  /** Its place in `BoardMemory.qps`. */
+  slot: number;
+  /** The library's count of the QP's resets, which its packets carry. */
+  epoch: number;
+  /** These three: for RC and UC. */
+  to: Address | undefined;
+  peerQpn: number;
   receivePsn: number;
-  bytesSent: number;
-  bytesReceived: number;
 }
 
-export interface SrqSpec {
-  id: number;
-  pd: number;
-  maxWr: number;
-  maxSge: number;
+export interface DirectEnd extends ClientRef {
+  readonly qpn: number;
+  /** The channel's place in `BoardMemory.channels`. */
+  readonly slot: number;
 }
 
 export interface MulticastGroup {
@@ -165,8 +138,10 @@ export interface ThreadCounters {
 }
 
 export type EngineEvent =
-  /** The engine moved a QP to the error state by itself. */
-  | { kind: 'qpError'; client: number; qpn: number; status: number; reason: string }
+  /** A QP has gone to the error state by itself. */
+  | { kind: 'qpError'; client: number; qpn: number; reason: string }
+  /** Two `staged` processes of one tenant exchange traffic. `addressHandle` is 0 unless the QPs are UD. */
+  | { kind: 'busy'; client: number; qpn: number; peerQpn: number; addressHandle: number }
   /** A corrupt ring, or no memory: the engine no longer serves the client. Close it. */
   | { kind: 'clientFailed'; client: number; reason: string }
   /** A link lost its connection. */

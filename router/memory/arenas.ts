@@ -47,7 +47,7 @@ class ProcessMemory {
     if (this.arenas.length === memoryConstants.MAX_ARENAS) {
       throw new Refusal('ENOMEM', 'too_many_arenas', 'this process has all the arenas it may; register less memory');
     }
-    const free = quotas.limits(client.tenant).sharedBytes - quotas.usage(client.tenant).sharedBytes;
+    const free = quotas.room(client.tenant, 'sharedBytes');
     // Spare room never takes more than half of what the tenant's other processes could still use.
     const pages = Math.max(leastPages, Math.min(wantedPages, Math.floor(free / 2 / PAGE_BYTES)));
     const charge = { sharedBytes: pages * PAGE_BYTES, mappings: 1, descriptors: 2 };
@@ -114,10 +114,11 @@ function memoryOf(client: Client): ProcessMemory {
   return memory;
 }
 
-/** Uses up a backing, which must be exactly the pages of the range. A `staged` or empty range has none. */
+/** Uses up a backing, which must be exactly the pages of the range. An empty range has none. */
 export function takeBacking(client: Client, backing: number, address: bigint, length: bigint): ArenaExtent[] {
-  if (backing === 0 && (client.endpoint.memory !== 'mapped' || length === 0n)) return [];
-  const extents = memoryOf(client).take(backing);
+  const memory = memoryOf(client);
+  if (backing === 0 && length === 0n) return [];
+  const extents = memory.take(backing);
   const spanned = Math.ceil((pageOffset(address) + Number(length)) / PAGE_BYTES) * PAGE_BYTES;
   if (length === 0n || extents.reduce((sum, extent) => sum + extent.length, 0) !== spanned) {
     throw badExtents('the extents are not the pages of the region');

@@ -93,13 +93,20 @@ export class TrafficMeter {
     };
   }
 
-  /** QPs, counted by endpoint, peer and state. */
+  /** QPs, counted by endpoint, peer, state and path. */
   connections(): TrafficView['connections'] {
     const groups = new Map<string, TrafficView['connections'][number]>();
-    for (const { endpoint, peer, state } of this.#parts.control.qps()) {
+    for (const { endpoint, peer, state, path } of this.#parts.control.qps()) {
       if (!peer) continue;
-      const key = `${endpoint} ${peer.endpoint} ${state}`;
-      const group = groups.get(key) ?? { endpoint, peerTenant: peer.tenant, peerAddress: peer.address, state, qps: 0 };
+      const key = `${endpoint} ${peer.endpoint} ${state} ${path}`;
+      const group = groups.get(key) ?? {
+        endpoint,
+        peerTenant: peer.tenant,
+        peerAddress: peer.address,
+        state,
+        path,
+        qps: 0,
+      };
       group.qps++;
       groups.set(key, group);
     }

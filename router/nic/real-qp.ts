@@ -1,17 +1,18 @@
-/** The real QP behind a virtual RC or UC one. It answers the calls that the engine answers on the soft path. */
+/** The real QP behind a virtual RC or UC one. */
 import type { Client } from '../clients/client.js';
 import { Refusal } from '../clients/refusal.js';
-import type { ClientRef, QpChange, QpStatus } from '../engine/addon.js';
+import type { ClientRef } from '../engine/addon.js';
 import type { NicCalls, Real, RealQpChange } from '../engine/nic.js';
-import { QpMask, QpState, QpType } from '../verbs/constants.js';
-import type { QpPlane, QueuePair } from '../verbs/queue-pair.js';
+import { Access, QpEvent, QpMask, QpState, QpType } from '../verbs/constants.js';
+import type { QpChange, QueuePair } from '../verbs/queue-pair.js';
 import type { Party } from './grants.js';
 import { onDevice } from './host-device.js';
 import type { NicPath } from './nic-path.js';
 
 const HOP_LIMIT = 64;
-const EVENT_QP_FATAL = 1;
-/** SQD is the engine holding requests back; the real QP stays in RTS, where these cannot change. */
+const BITS_24 = 0xffffff;
+const QP_ACCESS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC;
+/** SQD is the library holding requests back; the real QP stays in RTS, where these cannot change. */
 const FIXED_ONCE_CONNECTED =
   QpMask.AV |
   QpMask.TIMEOUT |
@@ -20,7 +21,22 @@ const FIXED_ONCE_CONNECTED =
   QpMask.MAX_QP_RD_ATOMIC |
   QpMask.MAX_DEST_RD_ATOMIC;
 
-export class RealQp implements Party, QpPlane {
+/** The device checks these itself. Where a QP leads is not among them: only a grant says that. */
+function maskedAttributes({ mask, attr }: QpChange): RealQpChange {
+  return {
+    ...(mask & QpMask.ACCESS_FLAGS && { access: attr.qpAccessFlags & QP_ACCESS }),
+    ...(mask & QpMask.SQ_PSN && { sendPsn: attr.sqPsn & BITS_24 }),
+    ...(mask & QpMask.RQ_PSN && { receivePsn: attr.rqPsn & BITS_24 }),
+    ...(mask & QpMask.TIMEOUT && { timeout: attr.timeout }),
+    ...(mask & QpMask.RETRY_CNT && { retryCount: attr.retryCnt }),
+    ...(mask & QpMask.RNR_RETRY && { rnrRetry: attr.rnrRetry }),
+    ...(mask & QpMask.MIN_RNR_TIMER && { minRnrTimer: attr.minRnrTimer }),
+    ...(mask & QpMask.MAX_QP_RD_ATOMIC && { maxReadAtomic: attr.maxRdAtomic }),
+    ...(mask & QpMask.MAX_DEST_RD_ATOMIC && { maxDestReadAtomic: attr.maxDestRdAtomic }),
+  };
+}
+
+export class RealQp implements Party {
   readonly type: number;
   readonly endpointId: string;
   readonly tenant: string;
@@ -45,60 +61,71 @@ export class RealQp implements Party, QpPlane {
     this.tenant = this.client.tenant;
   }
 
-  checkChange(mask: number): void {
-    if (this.owner.state !== 'SQD' || !(mask & FIXED_ONCE_CONNECTED)) return;
-    const message = 'on the NIC path a QP in SQD keeps its address, retries and read depths; reset it to change them';
-    throw new Refusal('EOPNOTSUPP', 'unsupported', message);
+  /** For a change with an address. A second grant would replace the one that the real QP is using. */
+  checkConnection(change: QpChange): void {
+    this.checkChange(change);
+    if (this.realState === QpState.INIT && change.attr.qpState === QpState.RTR) return;
+    throw new Refusal('EINVAL', 'bad_transition', 'a QP takes its address on the way from INIT to RTR');
   }
 
-  async modifyQp(rings: ClientRef, qpn: number, change: QpChange): Promise<void> {
-    const { state = this.realState, route, qkey: _, notifyDrained, ...attributes } = change;
-    if (state === QpState.RESET) return this.reset(rings);
+  /** For any state but RESET. */
+  async modify(change: QpChange): Promise<void> {
+    const { qpState: state } = change.attr;
     if (state === QpState.ERR) {
-      await this.calls.setState(rings, qpn, state);
       await this.sever();
       this.path.grants.hangUp(this);
-      return this.calls.settle(rings, qpn);
+      return;
     }
+    this.checkChange(change);
+    const connects = (change.mask & QpMask.AV) !== 0;
     const realState = state === QpState.SQD ? QpState.RTS : state;
     const port = this.realState === QpState.RESET ? { port: this.path.port.number } : {};
     try {
-      const address = route ? await this.connect(change) : {};
+      const address = connects ? await this.connect(change) : {};
       // The receives that were posted before must be on the device by the time it takes messages.
-      if (route) await this.calls.status(rings, qpn);
-      await this.inTurn(() => this.move({ ...attributes, ...port, ...address, state: realState }));
+      if (connects) await this.client.parts.engine.catchUp(this.client.rings);
+      await this.inTurn(() => this.move({ ...maskedAttributes(change), ...port, ...address, state: realState }));
     } catch (error) {
-      if (route) this.path.grants.stopped(this);
+      if (connects) this.path.grants.stopped(this);
       throw error;
     }
-    await this.calls.setState(rings, qpn, state, notifyDrained);
+  }
+
+  async reset(epoch: number): Promise<void> {
+    try {
+      await this.end();
+      await this.path.grants.beforeReset(this);
+      await this.inTurn(async () => {
+        await this.move({ state: QpState.RESET });
+        await this.calls.resetQp(this.client.rings, this.qpn, epoch);
+        this.resets++;
+      });
+    } catch (error) {
+      this.ending = false;
+      await this.sever();
+      throw error;
+    }
+    this.ending = false;
   }
 
   /** A device need not raise an event when a responder fails, so it is asked. */
-  async queryQp(rings: ClientRef, qpn: number): Promise<QpStatus> {
+  async check(): Promise<void> {
     const failed = await this.inTurn(
       async () => this.realState !== QpState.ERR && (await this.calls.qpState(this.handle)) >= QpState.SQE,
     );
-    if (failed) await this.fail();
-    return this.calls.status(rings, qpn);
+    if (failed) await this.fail(QpEvent.SILENT_FAILURE);
   }
 
-  failQp(): Promise<void> {
-    return this.fail(EVENT_QP_FATAL);
-  }
-
-  /** Moves it to ERR behind the program's back, after raising `event`. */
-  async fail(event?: number): Promise<void> {
+  /** Moves it to ERR behind the program's back, with `event`. */
+  async fail(event: number): Promise<void> {
     if (this.ending || this.client.closed) return;
     const { rings, parts } = this.client;
-    this.owner.state = 'ERR';
-    const raised = event === undefined ? undefined : parts.engine.postEvent(rings, event, this.qpn);
-    await Promise.allSettled([raised, this.calls.setState(rings, this.qpn, QpState.ERR), this.sever()]);
+    await Promise.allSettled([parts.engine.postEvent(rings, event, { qpn: this.qpn }), this.sever()]);
   }
 
-  async destroyQp(rings: ClientRef, qpn: number): Promise<void> {
+  async destroy(): Promise<void> {
     await this.end();
-    await this.calls.detachQp(rings, qpn);
+    await this.calls.detachQp(this.client.rings, this.qpn);
   }
 
   /** Also what the engine's report of a failure asks for. It never rejects. */
@@ -148,26 +175,14 @@ export class RealQp implements Party, QpPlane {
     if (!this.client.closed) await call(this.client.rings).catch(() => {});
   }
 
-  private async reset(rings: ClientRef): Promise<void> {
-    try {
-      await this.end();
-      await this.path.grants.beforeReset(this);
-      await this.inTurn(async () => {
-        await this.move({ state: QpState.RESET });
-        await this.calls.setState(rings, this.qpn, QpState.RESET);
-        this.resets++;
-      });
-    } catch (error) {
-      this.ending = false;
-      await this.sever();
-      throw error;
-    }
-    this.ending = false;
-    await this.calls.settle(rings, this.qpn);
+  private checkChange({ mask }: QpChange): void {
+    if (this.realState !== QpState.RTS || !(mask & FIXED_ONCE_CONNECTED)) return;
+    const message = 'on the NIC path a QP in SQD keeps its address, retries and read depths; reset it to change them';
+    throw new Refusal('EOPNOTSUPP', 'unsupported', message);
   }
 
   /** Of the program's address vector only the destination counts: the rest is the host's and the operator's. */
-  private async connect({ destinationQpn = 0, pathMtu = 1 }: QpChange): Promise<Partial<RealQpChange>> {
+  private async connect({ attr: { destQpNum: destinationQpn, pathMtu } }: QpChange): Promise<RealQpChange> {
     const { target } = this.owner;
     if (!target) throw new Error('a connection has no target');
     if (this.path.portDown) {
@@ -185,6 +200,7 @@ export class RealQp implements Party, QpPlane {
     const global = own.ethernet || remote.gid.slice(0, 16) !== own.gid.slice(0, 16);
     const gid = Buffer.from(remote.gid, 'hex');
     return {
+      destinationQpn,
       pathMtu: Math.min(pathMtu, own.mtu, remote.mtu),
       address: { global, gid, lid: remote.lid, port, gidIndex, hopLimit: HOP_LIMIT, trafficClass: dscp << 2 },
     };

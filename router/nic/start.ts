@@ -8,7 +8,6 @@ import type { Clients } from '../clients/clients.js';
 import type { NicEvent } from '../engine/nic.js';
 import type { Parts } from '../parts.js';
 import { PortEvent } from '../verbs/constants.js';
-import { PORT_NUMBER } from '../verbs/limits.js';
 import type { SysfsTrees } from '../wiring/sysfs.js';
 import { Grants } from './grants.js';
 import { type HostDevice, lockableBytes, openHostDevice } from './host-device.js';
@@ -27,7 +26,6 @@ const Event = {
   DEVICE_FATAL: 8,
   LID_CHANGE: 11,
   SRQ_ERR: 14,
-  SRQ_LIMIT_REACHED: 15,
   GID_CHANGE: 18,
 } as const;
 
@@ -54,13 +52,12 @@ class DeviceEvents {
         break;
       case Event.COMM_EST: {
         const client = this.path.connections.get(subject)?.owner.client;
-        if (client?.hasRings) engine.postEvent(client.rings, type, subject).catch(ignore);
+        if (client?.hasRings) engine.postEvent(client.rings, type, { qpn: subject }).catch(ignore);
         break;
       }
-      case Event.SRQ_ERR:
-      case Event.SRQ_LIMIT_REACHED: {
+      case Event.SRQ_ERR: {
         const srq = this.path.sharedQueues.get(subject);
-        if (srq?.client.hasRings) engine.postEvent(srq.client.rings, type, srq.handle).catch(ignore);
+        if (srq?.client.hasRings) engine.postEvent(srq.client.rings, type, { srq: srq.handle }).catch(ignore);
         break;
       }
       case PortEvent.ACTIVE:
@@ -95,8 +92,9 @@ class DeviceEvents {
     this.path.portDown = down;
     const { engine, tenants } = this.parts;
     for (const client of this.clients.all().filter(({ nic, hasRings }) => nic && hasRings)) {
+      client.invalidateQueries();
       if (tenants.faultsOf(client.endpointId).portDown) continue;
-      tenants.report(engine.postEvent(client.rings, down ? PortEvent.ERR : PortEvent.ACTIVE, PORT_NUMBER));
+      tenants.report(engine.postEvent(client.rings, down ? PortEvent.ERR : PortEvent.ACTIVE, {}));
     }
     for (const { id, dataPath } of this.parts.registry.endpoints()) {
       if (dataPath === 'nic') this.sysfs.setPortDown(id, down || tenants.faultsOf(id).portDown);

@@ -12,7 +12,7 @@ import { descriptorOf, dial, showTicket, TICKET_BYTES, Tickets } from './link-so
 import { type Peers, peerMethod } from './peers.js';
 
 /** The last byte of the greeting in native/engine/link/frame.h. */
-export const LINK_VERSION = 1 as const;
+export const LINK_VERSION = 2 as const;
 const FIRST_CONNECTION_WAIT_MS = 3000;
 const RETRY_MS = 100;
 const MAX_RETRY_MS = 400;
@@ -98,7 +98,7 @@ export class Links {
     ];
   }
 
-  /** The number for `Route.link`. It stays valid through outages and the other router's restarts. */
+  /** The number for `Address.link`. It stays valid through outages and the other router's restarts. */
   idOf(tenant: string, target: LinkTarget): number {
     return this.#want(tenant, target).id;
   }

@@ -7,13 +7,7 @@ export const QpState = { RESET: 0, INIT: 1, RTR: 2, RTS: 3, SQD: 4, SQE: 5, ERR:
 export type QpStateName = keyof typeof QpState;
 
 export const QpMask = {
-  STATE: 1 << 0,
-  CUR_STATE: 1 << 1,
-  EN_SQD_ASYNC_NOTIFY: 1 << 2,
   ACCESS_FLAGS: 1 << 3,
-  PKEY_INDEX: 1 << 4,
-  PORT: 1 << 5,
-  QKEY: 1 << 6,
   AV: 1 << 7,
   PATH_MTU: 1 << 8,
   TIMEOUT: 1 << 9,
@@ -21,14 +15,10 @@ export const QpMask = {
   RNR_RETRY: 1 << 11,
   RQ_PSN: 1 << 12,
   MAX_QP_RD_ATOMIC: 1 << 13,
-  ALT_PATH: 1 << 14,
   MIN_RNR_TIMER: 1 << 15,
   SQ_PSN: 1 << 16,
   MAX_DEST_RD_ATOMIC: 1 << 17,
-  PATH_MIG_STATE: 1 << 18,
-  CAP: 1 << 19,
   DEST_QPN: 1 << 20,
-  RATE_LIMIT: 1 << 25,
 } as const;
 
 export const Access = {
@@ -45,9 +35,10 @@ export const Access = {
 export const OPTIONAL_ACCESS = 0x3ff00000;
 
 export const Rereg = { TRANSLATION: 1 << 0, PD: 1 << 1, ACCESS: 1 << 2 } as const;
-export const SrqMask = { MAX_WR: 1 << 0, LIMIT: 1 << 1 } as const;
 export const PortState = { DOWN: 1, ACTIVE: 4 } as const;
 export const PortEvent = { ACTIVE: 9, ERR: 10 } as const;
+/** `SILENT_FAILURE` is VW_SILENT_FAILURE of native/abi/packet.h. */
+export const QpEvent = { FATAL: 1, SILENT_FAILURE: 0xff } as const;
 export const Mtu = { 256: 1, 512: 2, 1024: 3, 2048: 4, 4096: 5 } as const;
 
 export const DeviceCap = {

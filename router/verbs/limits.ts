@@ -1,7 +1,7 @@
 import { Refusal } from '../clients/refusal.js';
 import { DeviceCap } from './constants.js';
 
-/** What one object may be. The data-path figures are those of abi/records.h. */
+/** What one object may be. The data-path figures are those of abi/packet.h. */
 export const SOFT_DEVICE_LIMITS = {
   maxMrSize: 2 ** 47,
   maxMessageBytes: 2 ** 30,

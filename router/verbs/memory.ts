@@ -1,7 +1,5 @@
 /** Protection domains, memory regions and memory windows. */
-import { randomInt } from 'node:crypto';
 import { errnoOf } from '../../src/common/errors.js';
-import type { Client } from '../clients/client.js';
 import { allocMw, allocPd, deallocMw, deallocPd, deregMr, regMr, reregMr } from '../clients/commands/verbs.js';
 import { type Context, Owned } from '../clients/context.js';
 import { Refusal } from '../clients/refusal.js';
@@ -12,33 +10,10 @@ import { type ArenaExtent, mappingsFor, takeBacking, trimExtents } from '../memo
 import type { RealRegion } from '../nic/nic-path.js';
 import { Access, OPTIONAL_ACCESS, Rereg } from './constants.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
-import { RandomIds } from './random-ids.js';
 import type { Verbs } from './verbs.js';
 
 const KNOWN_ACCESS = Object.values(Access).reduce((all, flag) => all | flag, OPTIONAL_ACCESS);
 const ADDRESS_SPACE = 2n ** 64n;
-
-/** A key is a random 24-bit index, unique in its client, and a random byte that binding a window changes. */
-const keyIndexes = new WeakMap<Client, RandomIds>();
-
-function takeKey(client: Client): number {
-  const indexes = keyIndexes.get(client) ?? new RandomIds(1, 0xfffffe);
-  keyIndexes.set(client, indexes);
-  return indexes.take() * 256 + randomInt(256);
-}
-
-function releaseKey(client: Client, key: number): void {
-  keyIndexes.get(client)?.release(key >>> 8);
-}
-
-async function unlessBound(change: Promise<void>): Promise<void> {
-  try {
-    await change;
-  } catch (error) {
-    if (errnoOf(error) !== 'EBUSY') throw error;
-    throw new Refusal('EBUSY', 'object_in_use', 'a memory window is bound to this region; unbind or free it first');
-  }
-}
 
 export class ProtectionDomain extends Owned {
   readonly kind = 'PD';
@@ -63,7 +38,6 @@ export interface RegionSettings {
   length: bigint;
   iova: bigint;
   access: number;
-  /** None for `staged` memory. */
   extents: ArenaExtent[];
 }
 
@@ -82,15 +56,16 @@ function checkRegion({ address, length, iova, access }: RegionSettings, limits: 
   }
 }
 
+/** A region of `mapped` memory. The router hears of no others: see lease.ts. */
 export class MemoryRegion extends Owned {
   readonly kind = 'MR';
-  key = 0;
-  /** On the NIC path the engine knows the region too, by the device's lkey, for UD. */
+  /** On the NIC path the engine knows the region too, by the device's lkey, and checks local entries against it. */
   private real: RealRegion | undefined;
 
   constructor(
     context: Context,
     public settings: RegionSettings,
+    public key: number,
   ) {
     super(context);
   }
@@ -109,8 +84,12 @@ export class MemoryRegion extends Owned {
 
   override async activate(): Promise<void> {
     this.real = await this.client.nic?.register(this.settings);
-    this.key = this.real?.lkey ?? takeKey(this.client);
-    await this.client.parts.engine.addRegion(this.client.rings, this.describe(this.settings));
+    this.key = this.real?.lkey ?? this.key;
+    try {
+      await this.client.parts.engine.addRegion(this.client.rings, this.describe(this.settings));
+    } catch (error) {
+      throw errnoOf(error) === 'EEXIST' ? new Refusal('EINVAL', 'bad_field', 'another region has that key') : error;
+    }
   }
 
   /** A refusal leaves the region as it was. */
@@ -123,7 +102,7 @@ export class MemoryRegion extends Owned {
     try {
       spare = await this.client.nic?.register(next);
       const key = spare?.lkey ?? this.key;
-      await unlessBound(parts.engine.replaceRegion(rings, this.key, { ...this.describe(next), key }));
+      await parts.engine.replaceRegion(rings, this.key, { ...this.describe(next), key });
       [this.key, this.real, spare] = [key, spare, this.real];
     } catch (error) {
       parts.quotas.give(tenant, added);
@@ -138,35 +117,30 @@ export class MemoryRegion extends Owned {
   }
 
   override deactivate(): Promise<void> {
-    return unlessBound(this.client.parts.engine.removeKey(this.client.rings, this.key));
+    return this.client.parts.engine.removeRegion(this.client.rings, this.key);
   }
 
   override async release(): Promise<void> {
     if (this.real) await this.client.parts.engine.nic.release(this.real.handle);
-    else releaseKey(this.client, this.key);
   }
 
   private describe({ pd, address, length, iova, access, extents }: RegionSettings): Region {
     return {
       key: this.key,
       pd: pd.handle,
-      address,
       length,
       iova: access & Access.ZERO_BASED ? 0n : iova,
       access: access & ~OPTIONAL_ACCESS,
-      ...(extents.length > 0 ? { extents: trimExtents(extents, address, length) } : {}),
+      extents: trimExtents(extents, address, length),
     };
   }
 }
 
-export class MemoryWindow extends Owned {
+/** Its key and its binding live in the library. The router only counts it. */
+class MemoryWindow extends Owned {
   readonly kind = 'MW';
-  key = 0;
 
-  constructor(
-    readonly pd: ProtectionDomain,
-    readonly type: 1 | 2,
-  ) {
+  constructor(readonly pd: ProtectionDomain) {
     super(pd.context);
   }
 
@@ -177,32 +151,19 @@ export class MemoryWindow extends Owned {
   override get dependencies(): Owned[] {
     return [this.pd];
   }
-
-  override async activate(): Promise<void> {
-    this.key = takeKey(this.client);
-    await this.client.parts.engine.addWindow(this.client.rings, { key: this.key, pd: this.pd.handle, type: this.type });
-  }
-
-  override deactivate(): Promise<void> {
-    return this.client.parts.engine.removeKey(this.client.rings, this.key);
-  }
-
-  override release(): void {
-    releaseKey(this.client, this.key);
-  }
 }
 
 export function addMemoryCommands(verbs: Verbs): void {
   const { table } = verbs.parts;
 
   table.add(allocPd, async (_, { context }) => ({ pd: (await context.add(new ProtectionDomain(context))).handle }));
-  table.add(deallocPd, ({ pd }, { context }) => context.destroy(context.get(ProtectionDomain, pd)));
+  table.add(deallocPd, ({ pd }, { context }) => context.destroy(ProtectionDomain, pd));
 
-  table.add(regMr, async ({ pd, backing, ...range }, { client, context }) => {
+  table.add(regMr, async ({ pd, backing, key: wantedKey, ...range }, { client, context }) => {
     const extents = takeBacking(client, backing, range.address, range.length);
     const settings = { ...range, extents, pd: context.get(ProtectionDomain, pd) };
     checkRegion(settings, verbs.limitsFor(client));
-    const { handle, key, rkey } = await context.add(new MemoryRegion(context, settings));
+    const { handle, key, rkey } = await context.add(new MemoryRegion(context, settings, wantedKey));
     return { mr: handle, lkey: key, rkey };
   });
 
@@ -220,13 +181,12 @@ export function addMemoryCommands(verbs: Verbs): void {
     return { lkey: region.key, rkey: region.rkey };
   });
 
-  table.add(deregMr, ({ mr }, { context }) => context.destroy(context.get(MemoryRegion, mr)));
+  table.add(deregMr, ({ mr }, { context }) => context.destroy(MemoryRegion, mr));
 
-  table.add(allocMw, async ({ pd, type }, { client, context }) => {
+  table.add(allocMw, async ({ pd }, { client, context }) => {
     if (client.nic)
       throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path has no memory windows', { quiet: true });
-    const window = await context.add(new MemoryWindow(context.get(ProtectionDomain, pd), type as 1 | 2));
-    return { mw: window.handle, rkey: window.key };
+    return { mw: (await context.add(new MemoryWindow(context.get(ProtectionDomain, pd)))).handle };
   });
-  table.add(deallocMw, ({ mw }, { context }) => context.destroy(context.get(MemoryWindow, mw)));
+  table.add(deallocMw, ({ mw }, { context }) => context.destroy(MemoryWindow, mw));
 }

@@ -1,9 +1,9 @@
-/** Turns the address vector that a program gives into a route for the engine. */
+/** Turns the address vector that a program gives into an address for the engine. */
 import { gidOf, gidTableOf, ipOfGid, isIpv6, isLoopback } from '../../src/common/addresses.js';
 import type { Client } from '../clients/client.js';
 import type { AddressVector } from '../clients/commands/verbs.js';
 import { Refusal } from '../clients/refusal.js';
-import { endpointKey, type Route } from '../engine/addon.js';
+import { type Address, endpointKey } from '../engine/addon.js';
 import { sourceAddressFor, type Target, Unreachable } from '../registry/registry.js';
 import { checkPort } from './limits.js';
 
@@ -18,7 +18,7 @@ export interface Links {
 export const NO_LINKS: Links = { idOf: () => 0, open: async () => 0 };
 
 export interface Path {
-  route: Route;
+  address: Address;
   /** None for a multicast group. */
   target?: Target;
 }
@@ -45,9 +45,13 @@ function sourceOf(client: Client, { isGlobal, portNum, sgidIndex }: AddressVecto
   return fits ? chosen : sourceAddressFor(client.endpoint, destination);
 }
 
-async function resolve(client: Client, destination: string, source: string): Promise<Target> {
+/** `fresh` asks the store before it gives up. */
+type Knowledge = 'fresh' | 'cached';
+
+async function resolve(client: Client, destination: string, source: string, knowledge: Knowledge): Promise<Target> {
+  const { registry } = client.parts;
   try {
-    return await client.parts.registry.resolve(client.endpoint, destination, source);
+    return await (knowledge === 'fresh' ? registry : registry.resolver).resolve(client.endpoint, destination, source);
   } catch (error) {
     throw error instanceof Unreachable ? new Refusal('EHOSTUNREACH', error.reason, error.message) : error;
   }
@@ -65,20 +69,25 @@ export function checkSamePath({ endpoint, parts }: Client, target: Target): void
   throw new Refusal('EHOSTUNREACH', 'other_data_path', message);
 }
 
-export async function findPath(client: Client, vector: AddressVector, links: Links | undefined): Promise<Path> {
+export async function findPath(
+  client: Client,
+  vector: AddressVector,
+  links: Links | undefined,
+  knowledge: Knowledge = 'fresh',
+): Promise<Path> {
   const destination = ipOfGid(vector.dgid);
   const source = sourceOf(client, vector, destination);
   const { dgid: destinationGid, trafficClass, hopLimit } = vector;
   const flowLabel = vector.flowLabel & 0xfffff;
-  const header = { destinationGid, flowLabel, trafficClass, hopLimit, serviceLevel: vector.sl & 0xf };
-  if (isMulticastGid(vector.dgid)) return { route: { ...header, endpoint: 0n, sourceGid: gidOf(source) } };
+  const header = { destinationGid, flowLabel, trafficClass, hopLimit };
+  if (isMulticastGid(vector.dgid)) return { address: { ...header, endpoint: 0n, sourceGid: gidOf(source) } };
 
-  const target = await resolve(client, destination, source);
+  const target = await resolve(client, destination, source, knowledge);
   const link = target.local ? 0 : await links?.open(client.tenant, target);
   // Policy may have changed while the link was being opened.
   if (link === undefined || !client.parts.registry.mayTalk(client.tenant, target.tenant)) {
     throw new Refusal('EHOSTUNREACH', 'unknown_address', `${destination} can no longer be reached`);
   }
-  const route = { ...header, endpoint: endpointKey(target.endpointId), link, sourceGid: gidOf(target.sourceIp) };
-  return { route, target };
+  const address = { ...header, endpoint: endpointKey(target.endpointId), link, sourceGid: gidOf(target.sourceIp) };
+  return { address, target };
 }

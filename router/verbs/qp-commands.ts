@@ -1,14 +1,14 @@
 import {
   attachMulticast,
+  checkQp,
   createQp,
   destroyQp,
   detachMulticast,
   modifyQp,
   type QpCapacity,
-  queryQp,
 } from '../clients/commands/verbs.js';
 import { Refusal } from '../clients/refusal.js';
-import { nameOf, QpState, QpType } from './constants.js';
+import { nameOf, QpType } from './constants.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import { ProtectionDomain } from './memory.js';
 import { QueuePair } from './queue-pair.js';
@@ -49,26 +49,17 @@ export function addQpCommands(verbs: Verbs): void {
       cap: grantCapacity(request.cap, request.srq !== 0, verbs.limitsFor(client)),
     });
     await context.add(qp);
-    return { qp: qp.handle, qpNum: qp.qpNum, cap: qp.settings.cap };
+    return { qp: qp.handle, qpNum: qp.qpNum, slot: qp.slot, cap: qp.settings.cap };
   });
 
-  table.add(modifyQp, async (request, { context }) => {
-    const qp = context.get(QueuePair, request.qp);
-    await qp.modify(request.mask, request.attr);
-    return { qpState: QpState[qp.state] };
-  });
+  table.add(modifyQp, ({ qp, ...change }, { context }) => context.get(QueuePair, qp).modify(change));
+  table.add(checkQp, ({ qp }, { context }) => context.get(QueuePair, qp).real?.check());
 
-  table.add(queryQp, async (request, { context }) => {
-    const qp = context.get(QueuePair, request.qp);
-    return { attr: await qp.query(), cap: qp.settings.cap };
-  });
-
-  table.add(destroyQp, (request, { context }) => {
-    const qp = context.get(QueuePair, request.qp);
-    if (verbs.multicast.isAttached(qp)) {
+  table.add(destroyQp, ({ qp }, { context }) => {
+    if (verbs.multicast.isAttached(context.get(QueuePair, qp, 'ENOENT'))) {
       throw new Refusal('EBUSY', 'object_in_use', 'the QP is attached to a multicast group; detach it first');
     }
-    return context.destroy(qp);
+    return context.destroy(QueuePair, qp);
   });
 
   table.add(attachMulticast, ({ qp, gid }, { context }) => verbs.multicast.attach(context.get(QueuePair, qp), gid));

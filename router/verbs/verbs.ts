@@ -2,8 +2,10 @@ import type { Client } from '../clients/client.js';
 import { Refusal } from '../clients/refusal.js';
 import { addArenaCommands } from '../memory/arenas.js';
 import type { Parts } from '../parts.js';
-import { addAddressHandleCommands } from './address-handle.js';
+import { AddressBook, addAddressHandleCommands } from './address-handle.js';
+import { Channels } from './channels.js';
 import { addDeviceCommands } from './device.js';
+import { addLeaseCommand } from './lease.js';
 import { type DeviceLimits, SOFT_DEVICE_LIMITS } from './limits.js';
 import { addMemoryCommands } from './memory.js';
 import { Multicast } from './multicast.js';
@@ -25,11 +27,15 @@ export class Verbs {
   readonly qpNumbers = new RandomIds(2, 0xfffffe);
   readonly betweenTenants = new Set<PolicyBound>();
   readonly multicast: Multicast;
+  readonly channels: Channels;
+  readonly addressBook: AddressBook;
   /** Set when this router is in a cluster. */
   links: Links | undefined;
 
   constructor(readonly parts: Parts) {
     this.multicast = new Multicast(this);
+    this.channels = new Channels(parts);
+    this.addressBook = new AddressBook(parts.registry, parts.store);
     for (const add of [
       addDeviceCommands,
       addMemoryCommands,
@@ -40,11 +46,15 @@ export class Verbs {
       add(this);
     }
     addArenaCommands(parts.table);
+    addLeaseCommand(parts.table, parts.quotas);
     parts.registry.on('policy-changed', () => this.applyPolicy());
     parts.registry.on('tenant-changed', ({ name }) => {
       this.applyPolicy();
       this.multicast.tenantChanged(name);
+      this.channels.review(name);
+      parts.quotas.recallLoans(name);
     });
+    parts.registry.on('endpoint-changed', ({ tenant }) => this.channels.review(tenant));
   }
 
   limitsFor(client: Client): DeviceLimits {
@@ -56,13 +66,17 @@ export class Verbs {
     return qp?.client.endpointId === endpointId ? qp : undefined;
   }
 
-  /** The engine has moved a QP to ERR by itself. */
+  /** Two QPs exchange traffic through the switch. */
+  qpsAreBusy(ringsId: number, qpNum: number, peerQpNum: number, addressHandle: number): void {
+    const [from, to] = [this.qps.get(qpNum), this.qps.get(peerQpNum)];
+    if (from?.client.rings.id === ringsId && to) this.channels.offer(from, to, addressHandle);
+  }
+
+  /** A QP has gone to ERR by itself. On the NIC path its library flushes it only once the real one has stopped. */
   qpFailed(ringsId: number, qpNum: number, reason: string): void {
     const qp = this.qps.get(qpNum);
     if (qp?.client.rings.id !== ringsId) return;
-    qp.haltDevice();
-    if (qp.state === 'ERR') return;
-    qp.state = 'ERR';
+    void qp.real?.sever();
     const source = { tenant: qp.client.tenant, endpoint: qp.client.endpointId, command: 'workRequest' };
     this.parts.refusals.record(source, new Refusal('EIO', 'qp_error', `QP ${qpNum} went to ERR: ${reason}`));
   }

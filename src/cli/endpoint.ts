@@ -50,6 +50,7 @@ function formatQps(qps: QpView[]): string {
     QP: ({ qpNum }) => formatQpNumber(qpNum),
     TYPE: ({ type }) => type,
     STATE: ({ state }) => state,
+    PATH: ({ path }) => path,
     CLIENT: ({ client }) => client,
     PEER: ({ peer }) => peer && `${peer.tenant}/${peer.address}`,
     'PEER QP': ({ peer }) => peer && formatQpNumber(peer.qpNum),
@@ -160,7 +161,7 @@ export function define(command: Command): void {
 
   command
     .command('qps <endpoint>')
-    .description("list an endpoint's queue pairs, with state and peer")
+    .description("list an endpoint's queue pairs, with state, path and peer")
     .action(async (id: string) => {
       const { client, flags } = connect(command);
       print(flags, await client.get<QpView[]>(route`/v1/endpoints/${id}/qps`), formatQps);

@@ -7,7 +7,7 @@ import { keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js'
 
 type QosFlag = 'rateLimit' | 'messageRate' | 'weight' | 'priority' | 'dscp';
 
-export type SetFlags = Partial<Record<QosFlag | 'dataPath', string>> &
+export type SetFlags = Partial<Record<QosFlag | 'dataPath' | 'direct', string>> &
   Partial<Record<'quota' | 'peers' | 'addPeer' | 'removePeer' | 'cidrs', string[]>>;
 
 /** In a patch, an absent value keeps the setting and null clears it. */
@@ -17,6 +17,12 @@ function setting(text: string | undefined, read: (text: string) => unknown): unk
 
 function choice(text: string): string | undefined {
   return textOrNone(text.toLowerCase());
+}
+
+/** Other text goes to the router as it is, whose refusal names the field. */
+function truthOrNone(text: string): boolean | string | undefined {
+  const word = choice(text);
+  return word === 'true' || word === 'false' ? word === 'true' : word;
 }
 
 function listed(flag: string, items: string[] | undefined): string[] | undefined {
@@ -46,6 +52,7 @@ export async function setTenant(client: RestClient, name: string, flags: SetFlag
     peers: listSetting(peers),
     cidrs: listSetting(listed('--cidrs', flags.cidrs)),
     dataPath: setting(flags.dataPath, choice),
+    direct: setting(flags.direct, truthOrNone),
   };
   if (addPeer.length + removePeer.length === 0) return (await client.send<TenantView>('PATCH', path, patch)).body;
 

@@ -25,6 +25,7 @@ function formatTenants(tenants: TenantView[]): string {
     PRIORITY: ({ qos }) => qos?.priority ?? 'bulk',
     DSCP: ({ qos }) => qos?.dscp,
     PATH: ({ dataPath }) => dataPath,
+    DIRECT: ({ direct }) => (direct === false ? 'no' : 'yes'),
     PEERS: ({ peers }) => peers?.join(','),
     CIDRS: ({ cidrs }) => cidrs?.join(','),
   });
@@ -120,6 +121,7 @@ export function define(command: Command): void {
     .option('--remove-peer <name>', 'remove from its peers, which cuts their connections', collect)
     .option('--cidrs <networks>', "the networks that its endpoints' addresses must lie in", collect)
     .option('--data-path <path>', 'soft or nic, for new endpoints')
+    .option('--direct <true|false>', 'whether its uncapped processes on one host may bypass the switch')
     .action(async (name: string, changes: SetFlags) => {
       const { client, flags } = connect(command);
       print(flags, await setTenant(client, name, changes), (tenant) => formatTenants([tenant]));

@@ -89,6 +89,7 @@ export function formatTop({ engineLoad, tenants, endpoints, connections }: TopVi
         },
         TO: ({ peerTenant, peerAddress }) => `${peerTenant}/${peerAddress}`,
         STATE: ({ state }) => state,
+        PATH: ({ path }) => path,
         QPS: ({ qps }) => qps,
       },
     ),

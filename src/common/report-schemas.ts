@@ -43,6 +43,7 @@ export const QpView = Type.Object({
   client: Amount,
   type: Text,
   state: Text,
+  path: Text,
   peer: Optional(Type.Object({ address: Text, qpNum: Amount, endpoint: Text, tenant: Text })),
 });
 export type QpView = Static<typeof QpView>;
@@ -82,7 +83,9 @@ export const TrafficView = Strict({
   threads: Type.Array(Strict({ busySeconds: Amount, cpuSeconds: Amount })),
   tenants: Type.Array(Strict({ name: Text, rateLimit: Optional(Text), qps: Amount, totals: TrafficTotals })),
   endpoints: Type.Array(Strict({ id: Text, tenant: Text, address: Text, totals: TrafficTotals })),
-  connections: Type.Array(Strict({ endpoint: Text, peerTenant: Text, peerAddress: Text, state: Text, qps: Amount })),
+  connections: Type.Array(
+    Strict({ endpoint: Text, peerTenant: Text, peerAddress: Text, state: Text, path: Text, qps: Amount }),
+  ),
 });
 export type TrafficView = Static<typeof TrafficView>;
 

@@ -110,6 +110,12 @@ export const TenantSpec = Strict({
     }),
   ),
   dataPath: Optional(Type.Enum(DataPath.enum, strictest('soft'))),
+  direct: Optional(
+    Type.Boolean({
+      description: 'False keeps all its traffic on the switch, even between uncapped processes of one host',
+      ...strictest(false),
+    }),
+  ),
 });
 export type TenantSpec = Static<typeof TenantSpec>;
 

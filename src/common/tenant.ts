@@ -34,6 +34,7 @@ export interface TenantSettings {
   /** Empty allows any address. */
   readonly cidrs: readonly Cidr[];
   readonly dataPath: DataPath | undefined;
+  readonly direct: boolean;
 }
 
 export function rateLimitsOf(qos: EndpointQos = {}, field = 'qos.rateLimit'): RateLimits {
@@ -44,7 +45,14 @@ export function rateLimitsOf(qos: EndpointQos = {}, field = 'qos.rateLimit'): Ra
 }
 
 /** Numbers and defaults for a spec that fits the schema. Throws, naming the field, on a bad rate, size or network. */
-export function settingsOf({ qos = {}, quota = {}, peers = [], cidrs = [], dataPath }: TenantSpec): TenantSettings {
+export function settingsOf({
+  qos = {},
+  quota = {},
+  peers = [],
+  cidrs = [],
+  dataPath,
+  direct = true,
+}: TenantSpec): TenantSettings {
   const { registeredBytes = DEFAULT_QUOTA.registeredBytes, sharedBytes = DEFAULT_QUOTA.sharedBytes, ...counts } = quota;
   return {
     qos: { ...rateLimitsOf(qos), weight: qos.weight ?? 1, priority: qos.priority ?? 'bulk', dscp: qos.dscp ?? 0 },
@@ -57,6 +65,7 @@ export function settingsOf({ qos = {}, quota = {}, peers = [], cidrs = [], dataP
     peers: new Set(peers),
     cidrs: cidrs.map((cidr, index) => parseCidr(cidr, `cidrs.${index}`)),
     dataPath,
+    direct,
   };
 }
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "engine/system.h"
+#include "engine/base/system.h"
 
 namespace verbway::test {
 

@@ -1,7 +1,7 @@
 // The rules that keep `staged` memory correct, fair and bounded.
 #include <doctest/doctest.h>
 
-#include "engine/arena.h"
+#include "engine/routes/arena.h"
 #include "rig.h"
 
 namespace verbway::test {

@@ -11,7 +11,7 @@ namespace verbway::link {
 
 class Backlog {
 public:
-    static constexpr size_t kMaxBytes = size_t{64} << 20;
+    static constexpr size_t kMaxBytes = size_t{16} << 20;
 
     [[nodiscard]] size_t size() const { return end_ - start_; }
     [[nodiscard]] bool empty() const { return end_ == start_; }

@@ -15,16 +15,18 @@ public:
     static constexpr size_t kWindowBytes = 3 * kMaxFrameBytes;
 
     [[nodiscard]] bool greeted() const { return greeted_; }
+    [[nodiscard]] bool paused() const { return paused_; }
 
     // Where the next bytes go; never empty. Past the window it only completes the frame in hand,
     // so a payload is never moved.
     std::span<uint8_t> space() {
-        const size_t end = std::max(kWindowBytes, start_ + awaited_ + sizeof(Packet));
+        const size_t end = std::max(kWindowBytes, start_ + awaited_ + sizeof(Frame));
         return {buffer_.get() + end_, end - end_};
     }
 
-    // Takes `bytes` that were put in `space()`, and calls `deliver(packet, payload)` for each whole
-    // frame. Returns null, or what is wrong with the stream, which is then of no further use.
+    // Takes `bytes` that were put in `space()`, and calls `deliver(frame, payload)` for each whole
+    // frame. If that returns false the reader is paused, and the next call, with no bytes, offers the
+    // frame again. Returns null, or what is wrong with the stream, which is then of no further use.
     template <typename Deliver> const char *accept(size_t bytes, Deliver &&deliver) {
         end_ += bytes;
         if (!greeted_) {
@@ -37,13 +39,14 @@ public:
             greeted_ = true;
             start_ = kGreeting.size();
         }
-        while (end_ - start_ >= sizeof(Packet)) {
-            Packet packet;
-            std::memcpy(&packet, buffer_.get() + start_, sizeof packet);
-            if (packet.payload_bytes > kMaxPacketPayload) {
+        while (end_ - start_ >= sizeof(Frame)) {
+            Frame frame;
+            std::memcpy(&frame, buffer_.get() + start_, sizeof frame);
+            const vw_packet &packet = frame.packet;
+            if (packet.payload_bytes > VW_CHUNK_BYTES) {
                 return "the peer sent a frame that is too long";
             }
-            if (packet.type < PacketType::kSend || packet.type > PacketType::kNak) {
+            if (!vw_is_request(packet.type) && !vw_is_answer(packet.type)) {
                 return "the peer sent a frame of an unknown type";
             }
             const size_t length = frame_bytes(packet.payload_bytes);
@@ -54,7 +57,10 @@ public:
                 }
                 return nullptr;
             }
-            deliver(packet, buffer_.get() + start_ + sizeof packet);
+            paused_ = !deliver(frame, buffer_.get() + start_ + sizeof frame);
+            if (paused_) {
+                return nullptr;
+            }
             start_ += length;
         }
         awaited_ = 0;
@@ -70,13 +76,14 @@ private:
         start_ = 0;
     }
 
-    static constexpr size_t kBufferBytes = kWindowBytes + kMaxFrameBytes + sizeof(Packet);
+    static constexpr size_t kBufferBytes = kWindowBytes + kMaxFrameBytes + sizeof(Frame);
 
     std::unique_ptr<uint8_t[]> buffer_ = std::make_unique_for_overwrite<uint8_t[]>(kBufferBytes);
     size_t start_ = 0;   // of the first frame not yet delivered
     size_t end_ = 0;     // of the bytes received
     size_t awaited_ = 0; // that frame's length, once its header is here
     bool greeted_ = false;
+    bool paused_ = false;
 };
 
 } // namespace verbway::link

@@ -10,14 +10,16 @@
 #include <string_view>
 #include <system_error>
 
-#include "engine/limits.h"
-
 namespace verbway::link {
 namespace {
 
 // From this size, a system call of its own costs less than copying the payload into the backlog.
 constexpr uint32_t kDirectBytes = 24 * 1024;
 constexpr size_t kBatchBytes = size_t{128} * 1024;
+// Senders wait from one batch on, if the socket is full. Those that have waited long enough may add this much.
+constexpr size_t kFullBytes = size_t{4} << 20;
+// Whoever sent a request this recently is taken to answer the next at once.
+constexpr Nanoseconds kConversation = 200 * kMicrosecond;
 // In a conversation, a lone acknowledgement waits this long to share a segment with the answer.
 constexpr Nanoseconds kAckHold = 2 * kMicrosecond;
 constexpr Nanoseconds kGreetingTimeout = 5000 * kMillisecond;
@@ -71,7 +73,7 @@ void TcpLink::connect(int fd, bool dialled, uint8_t dscp) {
     update_interest();
     if (fd_ >= 0) {
         request_turn();
-        loop_.resend(id_);
+        sink_.link_changed(id_, true);
     }
 }
 
@@ -83,24 +85,35 @@ void TcpLink::set_dscp(uint8_t dscp) const {
     }
 }
 
-bool TcpLink::congested() const {
-    return !writable() && backlog_.size() >= kBatchBytes;
+Exit::Room TcpLink::room(const vw_packet & /*packet*/) {
+    return writable() || backlog_.size() < kBatchBytes ? Room::kFree
+           : backlog_.size() < kFullBytes              ? Room::kCrowded
+                                                       : Room::kFull;
 }
 
-void TcpLink::send(const Packet &packet, const uint8_t *payload) {
-    if (fd_ < 0 || !backlog_.reserve(frame_bytes(packet.payload_bytes))) {
+bool TcpLink::is_ample() {
+    return backlog_.size() < kFullBytes / 2;
+}
+
+void TcpLink::send(const Frame &frame, const uint8_t *payload) {
+    const vw_packet &packet = frame.packet;
+    if (fd_ < 0) {
         return;
     }
+    if (!backlog_.reserve(frame_bytes(packet.payload_bytes))) {
+        error_ = ENOBUFS; // a frame is lost only with the connection, which its senders hear of
+        return request_turn();
+    }
     request_turn();
-    const bool lone_ack = packet.type == PacketType::kAck && backlog_.empty() && !corked_;
-    hold_until_ = lone_ack && loop_.now() - requested_at_ < limits::kConversation ? loop_.now() + kAckHold : 0;
-    if (packet.type < PacketType::kAck) {
+    const bool lone_ack = packet.type == VW_ACK && backlog_.empty() && !corked_;
+    hold_until_ = lone_ack && loop_.now() - requested_at_ < kConversation ? loop_.now() + kAckHold : 0;
+    if (vw_is_request(packet.type)) {
         requested_at_ = loop_.now();
     }
     if (packet.payload_bytes >= kDirectBytes && writable()) {
-        return send_directly(packet, payload);
+        return send_directly(frame, payload);
     }
-    backlog_.append(&packet, sizeof packet);
+    backlog_.append(&frame, sizeof frame);
     backlog_.append(payload, packet.payload_bytes);
     backlog_.append(kZeros.data(), padding_after(packet.payload_bytes));
     if (backlog_.size() >= kBatchBytes) {
@@ -110,9 +123,10 @@ void TcpLink::send(const Packet &packet, const uint8_t *payload) {
 
 // The kernel copies the payload from where it is; only what it does not take joins the backlog.
 // MSG_MORE keeps each frame's tail from becoming a segment of its own.
-void TcpLink::send_directly(const Packet &packet, const uint8_t *payload) {
+void TcpLink::send_directly(const Frame &frame, const uint8_t *payload) {
+    const vw_packet &packet = frame.packet;
     std::array<iovec, 4> parts = {{{backlog_.data(), backlog_.size()},
-                                   {const_cast<Packet *>(&packet), sizeof packet},
+                                   {const_cast<Frame *>(&frame), sizeof frame},
                                    {const_cast<uint8_t *>(payload), packet.payload_bytes},
                                    {const_cast<uint8_t *>(kZeros.data()), padding_after(packet.payload_bytes)}}};
     msghdr message{};
@@ -138,6 +152,7 @@ size_t TcpLink::written(ssize_t result, size_t wanted) {
     }
     const size_t bytes = result < 0 ? 0 : static_cast<size_t>(result);
     socket_full_ = bytes < wanted;
+    sent_bytes_ += bytes;
     return bytes;
 }
 
@@ -160,12 +175,21 @@ void TcpLink::on_turn() {
     if (fd_ < 0) {
         return;
     }
+    if (reader_->paused() && !waiting.linked()) {
+        accept(0);
+        if (fd_ < 0) {
+            return;
+        }
+    }
     if (loop_.now() < hold_until_) {
         return request_turn();
     }
     flush();
     if (error_ != 0) {
         return fail(describe(error_));
+    }
+    if (sent_bytes_ != 0) {
+        drained(std::exchange(sent_bytes_, 0));
     }
     if (corked_) {
         // Setting it again pushes out what MSG_MORE held back (tcp(7)).
@@ -186,7 +210,9 @@ void TcpLink::on_ready(uint32_t events) {
         socket_full_ = false;
         request_turn();
     }
-    if ((events & ~EPOLLOUT) != 0 && fd_ >= 0) {
+    if ((events & (EPOLLERR | EPOLLHUP)) != 0 && fd_ >= 0 && reader_->paused()) {
+        fail(describe(ECONNRESET));
+    } else if ((events & ~EPOLLOUT) != 0 && fd_ >= 0 && !reader_->paused()) {
         read();
     }
 }
@@ -201,12 +227,19 @@ void TcpLink::read() {
     if (bytes <= 0) {
         return fail(bytes == 0 ? "the peer closed the connection" : describe(errno));
     }
-    const char *fault =
-        reader_->accept(static_cast<size_t>(bytes), [this](const Packet &packet, const uint8_t *payload) {
-            loop_.receive(tenant_, packet, payload);
-        });
+    accept(static_cast<size_t>(bytes));
+}
+
+// While a frame waits for room the socket is not read, and TCP slows the other host.
+void TcpLink::accept(size_t bytes) {
+    const char *fault = reader_->accept(bytes, [this](const Frame &frame, const uint8_t *payload) {
+        return sink_.receive(tenant_, id_, frame, payload, this);
+    });
     if (fault != nullptr) {
         return fail(fault);
+    }
+    if (reader_->paused()) {
+        request_turn();
     }
     if (silent_ && reader_->greeted()) {
         silent_ = false;
@@ -215,7 +248,7 @@ void TcpLink::read() {
 }
 
 void TcpLink::update_interest() {
-    const uint32_t interest = socket_full_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
+    const uint32_t interest = (reader_->paused() ? EPOLLERR : EPOLLIN) | (socket_full_ ? EPOLLOUT : 0U);
     if (interest == interest_) {
         return;
     }
@@ -227,11 +260,14 @@ void TcpLink::update_interest() {
 
 void TcpLink::fail(std::string reason) {
     disconnect();
-    loop_.report({.kind = Event::Kind::kLinkDown, .subject = id_, .qpn = 0, .status = 0, .reason = std::move(reason)});
+    sink_.link_changed(id_, false);
+    loop_.report({.kind = Event::Kind::kLinkDown, .subject = id_, .reason = std::move(reason)});
 }
 
 void TcpLink::disconnect() {
     loop_.forget(*this);
+    waiting.unlink();
+    release_waiters();
     if (interest_ != 0) {
         loop_.unwatch(fd_);
     }

@@ -33,8 +33,8 @@ std::shared_ptr<ibv_device *> list_devices() {
     return own(provider().get_device_list(nullptr), "ibv_get_device_list", provider().free_device_list);
 }
 
-Port describe_port(ibv_context *context, uint8_t number) {
-    Port port{};
+PortDescription describe_port(ibv_context *context, uint8_t number) {
+    PortDescription port{};
     check(provider().query_port(context, number, reinterpret_cast<_compat_ibv_port_attr *>(&port.attributes)),
           "ibv_query_port");
     // An address vector has eight bits for the index.
@@ -54,7 +54,6 @@ uint32_t subject_of(const ibv_async_event &event) {
     case IBV_EVENT_COMM_EST:
         return event.element.qp->qp_num;
     case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
         return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(event.element.srq->srq_context));
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
@@ -152,17 +151,6 @@ Cq create_cq(const Device &device, int entries) {
 Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size) {
     ibv_srq_init_attr wanted{reinterpret_cast<void *>(uintptr_t{tag}), size};
     return own(provider().create_srq(pd.get(), &wanted), "ibv_create_srq", provider().destroy_srq, pd);
-}
-
-void arm_srq(const Srq &srq, uint32_t limit) {
-    ibv_srq_attr attributes{0, 0, limit};
-    check(provider().modify_srq(srq.get(), &attributes, IBV_SRQ_LIMIT), "ibv_modify_srq");
-}
-
-uint32_t armed_limit(const Srq &srq) {
-    ibv_srq_attr attributes{};
-    check(provider().query_srq(srq.get(), &attributes), "ibv_query_srq");
-    return attributes.srq_limit;
 }
 
 Qp create_qp(const Pd &pd, const Cq &cq, const Srq &srq, ibv_qp_type type, ibv_qp_cap capacity) {

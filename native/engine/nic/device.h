@@ -26,14 +26,14 @@ struct FileExtent {
     uint64_t length;
 };
 
-struct Port {
+struct PortDescription {
     ibv_port_attr attributes;
     std::vector<ibv_gid_entry> gids;
 };
 
 struct Description {
     ibv_device_attr attributes;
-    std::vector<Port> ports; // from port 1 up
+    std::vector<PortDescription> ports; // from port 1 up
 };
 
 struct DeviceEvent {
@@ -54,8 +54,6 @@ Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64
 Cq create_cq(const Device &device, int entries);
 // Events name the SRQ by `tag`.
 Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size);
-void arm_srq(const Srq &srq, uint32_t limit);
-uint32_t armed_limit(const Srq &srq);
 // `srq` may be null.
 Qp create_qp(const Pd &pd, const Cq &cq, const Srq &srq, ibv_qp_type type, ibv_qp_cap capacity);
 void modify_qp(const Qp &qp, ibv_qp_attr attributes, int mask);

@@ -1,6 +1,6 @@
 #include "engine/nic/offload.h"
 
-#include "engine/shard.h"
+#include "engine/routes/ingress.h"
 
 namespace verbway::nic {
 
@@ -19,42 +19,65 @@ void Offload::remove_shared_queue(uint32_t id) {
 }
 
 void Offload::add_connection(const ConnectionSpec &spec, const Qp &real, const Cq &cq) {
-    auto shared = shared_queues_.find(spec.qp.srq);
-    if (connections_.contains(spec.qp.qpn) || (spec.qp.srq != 0 && shared == shared_queues_.end())) {
+    auto shared = shared_queues_.find(spec.srq);
+    if (connections_.contains(spec.qpn) || (spec.srq != 0 && shared == shared_queues_.end())) {
         throw Refusal(EINVAL, "the queue pair's number is in use, or its shared receive queue is unknown");
     }
-    Poller &poller = pollers_.try_emplace(cq.get(), client_.shard, cq).first->second;
-    connections_.try_emplace(spec.qp.qpn, client_, spec, real, poller, spec.qp.srq == 0 ? nullptr : &shared->second,
+    Poller &poller = pollers_.try_emplace(cq.get(), loop_, client_.port, cq).first->second;
+    connections_.try_emplace(spec.qpn, loop_, client_, spec, real, poller, spec.srq == 0 ? nullptr : &shared->second,
                              incarnations_);
 }
 
 void Offload::remove_connection(uint32_t qpn) {
     connection(qpn).poller.drain();
     connections_.erase(qpn);
-    std::erase_if(pollers_, [](const auto &entry) { return entry.second.connections.empty(); });
-}
-
-Connection *Offload::find(uint32_t qpn) {
-    auto place = connections_.find(qpn);
-    return place == connections_.end() ? nullptr : &place->second;
+    std::erase_if(pollers_, [](const auto &entry) { return entry.second.sinks.empty(); });
 }
 
 Connection &Offload::connection(uint32_t qpn) {
-    Connection *found = find(qpn);
-    if (found == nullptr) {
+    auto place = connections_.find(qpn);
+    if (place == connections_.end()) {
         throw Refusal(ENOENT, "there is no such queue pair on the device");
     }
-    return *found;
+    return place->second;
 }
 
-void Offload::post(const ReceiveRequest &request, uint32_t queue, bool shared) {
-    if (!shared) {
-        if (Connection *receiver = find(queue)) {
-            receiver->post(request);
+bool Offload::post_shared(const vw_packet &packet, const uint8_t *payload) {
+    auto place = shared_queues_.find(packet.key);
+    if (place != shared_queues_.end() &&
+        !place->second.post(packet.address, {payload, packet.payload_bytes}, client_.regions)) {
+        client_.port.fail("it posted a receive that its shared receive queue cannot hold");
+    }
+    return place != shared_queues_.end();
+}
+
+Taken Offload::take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter * /*waiter*/) {
+    const bool is_receive = lane == VW_LANE_ANSWERS && packet.type == VW_POST_RECEIVE;
+    auto place = connections_.find(packet.source_qpn);
+    Connection *connection =
+        place != connections_.end() && place->second.epoch() == packet.epoch ? &place->second : nullptr;
+    bool taken = false;
+    if (is_receive) {
+        taken = packet.key != 0 ? post_shared(packet, payload)
+                                : connection != nullptr && connection->post_receive(packet, payload);
+    } else if (connection != nullptr && packet.type == VW_FAILED) {
+        connection->report(describe_failure(packet.code));
+    } else if (connection != nullptr && lane == VW_LANE_REQUESTS && vw_is_request(packet.type) &&
+               packet.type != VW_DATAGRAM) {
+        if (batched_ != connection || batch_.count == Batch::kRequests) {
+            finish(lane);
         }
-    } else if (auto place = shared_queues_.find(queue);
-               place != shared_queues_.end() && !place->second.post(request, client_.keys)) {
-        client_.fail("it posted a receive that its shared receive queue cannot hold");
+        batched_ = connection;
+        taken = connection->add_request(batch_, packet, payload, usage);
+    }
+    return taken ? Taken::kDone : Taken::kJunk;
+}
+
+void Offload::finish(vw_lane lane) {
+    if (lane == VW_LANE_REQUESTS && batch_.count != 0) {
+        // No receive is overtaken by the send that invites its message.
+        client_.port.flush_answers();
+        batched_->submit(batch_);
     }
 }
 

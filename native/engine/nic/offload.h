@@ -6,24 +6,28 @@
 
 namespace verbway::nic {
 
-class Offload {
+class Offload final : public PacketSink {
 public:
-    explicit Offload(Client &client) : client_(client) {}
+    Offload(Loop &loop, Client &client) : loop_(loop), client_(client) {}
 
     void add_shared_queue(const SrqSpec &spec, const Srq &real);
     void remove_shared_queue(uint32_t id);
     void add_connection(const ConnectionSpec &spec, const Qp &real, const Cq &cq);
     void remove_connection(uint32_t qpn);
     Connection &connection(uint32_t qpn);
+    [[nodiscard]] size_t size() const { return connections_.size(); }
 
-    // Null if the QP is not on the device.
-    Connection *find(uint32_t qpn);
-    // Does nothing for a queue that is not on the device.
-    void post(const ReceiveRequest &request, uint32_t queue, bool shared);
+    Taken take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter *waiter) override;
+    void finish(vw_lane lane) override;
 
 private:
+    bool post_shared(const vw_packet &packet, const uint8_t *payload);
+
+    Loop &loop_;
     Client &client_;
     uint32_t incarnations_ = 0;
+    Batch batch_;
+    Connection *batched_ = nullptr; // whose it is
     std::unordered_map<const ibv_cq *, Poller> pollers_;
     std::unordered_map<uint32_t, SharedQueue> shared_queues_;
     std::unordered_map<uint32_t, Connection> connections_; // last, since they use the others

@@ -2,8 +2,9 @@
 
 #include <sys/epoll.h>
 
-#include "engine/nic/connection.h"
-#include "engine/system.h"
+#include <span>
+
+#include "engine/base/system.h"
 
 namespace verbway::nic {
 
@@ -13,7 +14,7 @@ constexpr int kBatch = 64;
 constexpr Nanoseconds kSpin = 50 * kMicrosecond;
 } // namespace
 
-Poller::Poller(Loop &loop, Cq cq) : loop_(loop), cq_(std::move(cq)) {
+Poller::Poller(Loop &loop, Port &port, Cq cq) : loop_(loop), port_(port), cq_(std::move(cq)) {
     checked(loop_.watch(cq_->channel->fd, EPOLLIN, *this) ? 0 : -1, "watch a completion channel");
     loop_.defer(*this);
 }
@@ -28,19 +29,39 @@ void Poller::expect() {
     loop_.defer(*this);
 }
 
+bool Poller::has_room() {
+    const bool has = port_.has_room_for(kBatch + 1);
+    if (!has) {
+        port_.call_when_free(*this);
+    }
+    return has;
+}
+
 int Poller::poll() {
+    if (!has_room()) {
+        return 0;
+    }
     std::array<ibv_wc, kBatch> found; // NOLINT(*-member-init): the provider fills what it returns
     const int count = std::max(ibv_poll_cq(cq_.get(), kBatch, found.data()), 0);
     for (const ibv_wc &completion : std::span(found.data(), count)) {
-        if (auto place = connections.find(completion.qp_num); place != connections.end()) {
+        if (auto place = sinks.find(completion.qp_num); place != sinks.end()) {
             place->second->on_completion(completion);
         }
+    }
+    while (count == 0 && !draining_.empty() && has_room()) {
+        draining_.pop_front()->on_drained();
     }
     return count;
 }
 
+void Poller::call_when_drained(CompletionSink &sink) {
+    draining_.push_back(sink.draining);
+    drain();
+    expect();
+}
+
 void Poller::drain() {
-    while (poll() == kBatch) {
+    while (poll() != 0) {
     }
 }
 

@@ -2,33 +2,47 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <optional>
 
-#include "engine/keys.h"
 #include "engine/nic/device.h"
 #include "engine/nic/work_id.h"
-#include "engine/requests.h"
+#include "engine/routes/regions.h"
 
 namespace verbway::nic {
 
+struct SrqSpec {
+    uint32_t id = 0;
+    uint32_t pd = 0;
+    uint32_t max_wr = 0;
+    uint32_t max_sge = 0;
+};
+
 // An entry outside the client's regions never reaches the provider. A bad receive fails only when a message arrives, so
 // its place is taken by one with no key, at an address where a provider that ignored keys would do no harm.
-inline int post_receive(const ReceiveRequest &request, KeyTable &keys, uint32_t pd, WorkId id, ibv_qp *qp,
-                        ibv_srq *srq) {
+inline bool post_receive(std::span<const uint8_t> written, uint32_t max_sge, const Regions &regions, uint32_t pd,
+                         WorkId id, ibv_qp *qp, ibv_srq *srq) {
     static std::array<uint8_t, 65536> nowhere;
     std::array<ibv_sge, VW_MAX_SGE> sges; // NOLINT(*-member-init): only what `num_sge` covers is read
+    const size_t count = written.size() / sizeof(vw_sge);
+    if (count > std::min(max_sge, VW_MAX_SGE)) {
+        return false;
+    }
     ibv_recv_wr wr{id.pack(), nullptr, sges.data(), 0};
-    for (const vw_sge &sge : request.sges()) {
-        Pieces unused;
-        if (!keys.find_local({&sge, 1}, pd, IBV_ACCESS_LOCAL_WRITE, 0, 0, unused)) {
-            sges[wr.num_sge++] = {reinterpret_cast<uintptr_t>(nowhere.data()),
-                                  std::min<uint32_t>(sge.length, nowhere.size()), 0};
-        } else if (sge.length != 0) { // some devices read a length of 0 as 2 GiB
-            sges[wr.num_sge++] = {sge.address, sge.length, sge.key};
+    for (size_t index = 0; index < count; ++index) {
+        vw_sge sge;
+        std::memcpy(&sge, written.data() + index * sizeof(sge), sizeof(sge));
+        __asm__ volatile("" : "+m"(sge)); // the copy is checked and used, not the client's memory
+        if (sge.length == 0) {
+            continue; // some devices read that as 2 GiB
         }
+        sges[wr.num_sge++] = vw_keys_local(&regions.keys(), &sge, pd, IBV_ACCESS_LOCAL_WRITE) != nullptr
+                                 ? ibv_sge{sge.address, sge.length, sge.key}
+                                 : ibv_sge{reinterpret_cast<uintptr_t>(nowhere.data()),
+                                           std::min<uint32_t>(sge.length, nowhere.size()), 0};
     }
     ibv_recv_wr *refused = nullptr;
-    return srq != nullptr ? ibv_post_srq_recv(srq, &wr, &refused) : ibv_post_recv(qp, &wr, &refused);
+    return (srq != nullptr ? ibv_post_srq_recv(srq, &wr, &refused) : ibv_post_recv(qp, &wr, &refused)) == 0;
 }
 
 class SharedQueue {
@@ -41,12 +55,12 @@ public:
         }
     }
 
-    [[nodiscard]] bool post(const ReceiveRequest &request, KeyTable &keys) {
-        if (free_.empty() || request.sge_count > max_sge_ ||
-            post_receive(request, keys, pd_, {WorkId::kShared, incarnation_, free_.back()}, nullptr, srq_.get()) != 0) {
+    [[nodiscard]] bool post(uint64_t wr_id, std::span<const uint8_t> written, const Regions &regions) {
+        if (free_.empty() || !post_receive(written, max_sge_, regions, pd_,
+                                           {WorkId::kShared, incarnation_, free_.back()}, nullptr, srq_.get())) {
             return false;
         }
-        ids_[free_.back()] = request.wr_id;
+        ids_[free_.back()] = wr_id;
         free_.pop_back();
         return true;
     }

@@ -10,17 +10,11 @@ constexpr uint64_t kMessageCost = 256;
 constexpr int64_t kServiceScale = 1024;
 constexpr int64_t kMiB = kServiceScale << 20;
 
-// A tenant that is this far ahead of a stalled one waits for it.
-constexpr int64_t kLead = 1 * kMiB;
 // A tenant can save up no more share than this while it does not send.
 constexpr int64_t kMaxLag = 4 * kMiB;
 // A latency tenant goes first until it is this far ahead; from there on, weights decide.
 constexpr int64_t kHeadStart = 2 * kMaxLag;
 
-// A tenant earns a nanosecond of the others' patience for each byte that it moves, so a slow or
-// stopped one cannot hold them up.
-constexpr Nanos kMaxPatience = 10'000'000;
-constexpr Nanos kPatienceLapse = 2 * kMaxPatience;
 constexpr Nanos kLatencyMemory = 20'000'000;
 
 int64_t advanced(int64_t service, int64_t by) {
@@ -31,23 +25,13 @@ int64_t advanced(int64_t service, int64_t by) {
 
 void Flow::enqueue() {
     endpoint_.flows_.push(*this);
-    set_blocked(false);
     endpoint_.requeue();
 }
 
 void Flow::cancel() {
     if (turn_.linked()) {
         endpoint_.flows_.erase(*this);
-    }
-    set_blocked(false);
-    endpoint_.requeue();
-}
-
-void Flow::set_blocked(bool blocked) {
-    if (blocked != blocked_) {
-        blocked_ = blocked;
-        uint32_t &count = endpoint_.tenant_.blocked_flows_;
-        count = blocked ? count + 1 : count - 1;
+        endpoint_.requeue();
     }
 }
 
@@ -95,12 +79,6 @@ void Endpoint::requeue() {
 
 Tenant::Tenant(Scheduler &scheduler) : scheduler_(scheduler), service_(scheduler.front_) {}
 
-Tenant::~Tenant() {
-    if (scheduler_.awaited_ == this) {
-        scheduler_.awaited_ = nullptr;
-    }
-}
-
 void Tenant::set_policy(const Policy &policy, Nanos now) {
     set_rates(policy.limits, now);
     weight_ = std::clamp<uint32_t>(policy.weight, 1, Scheduler::kMaxWeight);
@@ -120,13 +98,11 @@ void Scheduler::requeue(Tenant &tenant) {
     if (tenant.in(throttled_tenants_)) {
         return;
     }
-    const bool ready = !tenant.endpoints_.empty();
-    if (!ready && (tenant.blocked_flows_ == 0 || tenant.patience_ <= 0)) {
+    if (tenant.endpoints_.empty()) {
         tenant.leave_heap();
         return;
     }
-    Heap &heap = ready ? ready_ : stalled_;
-    if (tenant.in(heap)) {
+    if (tenant.in(ready_)) {
         return;
     }
     // The second bound catches a tenant that was idle while the counters went half way round.
@@ -134,7 +110,7 @@ void Scheduler::requeue(Tenant &tenant) {
     if (lag > kMaxLag || lag < -(int64_t{1} << 50)) {
         tenant.service_ = advanced(front_, -kMaxLag);
     }
-    heap.put(tenant, advanced(tenant.service_, tenant.latency_ && ready ? -kHeadStart : 0));
+    ready_.put(tenant, advanced(tenant.service_, tenant.latency_ ? -kHeadStart : 0));
 }
 
 void Scheduler::release_due(Nanos now) {
@@ -150,34 +126,7 @@ void Scheduler::release_due(Nanos now) {
     }
 }
 
-// The queue is often not here but in a link, or in the CPU that the senders share. Serving whoever
-// is ready would then ignore weights, so a tenant that is well ahead waits for a stalled one.
-bool Scheduler::hold_for_laggard(const Tenant &leader, Nanos now) {
-    while (stalled_.top() != nullptr) {
-        auto &laggard = static_cast<Tenant &>(*stalled_.top());
-        if (Heap::distance(laggard.key(), leader.key()) <= kLead) {
-            return false;
-        }
-        if (laggard.patience_ > 0 && now - laggard.served_at_ < kPatienceLapse) {
-            awaited_ = &laggard;
-            held_since_ = now;
-            return true;
-        }
-        laggard.patience_ = 0;
-        laggard.leave_heap();
-    }
-    return false;
-}
-
-void Scheduler::end_hold(Nanos now) {
-    if (awaited_ != nullptr) {
-        awaited_->patience_ -= now - held_since_;
-        awaited_ = nullptr;
-    }
-}
-
 Grant Scheduler::next(Nanos now) {
-    end_hold(now);
     release_due(now);
     while (ready_.top() != nullptr) {
         auto &tenant = static_cast<Tenant &>(*ready_.top());
@@ -189,7 +138,7 @@ Grant Scheduler::next(Nanos now) {
             endpoint.requeue();
             continue;
         }
-        return hold_for_laggard(tenant, now) ? Grant{} : grant(tenant, endpoint, now);
+        return grant(tenant, endpoint, now);
     }
     return {};
 }
@@ -207,7 +156,7 @@ Grant Scheduler::grant(Tenant &tenant, Endpoint &endpoint, Nanos now) {
     return {flow, bytes, endpoint.messages_.portion(1, tenant.messages_.portion(1, kTurnMessages))};
 }
 
-void Scheduler::finish(const Grant &grant, const Usage &usage, Outcome outcome, Nanos now) {
+void Scheduler::finish(const Grant &grant, const Usage &usage, bool has_more, Nanos now) {
     Flow &flow = *grant.flow;
     Endpoint &endpoint = flow.endpoint_;
     Tenant &tenant = endpoint.tenant_;
@@ -216,8 +165,6 @@ void Scheduler::finish(const Grant &grant, const Usage &usage, Outcome outcome, 
     if (cost > 0) {
         tenant.take(usage, now);
         endpoint.take(usage, now);
-        tenant.patience_ = std::min(tenant.patience_ + cost, kMaxPatience);
-        tenant.served_at_ = now;
         if (tenant.latency_) {
             latency_until_ = now + kLatencyMemory;
         }
@@ -226,25 +173,18 @@ void Scheduler::finish(const Grant &grant, const Usage &usage, Outcome outcome, 
     const int64_t charged = std::max<int64_t>(cost, kMessageCost);
     tenant.service_ = advanced(tenant.service_, charged * kServiceScale / tenant.weight_);
 
-    if (!flow.turn_.linked()) {
-        if (outcome == Outcome::kMore) {
-            endpoint.flows_.push(flow);
-        }
-        flow.set_blocked(outcome == Outcome::kBlocked);
+    if (has_more && !flow.turn_.linked()) {
+        endpoint.flows_.push(flow);
     }
     tenant.leave_heap();
     endpoint.requeue();
 }
 
 Nanos Scheduler::deadline() const {
-    Nanos earliest = kNever;
     if (ready_.top() != nullptr) {
-        if (awaited_ == nullptr || !awaited_->in(stalled_) ||
-            Heap::distance(awaited_->key(), ready_.top()->key()) <= kLead) {
-            return 0;
-        }
-        earliest = held_since_ + awaited_->patience_;
+        return 0;
     }
+    Nanos earliest = kNever;
     for (const Heap *waiting : {&throttled_tenants_, &throttled_endpoints_}) {
         if (waiting->top() != nullptr) {
             earliest = std::min(earliest, waiting->top()->key());

@@ -1,11 +1,11 @@
-// Decides which send queue an engine thread serves next, and for how much.
+// Decides which ring an engine thread serves next, and for how much.
 //
 // Tenants share by weight; a tenant's endpoints, and an endpoint's flows, take turns. Caps apply
 // to tenants and endpoints. One thread owns a scheduler and all that is attached to it:
 //
 //     while (Grant grant = scheduler.next(now)) {
 //         ...send up to grant.bytes and grant.messages from grant.flow...
-//         scheduler.finish(grant, {bytes, messages}, Outcome::kMore, now);
+//         scheduler.finish(grant, {bytes, messages}, true, now);
 //     }
 //     ...sleep until scheduler.deadline() at the latest...
 //
@@ -13,7 +13,7 @@
 // between `next` and `finish`. Each unlinks itself.
 #pragma once
 
-#include "engine/qos/queues.h"
+#include "engine/base/queues.h"
 #include "engine/qos/token_bucket.h"
 
 namespace verbway::qos {
@@ -35,23 +35,17 @@ struct Usage {
     uint32_t messages = 0;
 };
 
-enum class Outcome : uint8_t {
-    kMore,    // can go on at once
-    kBlocked, // has unsent work, but waits for credit or ring space; `wake` it when that comes
-    kIdle,    // has nothing to send, or waits for something slow (RNR, a fence, a dead link)
-};
-
 class Scheduler;
 class Tenant;
 class Endpoint;
 
-// One send queue. Embed it in the QP, or derive from it.
+// One of a process's rings.
 class Flow {
 public:
     explicit Flow(Endpoint &endpoint, void *owner = nullptr) : endpoint_(endpoint), owner_(owner) {}
     Flow(const Flow &) = delete;
     Flow &operator=(const Flow &) = delete;
-    ~Flow() { cancel(); }
+    ~Flow() { cancel(); } // one that is not queued touches nothing
 
     // Asks for a turn. Cheap when the flow has already asked.
     void wake() {
@@ -59,7 +53,7 @@ public:
             enqueue();
         }
     }
-    // Withdraws the flow, as when its QP is reset or fails.
+    [[nodiscard]] bool is_queued() const { return turn_.linked(); }
     void cancel();
     [[nodiscard]] void *owner() const { return owner_; }
 
@@ -67,12 +61,10 @@ private:
     friend class Scheduler;
     friend class Turns<Flow>;
     void enqueue();
-    void set_blocked(bool blocked);
 
     Endpoint &endpoint_;
     void *owner_;
     TurnHook<Flow> turn_;
-    bool blocked_ = false;
 };
 
 // What tenants and endpoints have in common: caps, and a place in a heap.
@@ -121,7 +113,6 @@ private:
 class Tenant : public Limited {
 public:
     explicit Tenant(Scheduler &scheduler);
-    ~Tenant();
     void set_policy(const Policy &policy, Nanos now);
     [[nodiscard]] bool latency() const { return latency_; }
 
@@ -133,9 +124,6 @@ private:
     Scheduler &scheduler_;
     Turns<Endpoint> endpoints_;
     int64_t service_ = 0; // cost served, divided by weight
-    Nanos patience_ = 0;  // how long others may still be made to wait for this tenant
-    Nanos served_at_ = 0;
-    uint32_t blocked_flows_ = 0;
     uint32_t weight_ = 1;
     bool latency_ = false;
 };
@@ -157,13 +145,13 @@ public:
 
     // The next turn, or none when nothing may be sent now. Every grant needs its `finish`.
     Grant next(Nanos now);
-    // Charges what was sent. A `wake` of the same flow since `next` overrides kBlocked and kIdle.
-    void finish(const Grant &grant, const Usage &usage, Outcome outcome, Nanos now);
+    // Charges what was sent. A flow that has more, or was woken since `next`, gets another turn.
+    void finish(const Grant &grant, const Usage &usage, bool has_more, Nanos now);
 
     // When `next` may have a turn without any `wake`: 0 for now, kNever if no flow waits.
     [[nodiscard]] Nanos deadline() const;
 
-    // A latency tenant has sent lately, so others should keep few bytes in flight.
+    // A latency tenant has sent lately, so the turns of others are short.
     [[nodiscard]] bool latency_active(Nanos now) const { return now < latency_until_; }
 
 private:
@@ -173,17 +161,12 @@ private:
 
     void requeue(Tenant &tenant);
     void release_due(Nanos now);
-    bool hold_for_laggard(const Tenant &leader, Nanos now);
-    void end_hold(Nanos now);
     Grant grant(Tenant &tenant, Endpoint &endpoint, Nanos now);
 
-    Heap ready_;   // tenants with a flow that can send, by service
-    Heap stalled_; // tenants whose flows are all blocked, by service
+    Heap ready_; // tenants with a flow that can send, by service
     Heap throttled_tenants_;
     Heap throttled_endpoints_;
     int64_t front_ = 0; // the greatest key that has had a turn
-    Tenant *awaited_ = nullptr;
-    Nanos held_since_ = 0;
     Nanos latency_until_ = 0;
 };
 

@@ -1,8 +1,8 @@
 import { type Fields, type Struct, snakeCase, struct, u16, u32, type Values } from '../layout.js';
 
-/** Both ends of the handshake name a range of these. A router serves every released version. */
-export const OLDEST_PROTOCOL_VERSION = 1;
-export const PROTOCOL_VERSION = 1;
+/** Both ends of the handshake name a range of these. They cover commands, rings and packets, which change by addition. */
+export const OLDEST_PROTOCOL_VERSION = 2;
+export const PROTOCOL_VERSION = 2;
 /** "VWAY" in memory. */
 export const PROTOCOL_MAGIC = 0x59415756;
 /** The longest packet in either direction, header included. */

@@ -47,4 +47,19 @@ export const closeContext = command('closeContext', {
   reply: {},
 });
 
-export const sessionCommands = [hello, queryEndpoint, openRings, openContext, closeContext];
+/** For a direct channel that the board shows. Each of its two processes can take it once. */
+export const takeChannel = command('takeChannel', {
+  code: 6,
+  request: { channel: u32() },
+  reply: { side: u32() },
+  descriptors: ['memory', 'doorbell'],
+});
+
+/** The library has unmapped it, or could not take it. */
+export const dropChannel = command('dropChannel', {
+  code: 7,
+  request: { channel: u32() },
+  reply: {},
+});
+
+export const sessionCommands = [hello, queryEndpoint, openRings, openContext, closeContext, takeChannel, dropChannel];

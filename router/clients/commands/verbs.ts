@@ -29,28 +29,21 @@ const qpCapacity = struct('qp_capacity', {
   maxInlineData: u32(),
 });
 
-/** Fields outside the mask are ignored, so they are checked by the handler and not here. */
-export const qpAttributes = struct('qp_attributes', {
-  qpState: u32(),
-  curQpState: u32(),
+/** What the router or a device needs of `ibv_qp_attr`. The library keeps the rest, and checks the transition. */
+const qpAttributes = struct('qp_attributes', {
+  qpState: u32({ max: 6 }),
   pathMtu: u32(),
-  pathMigState: u32(),
-  qkey: u32(),
   rqPsn: u32(),
   sqPsn: u32(),
-  destQpNum: u32(),
+  destQpNum: u32({ max: 0xffffff }),
   qpAccessFlags: u32(),
   ahAttr: addressVector,
-  pkeyIndex: u16(),
-  enSqdAsyncNotify: bool(),
-  sqDraining: bool(),
   maxRdAtomic: u8(),
   maxDestRdAtomic: u8(),
-  minRnrTimer: u8(),
-  portNum: u8(),
-  timeout: u8(),
-  retryCnt: u8(),
-  rnrRetry: u8(),
+  minRnrTimer: u8({ max: 31 }),
+  timeout: u8({ max: 31 }),
+  retryCnt: u8({ max: 7 }),
+  rnrRetry: u8({ max: 7 }),
 });
 
 export type AddressVector = ValueOf<typeof addressVector>;
@@ -108,6 +101,14 @@ export const deallocPd = command('deallocPd', {
   reply: {},
 });
 
+/** For `staged` memory, when the allowance on the board does not cover a registration. It may refill that too. */
+export const leaseRegions = command('leaseRegions', {
+  code: 27,
+  request: { bytes: u64(), regions: u32({ max: 1 }) },
+  reply: {},
+});
+
+/** This and the next two: for `mapped` memory. */
 export const regMr = command('regMr', {
   code: 21,
   inContext,
@@ -117,6 +118,8 @@ export const regMr = command('regMr', {
     iova: u64(),
     pd: u32(),
     access: u32(),
+    /** The library's choice, which a device overrules. */
+    key: u32(),
     /** From `addExtents`, for a new range of `mapped` memory; else zero. */
     backing: u32(),
   },
@@ -152,7 +155,7 @@ export const allocMw = command('allocMw', {
   code: 24,
   inContext,
   request: { pd: u32(), type: u32({ oneOf: [1, 2] }) },
-  reply: { mw: u32(), rkey: u32() },
+  reply: { mw: u32() },
 });
 
 export const deallocMw = command('deallocMw', {
@@ -165,15 +168,8 @@ export const deallocMw = command('deallocMw', {
 export const createCq = command('createCq', {
   code: 26,
   inContext,
-  request: { cqe: u32({ min: 1 }) },
+  request: {},
   reply: { cq: u32() },
-});
-
-export const resizeCq = command('resizeCq', {
-  code: 27,
-  inContext,
-  request: { cq: u32(), cqe: u32({ min: 1 }) },
-  reply: {},
 });
 
 export const destroyCq = command('destroyCq', {
@@ -188,26 +184,6 @@ export const createSrq = command('createSrq', {
   inContext,
   request: { pd: u32(), maxWr: u32({ min: 1 }), maxSge: u32() },
   reply: { srq: u32(), maxWr: u32(), maxSge: u32() },
-});
-
-/** `mask` is IBV_SRQ_MAX_WR and IBV_SRQ_LIMIT. */
-export const modifySrq = command('modifySrq', {
-  code: 30,
-  inContext,
-  request: {
-    srq: u32(),
-    mask: u32({ flags: 0b11 }),
-    maxWr: u32(),
-    srqLimit: u32(),
-  },
-  reply: {},
-});
-
-export const querySrq = command('querySrq', {
-  code: 31,
-  inContext,
-  request: { srq: u32() },
-  reply: { maxWr: u32(), maxSge: u32(), srqLimit: u32() },
 });
 
 export const destroySrq = command('destroySrq', {
@@ -228,23 +204,24 @@ export const createQp = command('createQp', {
     srq: u32(),
     qpType: u32(),
     cap: qpCapacity,
-    sqSigAll: bool(),
   },
-  reply: { qp: u32(), qpNum: u32(), cap: qpCapacity },
+  reply: { qp: u32(), qpNum: u32(), slot: u32(), cap: qpCapacity },
 });
 
+/** Only for a change that gives or takes a route, or that a real QP or the switch must follow. */
 export const modifyQp = command('modifyQp', {
   code: 34,
   inContext,
-  request: { qp: u32(), mask: u32(), attr: qpAttributes },
-  reply: { qpState: u32() },
+  request: { qp: u32(), mask: u32(), epoch: u8(), attr: qpAttributes },
+  reply: {},
 });
 
-export const queryQp = command('queryQp', {
+/** A device need not say that a responder has failed, so `ibv_query_qp` has it asked. */
+export const checkQp = command('checkQp', {
   code: 35,
   inContext,
   request: { qp: u32() },
-  reply: { attr: qpAttributes, cap: qpCapacity },
+  reply: {},
 });
 
 export const destroyQp = command('destroyQp', {
@@ -288,21 +265,19 @@ export const verbsCommands = [
   queryGid,
   allocPd,
   deallocPd,
+  leaseRegions,
   regMr,
   reregMr,
   deregMr,
   allocMw,
   deallocMw,
   createCq,
-  resizeCq,
   destroyCq,
   createSrq,
-  modifySrq,
-  querySrq,
   destroySrq,
   createQp,
   modifyQp,
-  queryQp,
+  checkQp,
   destroyQp,
   createAh,
   destroyAh,

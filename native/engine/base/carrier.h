@@ -1,0 +1,39 @@
+// How packets travel between engines: over a link to another host, or to another thread of this one.
+#pragma once
+
+#include "engine/base/exit.h"
+
+namespace verbway {
+
+// Sent between hosts as it is, little-endian. The receiving switch checks every field, so a link need only make sure
+// that `payload_bytes` is at most VW_CHUNK_BYTES and that they are there.
+struct Frame {
+    vw_packet packet;
+    EndpointKey source;
+    EndpointKey destination;
+};
+static_assert(sizeof(Frame) == 64);
+
+// Carries frames in order. It loses some only when its connection breaks, and then says so.
+class Carrier : public Exit {
+public:
+    using Exit::Exit;
+    [[nodiscard]] virtual bool connected() const = 0;
+    // Copies the frame and its payload. Never blocks and never calls back. A frame without a payload need not have been
+    // admitted.
+    virtual void send(const Frame &frame, const uint8_t *payload) = 0;
+};
+
+// Where a link hands its frames.
+class FrameSink {
+public:
+    // For a QP of the local `tenant` only. False if the frame must be offered again, once `waiter` is called.
+    virtual bool receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, Waiter *waiter) = 0;
+    // The link has lost its connection, or has a new one.
+    virtual void link_changed(LinkId link, bool connected) = 0;
+
+protected:
+    ~FrameSink() = default;
+};
+
+} // namespace verbway

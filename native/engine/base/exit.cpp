@@ -1,0 +1,77 @@
+#include "engine/base/exit.h"
+
+#include <algorithm>
+
+namespace verbway {
+
+namespace {
+// A datagram cannot be sent again, so it waits until the reader has taken nothing for this long.
+constexpr Nanoseconds kDatagramPatience = 200 * kMillisecond;
+// Refused senders come back a few at a time, or they would all be refused again.
+constexpr int kCallsAtOnce = 16;
+constexpr Nanoseconds kCallInterval = 100 * kMicrosecond;
+} // namespace
+
+Admission Exit::hold(const vw_packet &packet, Room found, Waiter *waiter) {
+    const Nanoseconds now = loop_.now();
+    if (waiter != nullptr) {
+        full_since_ = std::min(full_since_, now);
+        const Nanoseconds until = full_since_ + (packet.type == VW_DATAGRAM ? kDatagramPatience : patience_);
+        if (now < until) {
+            in_place_.push_back(waiter->waiting);
+            loop_.timers().set_no_later(*this, until);
+            on_waiter();
+            return Admission::kWait;
+        }
+    }
+    return found == Room::kCrowded && packet.type != VW_DATAGRAM ? Admission::kGo : Admission::kRefuse;
+}
+
+void Exit::call_when_free(Waiter &waiter) {
+    refused_.push_back(waiter.waiting);
+    loop_.timers().set_no_later(*this, loop_.now() + kCallInterval);
+    on_waiter();
+}
+
+// It earns a nanosecond of patience for each byte, so waiting for it never halves another's speed.
+void Exit::drained(uint64_t bytes) {
+    const Nanoseconds waited = full_since_ == kNever ? 0 : loop_.now() - std::exchange(full_since_, kNever);
+    patience_ = std::min(patience_ - std::min(patience_, waited) + bytes, kMostPatience);
+    while (Waiter *waiter = in_place_.pop_front()) {
+        waiter->on_room();
+    }
+    call_refused();
+}
+
+void Exit::call_refused() {
+    if (refused_.empty() || !is_ample()) {
+        return;
+    }
+    if (loop_.now() >= next_call_at_) {
+        next_call_at_ = loop_.now() + kCallInterval;
+        for (int count = 0; count < kCallsAtOnce && !refused_.empty(); ++count) {
+            refused_.pop_front()->on_room();
+        }
+    }
+    if (!refused_.empty()) {
+        loop_.timers().set_no_later(*this, next_call_at_);
+    }
+}
+
+void Exit::on_timer() {
+    while (Waiter *waiter = in_place_.pop_front()) {
+        waiter->on_room();
+    }
+    call_refused();
+}
+
+void Exit::release_waiters() {
+    full_since_ = kNever;
+    for (List<Waiter> *waiters : {&in_place_, &refused_}) {
+        while (Waiter *waiter = waiters->pop_front()) {
+            waiter->on_room();
+        }
+    }
+}
+
+} // namespace verbway

@@ -1,0 +1,358 @@
+// Where a packet goes.
+#include "engine/routes/switch.h"
+
+#include <cstring>
+
+#include "engine/routes/mapped.h"
+
+namespace verbway {
+
+namespace {
+
+// Two QPs are worth a direct channel from this many requests.
+constexpr uint32_t kBusyRequests = 2;
+// Datagrams that change their address handle must show it again, at greater length.
+constexpr uint32_t kBusyAgainDatagrams = 256;
+constexpr size_t kMostDatagramPeers = 256;
+// Far above what an honest requester has out. Colluding ends cannot save up more for a burst.
+constexpr uint32_t kMostResponseBytes = 16U << 20;
+constexpr size_t kIpv4Offset = 12;
+
+bool is_group(const uint8_t *gid) {
+    constexpr std::array<uint8_t, kIpv4Offset> kIpv4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    return gid[0] == 0xff || (std::equal(kIpv4Prefix.begin(), kIpv4Prefix.end(), gid) && gid[kIpv4Offset] >> 4 == 0xe);
+}
+
+bool is_for_group(const vw_packet &packet) {
+    return packet.type == VW_DATAGRAM && packet.destination_qpn == VW_MULTICAST_QPN;
+}
+
+Gid group_of(const uint8_t *envelope) {
+    Gid group;
+    std::memcpy(group.data(), envelope + offsetof(vw_envelope, destination_gid), group.size());
+    return group;
+}
+
+Route *find_route(Tenant &tenant, uint32_t qpn) {
+    auto place = tenant.routes.find(qpn);
+    return place == tenant.routes.end() ? nullptr : place->second;
+}
+
+// An RC or UC queue pair hears only the endpoint and QP number that it is connected to, by the way that it knows.
+bool hears(const Route &route, const Frame &frame, LinkId link) {
+    const vw_packet &packet = frame.packet;
+    if (route.is_datagram() || packet.type == VW_DATAGRAM) {
+        return route.is_datagram() && packet.type == VW_DATAGRAM;
+    }
+    return frame.source == route.spec.to.endpoint && link == route.spec.to.link &&
+           packet.source_qpn == route.spec.peer_qpn &&
+           (packet.type == VW_NAK || ((packet.flags & VW_UNRELIABLE) == 0) == (route.spec.type == IBV_QPT_RC));
+}
+
+// What another host may say.
+bool is_well_formed(const vw_packet &packet) {
+    if (packet.type == VW_DATAGRAM) {
+        return packet.message_bytes <= VW_MTU_BYTES &&
+               packet.payload_bytes == sizeof(vw_envelope) + packet.message_bytes;
+    }
+    return (packet.flags & (VW_BY_REFERENCE | VW_SERVED)) == 0 && packet.payload_bytes <= VW_CHUNK_BYTES &&
+           (vw_is_request(packet.type) ? packet.code == 0 : vw_is_answer(packet.type) && packet.code < VW_NAK_STATUS);
+}
+
+} // namespace
+
+Route *Switch::find_local(const Destination &to, uint32_t qpn) {
+    auto place = to.link == kThisHost ? endpoints.find(to.endpoint) : endpoints.end();
+    Route *route = place == endpoints.end() ? nullptr : find_route(place->second.tenant, qpn);
+    return route != nullptr && &route->client.endpoint == &place->second ? route : nullptr;
+}
+
+Route *Switch::peer_of(Route &route) {
+    if (std::exchange(route.peer_version, version_) != version_) {
+        route.peer = find_local(route.spec.to, route.spec.peer_qpn);
+    }
+    return route.peer;
+}
+
+Carrier *Switch::link(LinkId id) {
+    auto place = links_.find(id);
+    return place == links_.end() ? nullptr : place->second.get();
+}
+
+// Null too for one that has no connection.
+Carrier *Switch::carrier_to(const Destination &to) {
+    Carrier *carrier = to.link == kThisHost ? neighbours_.neighbour(to.endpoint) : link(to.link);
+    return carrier != nullptr && carrier->connected() ? carrier : nullptr;
+}
+
+bool Switch::send(Route &from, const vw_packet &packet, const uint8_t *payload, Waiter *waiter,
+                  const References *landing) {
+    Endpoint &endpoint = from.client.endpoint;
+    const Frame frame{packet, endpoint.key, from.spec.to.endpoint};
+    const Parcel parcel{frame, payload, waiter, &from, landing};
+    if (endpoint.impaired()) {
+        return send_impaired(endpoint, from.spec.to, parcel);
+    }
+    Route *peer = peer_of(from);
+    return peer != nullptr ? deliver(peer, kThisHost, parcel) : forward(endpoint.tenant, from.spec.to, parcel);
+}
+
+bool Switch::send_datagram(Route &from, const Address &address, vw_packet packet, const uint8_t *message,
+                           Waiter *waiter) {
+    Endpoint &endpoint = from.client.endpoint;
+    std::array<uint8_t, sizeof(vw_envelope) + VW_MTU_BYTES> payload; // NOLINT(*-member-init)
+    std::memcpy(payload.data(), &address.envelope, sizeof(vw_envelope));
+    std::memcpy(payload.data() + sizeof(vw_envelope), message, packet.message_bytes);
+    packet.payload_bytes = sizeof(vw_envelope) + packet.message_bytes;
+    const Frame frame{packet, endpoint.key, address.to.endpoint};
+    const auto send_to = [&](const Destination &to, Waiter *patient) {
+        const Parcel parcel{frame, payload.data(), patient, &from, nullptr};
+        return endpoint.impaired() ? send_impaired(endpoint, to, parcel) : forward(endpoint.tenant, to, parcel);
+    };
+    if (is_group(address.envelope.destination_gid) != is_for_group(packet)) {
+        ++endpoint.counters.datagrams_dropped;
+    } else if (!is_for_group(packet)) {
+        return send_to(address.to, waiter);
+    } else if (auto group = endpoint.tenant.groups.find(group_of(payload.data()));
+               group != endpoint.tenant.groups.end()) {
+        send_to({}, nullptr);
+        for (const LinkId id : group->second.links) {
+            send_to({0, id}, nullptr);
+        }
+    }
+    return true;
+}
+
+bool Switch::send_impaired(Endpoint &from, const Destination &to, const Parcel &parcel) {
+    const bool is_datagram = parcel.frame.packet.type == VW_DATAGRAM;
+    const bool is_lost = from.settings.port_down || (is_datagram && from.loses_datagram());
+    if (!is_lost && from.settings.delay == 0 && from.delayed.empty()) {
+        return forward(from.tenant, to,
+                       {parcel.frame, parcel.payload, is_datagram ? nullptr : parcel.waiter, parcel.from, nullptr});
+    }
+    if (is_lost || !from.delayed.push(from.settings.delay, to, parcel.frame, parcel.payload)) {
+        lose(parcel.frame, kThisHost, to.link);
+    }
+    return true;
+}
+
+void Switch::release_delayed(Tenant &from, const Destination &to, const Frame &frame, const uint8_t *payload) {
+    Route *sender = find_route(from, frame.packet.source_qpn);
+    const bool is_same =
+        sender != nullptr && sender->client.endpoint.key == frame.source && sender->spec.epoch == frame.packet.epoch;
+    forward(from, to, {frame, payload, nullptr, is_same ? sender : nullptr, nullptr});
+}
+
+bool Switch::forward(Tenant &from, const Destination &to, const Parcel &parcel) {
+    const vw_packet &packet = parcel.frame.packet;
+    if (to.link == kThisHost && is_for_group(packet)) {
+        return arrive(from, kThisHost, parcel);
+    }
+    if (Route *local = find_local(to, packet.destination_qpn)) {
+        return deliver(local, kThisHost, parcel);
+    }
+    if (Carrier *carrier = to.endpoint != 0 || is_for_group(packet) ? carrier_to(to) : nullptr) {
+        return carry(*carrier, parcel);
+    }
+    lose(parcel.frame, kThisHost, to.link);
+    return true;
+}
+
+bool Switch::carry(Carrier &carrier, const Parcel &parcel) {
+    const vw_packet &packet = parcel.frame.packet;
+    Hold *hold = parcel.from != nullptr && packet.type != VW_DATAGRAM ? &parcel.from->outbound : nullptr;
+    if (hold != nullptr && hold->drops(packet)) {
+        return true;
+    }
+    const bool passes = packet.type == VW_ACK || packet.type == VW_NAK;
+    const Admission admission = passes ? Admission::kGo : carrier.admit(packet, parcel.waiter);
+    if (admission == Admission::kGo) {
+        carrier.send(parcel.frame, parcel.payload);
+    } else if (admission == Admission::kRefuse && hold != nullptr) {
+        hold->refuse(packet, carrier);
+    } else if (admission == Admission::kRefuse && packet.type == VW_DATAGRAM) {
+        lose(parcel.frame, kThisHost, kThisHost);
+    }
+    return admission != Admission::kWait;
+}
+
+bool Switch::receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, Waiter *waiter) {
+    auto place = tenants.find(tenant);
+    if (!is_well_formed(frame.packet)) {
+        return true;
+    }
+    if (place == tenants.end()) {
+        lose(frame, link, kThisHost);
+        return true;
+    }
+    // A datagram would hold up the whole link for too long.
+    return arrive(place->second, link,
+                  {frame, payload, frame.packet.type == VW_DATAGRAM ? nullptr : waiter, nullptr, nullptr});
+}
+
+void Switch::receive_from_neighbour(const Frame &frame, const uint8_t *payload) {
+    deliver(find_local({frame.destination, kThisHost}, frame.packet.destination_qpn), kThisHost,
+            {frame, payload, nullptr, nullptr, nullptr});
+}
+
+bool Switch::arrive(Tenant &tenant, LinkId link, const Parcel &parcel) {
+    if (!is_for_group(parcel.frame.packet)) {
+        Route *route = find_route(tenant, parcel.frame.packet.destination_qpn);
+        return deliver(route != nullptr && route->client.endpoint.key == parcel.frame.destination ? route : nullptr,
+                       link, parcel);
+    }
+    if (auto group = tenant.groups.find(group_of(parcel.payload)); group != tenant.groups.end()) {
+        for (const uint32_t qpn : group->second.qpns) {
+            if (Route *member = find_route(tenant, qpn); member != nullptr && member->is_datagram()) {
+                deliver_datagram(*member, parcel);
+            }
+        }
+    }
+    return true;
+}
+
+bool Switch::deliver(Route *to, LinkId link, const Parcel &parcel) {
+    const vw_packet &packet = parcel.frame.packet;
+    if (to == nullptr || !hears(*to, parcel.frame, link)) {
+        if (vw_is_request(packet.type)) {
+            lose(parcel.frame, link, kThisHost);
+        }
+        return true;
+    }
+    if (packet.type == VW_DATAGRAM) {
+        return deliver_datagram(*to, parcel);
+    }
+    if (to->client.endpoint.settings.port_down && (packet.type != VW_NAK || packet.code < VW_NAK_LOST)) {
+        lose(parcel.frame, link, kThisHost);
+        return true;
+    }
+    return to->inbound.drops(packet) ||
+           (vw_is_request(packet.type) ? deliver_request(*to, parcel) : deliver_answer(*to, parcel));
+}
+
+bool Switch::deliver_request(Route &to, const Parcel &parcel) {
+    vw_packet request = parcel.frame.packet;
+    if (uint8_t *bytes = nullptr; to.serving && mapped::find_target(to, request, bytes)) {
+        return serve_mapped(to, parcel, bytes);
+    }
+    Port &port = to.client.port;
+    const Admission admission = port.admit(request, parcel.waiter);
+    if (admission != Admission::kGo) {
+        if (admission == Admission::kRefuse) {
+            to.inbound.refuse(request, port);
+        }
+        return admission == Admission::kRefuse;
+    }
+    const void *result = to.serving ? mapped::stamp(*to.serving, request) : nullptr;
+    request.epoch = to.spec.epoch;
+    port.write(request, result != nullptr ? result : parcel.payload);
+    to.answers_allowed += 3; // an acknowledgement or a response, a refusal, and the word to go on after it
+    const uint32_t response_bytes = vw_is_atomic(request.type)                         ? sizeof(uint64_t)
+                                    : request.type == VW_READ && vw_is_chunk(&request) ? vw_chunk_bytes(&request)
+                                                                                       : 0;
+    to.response_bytes_allowed = std::min(to.response_bytes_allowed + response_bytes, kMostResponseBytes);
+    if (parcel.from != nullptr && parcel.from->requests < kBusyRequests && ++parcel.from->requests == kBusyRequests) {
+        count_busy(*parcel.from, to, 0);
+    }
+    return true;
+}
+
+bool Switch::serve_mapped(Route &to, const Parcel &parcel, uint8_t *bytes) {
+    const vw_packet &request = parcel.frame.packet;
+    Serving &serving = *to.serving;
+    vw_packet response{};
+    response.type = VW_RESPONSE;
+    response.epoch = to.spec.epoch;
+    response.source_qpn = to.spec.qpn;
+    response.destination_qpn = to.spec.peer_qpn;
+    response.psn = request.psn;
+    if (request.type == VW_WRITE) {
+        copy_last_byte_last(bytes, parcel.payload, request.payload_bytes);
+        to.client.endpoint.counters.bytes_received += request.payload_bytes;
+        if (!std::exchange(serving.ack_due, true)) {
+            due_.push_back(to.due);
+        }
+    } else if (request.type != VW_READ) {
+        const uint64_t found = mapped::operate(serving, request, parcel.payload, bytes);
+        to.client.endpoint.counters.bytes_received += sizeof(found);
+        response.payload_bytes = sizeof(found);
+        send(to, response, reinterpret_cast<const uint8_t *>(&found), nullptr);
+    } else if (parcel.landing != nullptr && parcel.landing->length == vw_chunk_bytes(&request) &&
+               !to.client.endpoint.impaired() && parcel.from->client.port.has_placed_responses()) {
+        parcel.landing->scatter(bytes);
+        response.flags = VW_BY_REFERENCE;
+        send(to, response, nullptr, nullptr);
+    } else {
+        response.payload_bytes = vw_chunk_bytes(&request);
+        // A link that waited for room on itself would never be read.
+        if (!send(to, response, bytes, parcel.from != nullptr ? parcel.waiter : nullptr)) {
+            return false;
+        }
+    }
+    serving.forwarded_until = ++serving.next_psn;
+    return true;
+}
+
+bool Switch::deliver_answer(Route &to, const Parcel &parcel) {
+    vw_packet answer = parcel.frame.packet;
+    if (answer.type != VW_RESPONSE) {
+        tell(to, answer.type, answer.code, answer.psn, answer.immediate);
+        return true;
+    }
+    const Admission admission = to.client.port.admit(answer, parcel.waiter);
+    if (admission == Admission::kGo) {
+        answer.epoch = to.spec.epoch;
+        to.client.port.write(answer, parcel.payload);
+    } else if (admission == Admission::kRefuse) {
+        to.inbound.refuse(answer, to.client.port);
+    }
+    return admission != Admission::kWait;
+}
+
+bool Switch::deliver_datagram(Route &to, const Parcel &parcel) {
+    vw_packet datagram = parcel.frame.packet;
+    Endpoint &endpoint = to.client.endpoint;
+    const Admission admission =
+        endpoint.settings.port_down ? Admission::kRefuse : to.client.port.admit(datagram, parcel.waiter);
+    if (admission != Admission::kGo) {
+        endpoint.counters.datagrams_dropped += admission == Admission::kRefuse ? 1 : 0;
+        return admission == Admission::kRefuse;
+    }
+    if (parcel.from != nullptr && !is_for_group(datagram)) {
+        count_busy(*parcel.from, to, datagram.offset);
+    }
+    datagram.destination_qpn = to.spec.qpn;
+    datagram.epoch = to.spec.epoch;
+    datagram.offset = 0;
+    to.client.port.write(datagram, parcel.payload);
+    return true;
+}
+
+// The router decides whether the two get a channel. It hears only of those that could.
+void Switch::count_busy(Route &from, const Route &to, uint32_t address_handle) {
+    const Client &client = from.client;
+    if (&client == &to.client || &client.endpoint.tenant != &to.client.endpoint.tenant || client.mapped ||
+        to.client.mapped) {
+        return;
+    }
+    try {
+        if (from.is_datagram()) {
+            auto place = from.datagram_peers.find(to.spec.qpn);
+            if (place == from.datagram_peers.end()) {
+                if (from.datagram_peers.size() == kMostDatagramPeers) {
+                    from.datagram_peers.clear();
+                }
+                place = from.datagram_peers.try_emplace(to.spec.qpn, address_handle, kBusyRequests).first;
+            } else if (place->second.address_handle != address_handle) {
+                place->second = {address_handle, kBusyAgainDatagrams};
+            }
+            if (place->second.until_busy == 0 || --place->second.until_busy != 0) {
+                return;
+            }
+        }
+        loop_.report({Event::Kind::kBusy, client.id, from.spec.qpn, to.spec.qpn, address_handle});
+    } catch (const std::bad_alloc &) { // NOLINT(bugprone-empty-catch): they stay on the switch
+    }
+}
+
+} // namespace verbway

@@ -1,0 +1,10 @@
+// Runs a function while nothing else in the process can write to memory.
+#ifndef VERBWAY_MEMORY_MAPPED_PARK_H
+#define VERBWAY_MEMORY_MAPPED_PARK_H
+
+// Parks every other thread, blocks signals and calls `job` on a private stack. The job may take no
+// lock and so may not allocate or print. Returns the job's result, or without running it ETIMEDOUT
+// (a thread did not stop) or another errno. Callers hold the arena lock.
+int vw_run_alone(int (*job)(void *), void *argument);
+
+#endif

@@ -1,0 +1,169 @@
+// The library as the transport's host. Every function here is called with the session's lock held.
+#include "transport/host.h"
+
+#include "client/client.h"
+#include "client/clock.h"
+#include "memory/guard.h"
+#include "session/completions.h"
+#include "session/paths.h"
+
+// A shorter copy takes less time than giving up the lock and getting it back.
+enum { UNLOCKED_COPY_BYTES = 8192 };
+
+uint64_t vw_host_now(struct vw_qp *qp) {
+    (void)qp;
+    return vw_now_ns();
+}
+
+void vw_host_set_timer(struct vw_qp *core, uint64_t when) {
+    struct vw_hosted_qp *qp = vw_hosted(core);
+    struct vw_node *timers = &qp->session->timers;
+    if (vw_node_is_linked(&qp->timer) && qp->timer_at <= when) {
+        return;
+    }
+    vw_node_unlink(&qp->timer);
+    qp->timer_at = when;
+    struct vw_node *earlier = timers->previous;
+    while (earlier != timers && VW_CONTAINER(earlier, struct vw_hosted_qp, timer)->timer_at > when) {
+        earlier = earlier->previous;
+    }
+    vw_node_insert_before(earlier->next, &qp->timer);
+    qp->session->thread_is_needed |= earlier == timers;
+}
+
+// NULL while the QP's earlier packets must be answered first.
+static struct vw_outlet *choose_outlet(struct vw_hosted_qp *qp, const struct vw_packet *packet, bool *must_wait) {
+    if (!vw_is_request(packet->type)) {
+        return qp->answer_path->outlets[VW_LANE_ANSWERS];
+    }
+    if (packet->type != VW_DATAGRAM) {
+        return qp->path == vw_best_path(qp) || vw_settle_path(qp) ? qp->path->outlets[VW_LANE_REQUESTS] : NULL;
+    }
+    struct vw_path *path = vw_datagram_path(qp, packet, must_wait);
+    if (path != qp->path) {
+        vw_set_path(qp, path);
+    }
+    return *must_wait && path == &qp->session->to_switch ? NULL : path->outlets[VW_LANE_DATAGRAMS];
+}
+
+uint8_t *vw_host_reserve(struct vw_qp *core, const struct vw_packet *packet) {
+    struct vw_hosted_qp *qp = vw_hosted(core);
+    bool must_wait = false;
+    struct vw_outlet *outlet = qp->outlet = choose_outlet(qp, packet, &must_wait);
+    if (VW_UNLIKELY(outlet == NULL || must_wait)) {
+        return NULL;
+    }
+    // Small packets would keep a large one from ever fitting, so all wait their turn.
+    const bool jumps_queue = vw_node_is_linked(&outlet->waiting) && outlet->admitted != core &&
+                             (packet->payload_bytes != 0 || vw_is_request(packet->type));
+    if (VW_UNLIKELY(jumps_queue || !vw_ring_has_room(&outlet->ring, packet))) {
+        return NULL;
+    }
+    return vw_ring_reserve(&outlet->ring, packet->payload_bytes);
+}
+
+static void count_direct(struct vw_hosted_qp *qp, const struct vw_packet *request) {
+    struct vw_counters *counters = qp->session->transport.counters;
+    if (VW_UNLIKELY(request->psn != qp->core.requester.highest_sent)) {
+        counters->retransmissions++;
+    } else if (request->type == VW_DATAGRAM || request->offset == 0) {
+        counters->operations_posted++;
+        counters->bytes_posted += request->message_bytes < VW_CHUNK_BYTES ? request->message_bytes : VW_CHUNK_BYTES;
+    } else {
+        counters->bytes_posted += vw_chunk_bytes(request);
+    }
+}
+
+bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload) {
+    struct vw_hosted_qp *qp = vw_hosted(core);
+    struct vw_session *session = qp->session;
+    struct vw_path *path = qp->outlet->path;
+    const bool is_direct = path != &session->to_switch;
+    uint32_t reasons = vw_wake_reason_of(packet);
+    packet->epoch = is_direct ? qp->peer_epoch : qp->epoch;
+    vw_ring_show(payload, packet);
+    if (is_direct && vw_is_request(packet->type)) {
+        count_direct(qp, packet);
+        if (packet->type != VW_DATAGRAM) {
+            path->awaited = path->outlet.ring.position;
+            // A program that waits for an event will not poll, and so would never hurry its peer.
+            reasons |= session->armed_cqs != 0 ? VW_WAKE_URGENT : 0;
+        }
+    }
+    vw_touch(session, path, reasons);
+    return !is_direct || packet->type != VW_DATAGRAM;
+}
+
+__attribute__((cold)) static bool explain_fault(void) {
+    vw_explain("registered memory was unmapped or protected while in use; deregister a region before freeing it");
+    return false;
+}
+
+static bool copy_unlocked(struct vw_hosted_qp *qp, void *to, const void *from, uint32_t length) {
+    struct vw_session *session = qp->session;
+    qp->is_busy = true;
+    session->outside++;
+    vw_spin_unlock(&session->lock);
+    const bool copied = vw_guarded_copy(to, from, length);
+    vw_spin_lock(&session->lock);
+    session->outside--;
+    qp->is_busy = false;
+    if (VW_UNLIKELY(qp->was_skipped)) {
+        qp->was_skipped = false;
+        vw_schedule(session, &qp->requester);
+        vw_schedule(session, &qp->responder);
+    }
+    return copied;
+}
+
+bool vw_host_copy(struct vw_qp *core, void *to, const void *from, uint32_t length) {
+    struct vw_hosted_qp *qp = vw_hosted(core);
+    // Another thread would show the waiting completions without their acknowledgements.
+    const bool locked = length < UNLOCKED_COPY_BYTES || qp->session->unrevealed != NULL || qp->session->quiescing != 0;
+    return (locked ? vw_guarded_copy(to, from, length) : copy_unlocked(qp, to, from, length)) || explain_fault();
+}
+
+bool vw_host_atomic(void *target, bool adds, struct vw_operands operands, uint64_t *found) {
+    return (adds ? vw_guarded_fetch_add(target, operands.compare_add, found)
+                 : vw_guarded_compare_swap(target, operands.compare_add, operands.swap, found)) ||
+           explain_fault();
+}
+
+void vw_host_wake_requester(struct vw_qp *core) {
+    vw_schedule(vw_hosted(core)->session, &vw_hosted(core)->requester);
+}
+
+void vw_host_wake_responder(struct vw_qp *core) {
+    vw_schedule(vw_hosted(core)->session, &vw_hosted(core)->responder);
+}
+
+void vw_host_complete(struct vw_qp *core, const struct vw_completion *completion) {
+    struct vw_hosted_qp *qp = vw_hosted(core);
+    if (VW_UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
+        core->transport->counters->errors[completion->status]++;
+    }
+    if (VW_UNLIKELY(!vw_cq_add(completion->is_receive ? qp->receive_cq : qp->send_cq, core, completion))) {
+        qp->has_overrun = true; // It fails at its next turn, when the transport is not in the middle of something.
+        vw_reschedule(qp->session, &qp->responder);
+    }
+}
+
+void vw_host_raise(struct vw_qp *core, enum ibv_event_type event) {
+    // A program that hears of the last request must find its completion.
+    vw_reveal_completions(vw_hosted(core)->session);
+    vw_raise(event == IBV_EVENT_SRQ_LIMIT_REACHED
+                 ? &VW_CONTAINER(core->responder.receives, struct vw_shared_queue, receives)->subject
+                 : &vw_hosted(core)->subject,
+             event);
+}
+
+void vw_host_changed(struct vw_qp *core, enum vw_failure failure) {
+    struct vw_hosted_qp *qp = vw_hosted(core);
+    vw_publish_status(qp);
+    if (core->state == IBV_QPS_ERR) {
+        qp->unreported = failure;
+        vw_settle_path(qp);
+        vw_reschedule(qp->session, &qp->requester);
+        vw_reschedule(qp->session, &qp->responder);
+    }
+}

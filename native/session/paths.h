@@ -1,0 +1,53 @@
+// Which path a QP's packets take, and which packets it takes from a direct channel. All need the session's lock.
+//
+// A requester changes its path only while none of its packets is out, and answers go the way that the request came. So
+// nothing is lost or overtaken when a channel comes or goes.
+#ifndef VERBWAY_SESSION_PATHS_H
+#define VERBWAY_SESSION_PATHS_H
+
+#include "session/state.h"
+
+static inline bool vw_grant_is_open(struct vw_grant grant) {
+    return grant.path != NULL && grant.path->id == grant.id && grant.path->state == VW_PATH_OPEN;
+}
+
+static inline struct vw_path *vw_best_path(struct vw_hosted_qp *qp) {
+    return vw_grant_is_open(qp->sends_on) ? qp->sends_on.path : &qp->session->to_switch;
+}
+
+// Shows the router its state, access flags and path.
+void vw_publish_status(struct vw_hosted_qp *qp);
+void vw_set_path(struct vw_hosted_qp *qp, struct vw_path *path);
+// Puts a connected QP on its best path if it may move now. Returns whether it is there.
+bool vw_settle_path(struct vw_hosted_qp *qp);
+// For a QP that is reset or destroyed.
+void vw_forget_paths(struct vw_hosted_qp *qp);
+
+// The path for a datagram. `*must_wait`: not before its earlier ones have gone, or there is room on that path.
+struct vw_path *vw_datagram_path(struct vw_hosted_qp *qp, const struct vw_packet *datagram, bool *must_wait);
+// The addresses of a datagram that came on a channel, or NULL if its sender has no grant. `**is_first` holds until the
+// caller clears it.
+const struct vw_envelope *vw_envelope_of(struct vw_hosted_qp *qp, const struct vw_path *channel, uint32_t source_qpn,
+                                         bool **is_first);
+
+// Takes the switch's VW_DIRECT.
+void vw_take_grant(struct vw_hosted_qp *qp, const struct vw_packet *packet, const struct vw_direct *direct);
+
+// Marks the channels that the router no longer grants. The progress thread opens the new ones.
+void vw_review_channels(struct vw_session *session);
+// Does what is due on a withdrawn channel.
+void vw_wind_down(struct vw_session *session, struct vw_path *channel);
+
+static inline void vw_check_channels(struct vw_session *session) {
+    if (VW_UNLIKELY(__atomic_load_n(&session->port->board.channel_changes, __ATOMIC_ACQUIRE) !=
+                    session->channel_changes)) {
+        vw_review_channels(session);
+    }
+}
+
+static inline void vw_end_channel(struct vw_session *session, struct vw_path *channel) {
+    channel->state = VW_PATH_ENDED;
+    session->thread_is_needed = true;
+}
+
+#endif

@@ -1,0 +1,244 @@
+// Starts and ends sessions, and carries them through fork.
+#include "session/session.h"
+
+#include "abi/commands.h"
+#include "abi/sandbox.h"
+#include "client/connection.h"
+#include "memory/mapped/mapped.h"
+#include "session/channels.h"
+#include "session/progress.h"
+#include "session/traffic.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static pthread_mutex_t sessions_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct vw_session *current;
+
+static void close_descriptors(const struct vw_session *session) {
+    close(session->to_switch.doorbell);
+    close(session->progress_wakeup);
+}
+
+static void destroy(struct vw_session *session) {
+    if (session->port != NULL) {
+        munmap(session->port, VW_PORT_BYTES);
+    }
+    vw_unmap_channels(session);
+    close_descriptors(session);
+    vw_table_release(&session->transport.keys.table);
+    vw_table_release(&session->qps);
+    vw_table_release(&session->srqs);
+    munmap(session, sizeof *session);
+}
+
+static void attach_port(struct vw_session *session, uint8_t *memory) {
+    struct vw_port *port = session->port = (struct vw_port *)memory;
+    struct vw_path *path = &session->to_switch;
+    vw_ring_init(&path->inbound, memory + VW_INBOUND_OFFSET, VW_INBOUND_BYTES, &port->inbound);
+    for (unsigned lane = 0; lane < VW_LANES; lane++) {
+        struct vw_outlet *outlet = path->outlets[lane] = &session->lanes[lane];
+        vw_ring_init(&outlet->ring, memory + VW_LANE_OFFSET(lane), VW_LANE_BYTES(lane), &port->lanes[lane]);
+        outlet->path = path;
+        vw_node_init(&outlet->waiting);
+        vw_node_init(&outlet->blocked);
+    }
+    path->own_bell = &port->library_bell;
+    path->peer_bell = &port->engine_bell;
+    path->state = VW_PATH_OPEN;
+    session->transport.counters = &port->counters;
+}
+
+static int map_rings(struct vw_session *session) {
+    const struct vw_open_rings_request request = {0};
+    struct vw_open_rings_reply reply;
+    struct vw_call call = {.command = VW_CMD_OPEN_RINGS,
+                           .request = &request,
+                           .request_size = sizeof request,
+                           .response = &reply,
+                           .response_size = sizeof reply,
+                           .verb = "ibv_open_device"};
+    int error = vw_client_call(&call);
+    if (error != 0) {
+        return error;
+    }
+    if (call.fd_count != VW_OPEN_RINGS_FD_COUNT || reply.memory_bytes < VW_PORT_BYTES) {
+        vw_explain("ibv_open_device: the router's shared memory did not arrive; a sandbox must let "
+                   "descriptors in through the router's socket");
+        while (call.fd_count > 0) {
+            close(call.fds[--call.fd_count]);
+        }
+        return EPROTO;
+    }
+    session->to_switch.doorbell = call.fds[VW_OPEN_RINGS_FD_DOORBELL];
+    const int memory_fd = call.fds[VW_OPEN_RINGS_FD_MEMORY];
+    uint8_t *memory = mmap(NULL, VW_PORT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory_fd, 0);
+    error = errno;
+    close(memory_fd);
+    if (memory == MAP_FAILED) {
+        return error;
+    }
+    (void)madvise(memory, VW_PORT_BYTES, MADV_DONTFORK);
+    attach_port(session, memory);
+    return 0;
+}
+
+static struct vw_session *start(void) {
+    // Pages of its own: never ones that the program registers.
+    struct vw_session *session =
+        mmap(NULL, sizeof *session, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (session == MAP_FAILED) {
+        return NULL;
+    }
+    session->references = 1;
+    session->to_switch.doorbell = -1;
+    struct vw_node *lists[] = {&session->answering, &session->ready, &session->blocked, &session->timers,
+                               &session->event_queues};
+    for (size_t i = 0; i < VW_COUNT(lists); i++) {
+        vw_node_init(lists[i]);
+    }
+    vw_table_init(&session->transport.keys.table);
+    vw_table_init(&session->qps);
+    vw_table_init(&session->srqs);
+    session->progress_wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int error = session->progress_wakeup < 0 ? errno : map_rings(session);
+    if (error == 0) {
+        session->sandboxed = vw_runs_in_sandbox();
+        error = vw_progress_start(session);
+    }
+    if (error != 0) {
+        if (session->to_switch.doorbell >= 0 || error == EMFILE) {
+            vw_connection_abandon(); // A connection gets its rings only once, and the program may try again.
+        }
+        destroy(session);
+        return vw_fail_null(error);
+    }
+    return session;
+}
+
+static void drop_reference(struct vw_session *session) {
+    if (--session->references == 0) {
+        destroy(session);
+    }
+}
+
+void vw_session_retire_if_lost(void) {
+    pthread_mutex_lock(&sessions_mutex);
+    if (vw_connection_is_lost()) {
+        if (current != NULL) {
+            (void)eventfd_write(current->progress_wakeup, 1);
+            pthread_join(current->progress_thread, NULL);
+            drop_reference(current);
+            current = NULL;
+        }
+        vw_connection_reset();
+    }
+    pthread_mutex_unlock(&sessions_mutex);
+}
+
+struct vw_session *vw_session_acquire(void) {
+    pthread_mutex_lock(&sessions_mutex);
+    if (current == NULL) {
+        current = start();
+    }
+    struct vw_session *session = current;
+    if (session != NULL) {
+        session->references++;
+    }
+    pthread_mutex_unlock(&sessions_mutex);
+    return session;
+}
+
+void vw_session_release(struct vw_session *session) {
+    pthread_mutex_lock(&sessions_mutex);
+    drop_reference(session);
+    pthread_mutex_unlock(&sessions_mutex);
+}
+
+void vw_session_listen(struct vw_session *session, struct vw_listener *listener) {
+    vw_enter(session);
+    vw_node_insert_before(&session->event_queues, &listener->node);
+    if (vw_session_failed(session)) {
+        vw_event_queue_end(&listener->events);
+    }
+    vw_leave(session);
+}
+
+void vw_session_stop_listening(struct vw_session *session, struct vw_listener *listener) {
+    vw_enter(session);
+    vw_node_unlink(&listener->node);
+    vw_leave(session);
+}
+
+// No thread is inside a post or a copy while the address space is duplicated.
+static void before_fork(void) {
+    pthread_mutex_lock(&sessions_mutex);
+    vw_mapped_fork_lock();
+    if (current != NULL) {
+        vw_enter(current);
+        vw_quiesce(current);
+    }
+    vw_mapped_fork_prepare();
+}
+
+static void after_fork_in_parent(void) {
+    vw_mapped_fork_parent();
+    if (current != NULL) {
+        vw_resume(current);
+        vw_leave(current);
+    }
+    pthread_mutex_unlock(&sessions_mutex);
+}
+
+static void after_fork_in_child(void) {
+    vw_mapped_fork_child();
+    if (current != NULL) {
+        current->health = VW_INHERITED;
+        vw_hang_up_channels(current);
+        close_descriptors(current);
+        current = NULL;
+    }
+    vw_connection_fork_child();
+    pthread_mutex_unlock(&sessions_mutex);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+// A program may exit as soon as it sees a WRITE's last byte, while the thread that placed it has yet to acknowledge it.
+// The wait is bounded, because a signal handler may have called exit with the lock held.
+__attribute__((destructor)) static void finish_answering(void) {
+    enum { PATIENCE = 1000 };
+    struct vw_session *session = current;
+    for (unsigned attempt = 0; session != NULL && attempt < PATIENCE; attempt++) {
+        if (vw_spin_try_lock(&session->lock)) {
+            const bool is_quiet = session->outside == 0;
+            session->quiescing += !is_quiet;
+            vw_leave(session);
+            session = is_quiet ? NULL : session;
+        }
+        vw_back_off(attempt);
+    }
+}
+
+// A fork needs no preparation here, and a range needs no protection from it.
+int ibv_fork_init(void) {
+    return 0;
+}
+
+enum ibv_fork_status ibv_is_fork_initialized(void) {
+    return IBV_FORK_UNNEEDED;
+}
+
+VW_EXPORT int ibv_dontfork_range(void *base, size_t size) {
+    (void)base;
+    (void)size;
+    return 0;
+}
+
+VW_EXPORT int ibv_dofork_range(void *base, size_t size) {
+    return ibv_dontfork_range(base, size);
+}

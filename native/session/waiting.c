@@ -1,0 +1,154 @@
+// The progress thread sleeps unless it is needed, and a peer wakes it for what the bell names.
+//
+//   A program that is not polling   Every packet wakes it.
+//   One that polls ("attended")     Only a WRITE does, which the program could be watching its memory for. Nobody can
+//                                   see any other packet's effect without polling or arming a CQ, and a peer that is
+//                                   kept waiting rings urgently.
+//   One whose polls keep placing    The thread looks in now and then instead ("napping").
+//   WRITEs, or sending
+#include "session/waiting.h"
+
+#include <sched.h>
+
+#include "client/clock.h"
+#include "client/syscalls.h"
+
+enum {
+    ATTENDED_NS = 2000000,
+    NAP_NS = 200000,
+    WORK_FOR_A_NAP = 8,
+
+    SPIN_NS = 30000,
+    WAKE_UP_COST_NS = 10000, // What a spin that succeeds has saved.
+    MOST_CREDIT_NS = 500000,
+    REFILL_DIVISOR = 128, // The share of all time that may be spent on spins that fail.
+
+    POLLS_PER_CLOCK = 16,
+    POLL_NS = 10000,       // Before a poller hurries its peers and yields.
+    SHARED_POLL_NS = 1000, // The same, while its yields find another thread waiting.
+    HANDOVER_NS = 1500,    // A yield that takes longer has.
+
+    SANDBOX_FACTOR = 32, // A sandbox's system calls cost that much more.
+};
+
+static uint64_t scaled(const struct vw_session *session, uint64_t nanoseconds) {
+    return session->sandboxed ? nanoseconds * SANDBOX_FACTOR : nanoseconds;
+}
+
+uint32_t vw_reasons_to_wake(const struct vw_session *session) {
+    if (session->spinners != 0) {
+        return 0;
+    }
+    if (session->napping && session->armed_cqs == 0) {
+        return VW_WAKE_URGENT;
+    }
+    const bool for_packets = !session->attended || session->armed_cqs != 0 || session->unsent_qps != 0;
+    return VW_WAKE_URGENT | VW_WAKE_WRITE | (for_packets ? VW_WAKE_PACKET : 0) |
+           (vw_node_is_linked(&session->blocked) ? VW_WAKE_ROOM : 0);
+}
+
+void vw_set_bells(struct vw_session *session, uint32_t reasons) {
+    session->wanted = reasons;
+    vw_bell_set(session->to_switch.own_bell, reasons);
+    VW_EACH_CHANNEL(channel, session, session->open_channels) {
+        vw_bell_set(channel->own_bell, reasons);
+    }
+    vw_full_fence();
+}
+
+static void ring_if_wanted(struct vw_path *path) {
+    if (VW_UNLIKELY(path->reasons != 0 && vw_bell_claim(path->peer_bell, path->reasons))) {
+        vw_send_byte(path->doorbell);
+    }
+    path->reasons = 0;
+}
+
+void vw_wake_peers(struct vw_session *session) {
+    if (session->to_switch.reasons == 0 && session->touched_channels == 0) {
+        return;
+    }
+    vw_full_fence();
+    ring_if_wanted(&session->to_switch);
+    VW_EACH_CHANNEL(channel, session, session->touched_channels) {
+        ring_if_wanted(channel);
+    }
+    session->touched_channels = 0;
+}
+
+void vw_hurry_peers(struct vw_session *session) {
+    VW_EACH_CHANNEL(channel, session, session->open_channels) {
+        struct vw_ring *ring = &channel->outlet.ring;
+        if (ring->consumed < channel->awaited && ring->position - vw_ring_unread(ring) < channel->awaited) {
+            vw_touch(session, channel, VW_WAKE_URGENT);
+        }
+    }
+}
+
+void vw_watch_pollers(struct vw_session *session, uint64_t now) {
+    const bool polled = atomic_load_explicit(&session->polled, memory_order_relaxed);
+    if (polled) {
+        atomic_store_explicit(&session->polled, false, memory_order_relaxed);
+        session->polled_at = now;
+    }
+    session->attended = now - session->polled_at < ATTENDED_NS;
+    session->napping = polled && session->visible_work >= WORK_FOR_A_NAP;
+    session->visible_work = 0;
+}
+
+uint64_t vw_sleep_limit(const struct vw_session *session, bool unsettled) {
+    return unsettled || session->napping ? scaled(session, NAP_NS) : session->attended ? ATTENDED_NS : VW_FOREVER;
+}
+
+// A sandbox's CPU numbers are not the host's.
+static void publish_cpu(struct vw_session *session) {
+    const uint32_t cpu = session->sandboxed ? 0 : (uint32_t)sched_getcpu() + 1;
+    if (__atomic_load_n(&session->port->library_cpu, __ATOMIC_RELAXED) != cpu) {
+        __atomic_store_n(&session->port->library_cpu, cpu, __ATOMIC_RELAXED);
+    }
+}
+
+// On a shared core, spinning keeps the CPU from the very thread that it waits for. So it must earn its time.
+bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *credit, bool (*until)(void *),
+                           void *argument) {
+    const uint64_t start = vw_now_ns();
+    const int64_t most = (int64_t)scaled(session, MOST_CREDIT_NS);
+    const uint64_t refill = (start - __atomic_load_n(&credit->refilled_at, __ATOMIC_RELAXED)) / REFILL_DIVISOR;
+    int64_t balance = __atomic_load_n(&credit->nanoseconds, __ATOMIC_RELAXED) + (int64_t)refill;
+    bool found = false;
+    publish_cpu(session);
+    if (balance > 0) {
+        for (unsigned turn = 1; !(found = until(argument)); turn++) {
+            if (turn % POLLS_PER_CLOCK == 0 && vw_now_ns() - start > scaled(session, SPIN_NS)) {
+                break;
+            }
+        }
+        balance += found ? (int64_t)scaled(session, WAKE_UP_COST_NS) : -(int64_t)scaled(session, SPIN_NS);
+    }
+    __atomic_store_n(&credit->nanoseconds, balance < most ? balance : most, __ATOMIC_RELAXED);
+    __atomic_store_n(&credit->refilled_at, start, __ATOMIC_RELAXED);
+    return found;
+}
+
+bool vw_poller_idle(struct vw_session *session) {
+    const unsigned polls = atomic_load_explicit(&session->empty_polls, memory_order_relaxed) + 1;
+    atomic_store_explicit(&session->empty_polls, polls, memory_order_relaxed);
+    if (polls % POLLS_PER_CLOCK != 0) {
+        return false;
+    }
+    const uint64_t now = vw_now_ns();
+    if (polls == POLLS_PER_CLOCK) {
+        atomic_store_explicit(&session->idle_since, now, memory_order_relaxed);
+        publish_cpu(session);
+    }
+    const bool shared = atomic_load_explicit(&session->shares_cpu, memory_order_relaxed);
+    return now - atomic_load_explicit(&session->idle_since, memory_order_relaxed) >=
+           scaled(session, shared ? SHARED_POLL_NS : POLL_NS);
+}
+
+void vw_poller_yield(struct vw_session *session) {
+    const uint64_t before = vw_now_ns();
+    sched_yield();
+    atomic_store_explicit(&session->shares_cpu, !session->sandboxed && vw_now_ns() - before > HANDOVER_NS,
+                          memory_order_relaxed);
+    vw_poller_busy(session);
+}

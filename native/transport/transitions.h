@@ -1,0 +1,15 @@
+// Which changes ibv_modify_qp may make (IBTA vol. 1, Modify Queue Pair).
+#ifndef VERBWAY_TRANSPORT_TRANSITIONS_H
+#define VERBWAY_TRANSPORT_TRANSITIONS_H
+
+#include "transport/qp.h"
+
+struct vw_refusal {
+    char text[320]; // The cause and the cure. Empty where programs probe, and expect the failure.
+};
+
+// Returns 0, or an errno with its explanation.
+int vw_check_change(const struct vw_qp *qp, const struct ibv_qp_attr *attr, int mask, uint32_t max_read_depth,
+                    struct vw_refusal *refusal);
+
+#endif

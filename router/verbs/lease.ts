@@ -1,0 +1,96 @@
+/** `staged` memory costs the router nothing, so its library registers it alone, out of an allowance on the board. */
+import type { Board } from '../clients/board.js';
+import type { Client } from '../clients/client.js';
+import { leaseRegions } from '../clients/commands/verbs.js';
+import type { Loan, Quotas } from '../clients/quotas.js';
+import type { CommandTable } from '../clients/table.js';
+import { checkLimit, SOFT_DEVICE_LIMITS } from './limits.js';
+
+/** In the order of `vw_board.spare`. */
+const LEASED = ['mrs', 'registeredBytes'] as const;
+type Leased = Record<(typeof LEASED)[number], number>;
+
+/** A process gets as much again as it holds, at least this, and at most a share of what its tenant has left. */
+const LEAST_SPARE: Leased = { mrs: 64, registeredBytes: 64 * 2 ** 20 };
+const MOST_SHARE = 1 / 8;
+/** While the board is this far down, what the process gives back still shows there, and it can draw nothing. */
+const RECALLED = -(2n ** 62n);
+
+function leased(of: (resource: keyof Leased, index: number) => number): Leased {
+  return { mrs: of('mrs', 0), registeredBytes: of('registeredBytes', 1) };
+}
+
+class Lease implements Loan {
+  /** Charged to the tenant, whether in use or spare. */
+  private readonly held = leased(() => 0);
+  private zero = 0n;
+
+  constructor(
+    private readonly quotas: Quotas,
+    private readonly tenant: string,
+    private readonly board: Board,
+  ) {}
+
+  spare(): Leased {
+    return leased((resource, index) => this.believable(resource, this.board.spare(index)));
+  }
+
+  recall(): void {
+    this.setSpare(
+      RECALLED,
+      leased(() => 0),
+    );
+  }
+
+  /** `wanted` is in use from now on. */
+  grant(wanted: Leased): void {
+    this.recall();
+    this.quotas.take(this.tenant, wanted);
+    for (const resource of LEASED) this.held[resource] += wanted[resource];
+    const room = leased((resource) => this.quotas.room(this.tenant, resource));
+    // At or above its quota, what it gives back may not be its to take again.
+    if (LEASED.some((resource) => room[resource] === 0)) return;
+    this.setSpare(
+      0n,
+      leased((resource) =>
+        Math.floor(Math.min(Math.max(this.held[resource], LEAST_SPARE[resource]), room[resource] * MOST_SHARE)),
+      ),
+    );
+  }
+
+  end(): void {
+    this.quotas.give(this.tenant, this.held);
+  }
+
+  private believable(resource: keyof Leased, shown: bigint): number {
+    return Math.max(0, Math.min(Number(shown - this.zero), this.held[resource]));
+  }
+
+  private setSpare(zero: bigint, spare: Leased): void {
+    const returned = leased((resource, index) =>
+      this.believable(resource, this.board.exchangeSpare(index, zero + BigInt(spare[resource]))),
+    );
+    this.zero = zero;
+    this.quotas.count(this.tenant, spare);
+    this.quotas.give(this.tenant, returned);
+    for (const resource of LEASED) this.held[resource] += spare[resource] - returned[resource];
+  }
+}
+
+export function addLeaseCommand(table: CommandTable, quotas: Quotas): void {
+  const leases = new WeakMap<Client, Lease>();
+  const open = (client: Client): Lease => {
+    const lease = new Lease(quotas, client.tenant, client.board);
+    const endLoan = quotas.addLoan(client.tenant, lease);
+    client.onClose(() => {
+      endLoan();
+      lease.end();
+    });
+    leases.set(client, lease);
+    return lease;
+  };
+  table.add(leaseRegions, ({ regions, bytes }, { client }) => {
+    checkLimit('the length', bytes, SOFT_DEVICE_LIMITS.maxMrSize);
+    (leases.get(client) ?? open(client)).grant({ mrs: regions, registeredBytes: Number(bytes) });
+  });
+}
