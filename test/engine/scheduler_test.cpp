@@ -17,7 +17,7 @@ constexpr Nanos kSecond = 1000 * kMs;
 constexpr uint64_t kGbps = 125'000'000;
 constexpr uint64_t kEngineBytesPerSecond = 4'000'000'000;
 
-// A send queue that never runs dry. With `stall`, it waits that long for credit after each turn.
+// A send queue that never runs dry. With `stall`, it has nothing for that long after each turn.
 struct Sender {
     Sender(qos::Endpoint &endpoint, uint32_t size) : flow(endpoint, this), message_bytes(size) { flow.wake(); }
 
@@ -40,7 +40,6 @@ struct Sender {
     uint32_t left = 0;
     bool whole = false;
     Nanos stall = 0;
-    qos::Outcome stalls_as = qos::Outcome::kBlocked;
     Nanos wake_at = qos::kNever;
     uint64_t bytes = 0;
     uint64_t messages = 0;
@@ -76,7 +75,7 @@ struct Simulation {
         }
         auto *sender = static_cast<Sender *>(grant.flow->owner());
         const qos::Usage usage = sender->send(grant);
-        scheduler.finish(grant, usage, sender->stall == 0 ? qos::Outcome::kMore : sender->stalls_as, now);
+        scheduler.finish(grant, usage, sender->stall == 0, now);
         now += static_cast<Nanos>(usage.bytes * kSecond / kEngineBytesPerSecond) + Nanos{50} * usage.messages;
         sender->wake_at = sender->stall == 0 ? qos::kNever : now + sender->stall;
         return sender;
@@ -201,15 +200,6 @@ TEST_CASE("qos: weights share the engine whatever the number of flows") {
     }
 }
 
-TEST_CASE("qos: weights hold when the heavier tenant keeps waiting for credit") {
-    Simulation sim;
-    Sender &single = sim.add_senders(sim.add_tenant(weighted(3)));
-    single.stall = kMs / 10;
-    sim.add_senders(sim.add_tenant(), 16);
-    sim.run();
-    CHECK(static_cast<double>(single.bytes) / sim.bytes(1) == about(3));
-}
-
 TEST_CASE("qos: share that a tenant does not use goes to the others") {
     Simulation sim;
     Sender &light = sim.add_senders(sim.add_tenant(weighted(100)));
@@ -219,7 +209,6 @@ TEST_CASE("qos: share that a tenant does not use goes to the others") {
     }
     SUBCASE("because it has little to send") {
         light.stall = kMs / 10;
-        light.stalls_as = qos::Outcome::kIdle;
     }
     SUBCASE("because its process has stopped") {
         sim.run();
@@ -247,7 +236,6 @@ TEST_CASE("qos: a latency tenant goes next, and shortens the others' turns while
     Simulation sim;
     Sender &urgent = sim.add_senders(sim.add_tenant(weighted(1, true)), 1, 64);
     urgent.stall = 1000 * kSecond;
-    urgent.stalls_as = qos::Outcome::kIdle;
     for (int round = 0; round < 100; ++round) {
         // A newcomer is the hardest to beat: it is behind everyone.
         sim.add_senders(sim.add_tenant(weighted(1000)));
@@ -257,7 +245,7 @@ TEST_CASE("qos: a latency tenant goes next, and shortens the others' turns while
     }
     const auto next_turn_bytes = [&] {
         const qos::Grant grant = sim.scheduler.next(sim.now);
-        sim.scheduler.finish(grant, {}, qos::Outcome::kMore, sim.now);
+        sim.scheduler.finish(grant, {}, true, sim.now);
         return grant.bytes;
     };
     CHECK(next_turn_bytes() == qos::Scheduler::kShortTurnBytes);
@@ -300,12 +288,12 @@ TEST_CASE("qos: what is destroyed while queued or throttled leaves nothing behin
 TEST_CASE("qos: the heap agrees with a sorted set, across the keys' wrap-around") {
     std::mt19937 random(1); // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat
     constexpr uint64_t kBase = INT64_MAX - 500;
-    const auto offset = [](const qos::HeapNode &node) { return static_cast<uint64_t>(node.key()) - kBase; };
-    qos::Heap heap;
-    std::deque<qos::HeapNode> nodes(64);
+    const auto offset = [](const verbway::HeapNode &node) { return static_cast<uint64_t>(node.key()) - kBase; };
+    verbway::Heap heap;
+    std::deque<verbway::HeapNode> nodes(64);
     std::multiset<uint64_t> expected;
     for (int step = 0; step < 20'000; ++step) {
-        qos::HeapNode &node = step % 4 == 0 && heap.top() != nullptr ? *heap.top() : nodes[random() % nodes.size()];
+        verbway::HeapNode &node = step % 4 == 0 && heap.top() != nullptr ? *heap.top() : nodes[random() % nodes.size()];
         if (node.in(heap)) {
             expected.erase(expected.find(offset(node)));
         }
