@@ -32,7 +32,7 @@ function compileTypeScript(checked) {
 
 /** Leaves an unchanged header alone, so that nothing is compiled again. @param {string} tree @returns {void} */
 function generateCommandHeader(tree) {
-  const generator = join(root, 'dist/router/clients/generate-header.js');
+  const generator = join(root, 'dist/router/protocol/header/generate.js');
   if (!existsSync(generator)) return;
   const header = join(tree, 'generated/abi/commands.h');
   mkdirSync(dirname(header), { recursive: true });

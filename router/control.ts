@@ -1,7 +1,7 @@
-import type { Clients } from './clients/clients.js';
-import type { Amounts, EndpointFaults, QpSummary, RefusalRecord, RouterControl } from './introspection.js';
 import type { Parts } from './parts.js';
-import { PortEvent } from './verbs/constants.js';
+import { PortEvent } from './protocol/constants.js';
+import type { Clients } from './sessions/clients.js';
+import type { Amounts, EndpointFaults, QpSummary, RefusalRecord, RouterControl } from './sessions/resources.js';
 import type { Verbs } from './verbs/verbs.js';
 import type { SysfsTrees } from './wiring/sysfs.js';
 

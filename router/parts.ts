@@ -1,14 +1,14 @@
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
-import type { Quotas } from './clients/quotas.js';
-import type { RefusalLog } from './clients/refusal-log.js';
-import type { FairScheduler } from './clients/scheduler.js';
-import type { CommandTable } from './clients/table.js';
+import type { Peers } from './cluster/peers.js';
 import type { Addon, Engine } from './engine/addon.js';
-import type { EngineTenants } from './engine-tenants.js';
+import type { EngineTenants } from './engine/tenants.js';
 import type { NicPath } from './nic/nic-path.js';
-import type { Peers } from './peers/peers.js';
 import type { Registry } from './registry/registry.js';
+import type { Quotas } from './sessions/quotas.js';
+import type { RefusalLog } from './sessions/refusal-log.js';
+import type { FairScheduler } from './sessions/scheduler.js';
+import type { CommandTable } from './sessions/table.js';
 import type { Store } from './store/store.js';
 
 /** What every part of a router is built on. */

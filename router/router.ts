@@ -2,22 +2,22 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { DEFAULT_QUOTA } from '../src/common/tenant.js';
 import { VERSION } from '../src/common/version.js';
-import { Clients } from './clients/clients.js';
-import { Quotas, routerCaps } from './clients/quotas.js';
-import { RefusalLog } from './clients/refusal-log.js';
-import { FairScheduler } from './clients/scheduler.js';
-import { CommandTable } from './clients/table.js';
+import type { Cluster } from './cluster/cluster.js';
+import { Peers } from './cluster/peers.js';
 import { startConnectionManager } from './cm/start.js';
 import { Control } from './control.js';
+import { createStore } from './create-store.js';
 import { type EngineEvent, loadAddon } from './engine/addon.js';
-import { EngineTenants } from './engine-tenants.js';
+import { EngineTenants } from './engine/tenants.js';
 import { startNicPath } from './nic/start.js';
 import type { Parts } from './parts.js';
-import type { Cluster } from './peers/cluster.js';
-import { Peers } from './peers/peers.js';
 import { Registry } from './registry/registry.js';
 import { startRest } from './rest/server.js';
-import { createStore } from './store/create.js';
+import { Clients } from './sessions/clients.js';
+import { Quotas, routerCaps } from './sessions/quotas.js';
+import { RefusalLog } from './sessions/refusal-log.js';
+import { FairScheduler } from './sessions/scheduler.js';
+import { CommandTable } from './sessions/table.js';
 import type { HostRecord } from './store/store.js';
 import { Verbs } from './verbs/verbs.js';
 import { SysfsTrees } from './wiring/sysfs.js';
@@ -79,7 +79,7 @@ function followRegistry({ registry, tenants, refusals }: Parts, clients: Clients
 
 /** gRPC is slow to load, and a router that stands alone does not need it. */
 async function joinCluster(parts: Parts, self: HostRecord): Promise<Cluster> {
-  const { startCluster } = await import('./peers/cluster.js');
+  const { startCluster } = await import('./cluster/cluster.js');
   return startCluster({ ...parts, self, tenantNumber: (name) => parts.tenants.numberOf(name) });
 }
 

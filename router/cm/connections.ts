@@ -1,4 +1,4 @@
-import type { Peers } from '../peers/peers.js';
+import type { Peers } from '../cluster/peers.js';
 import { eventOf } from './events.js';
 import { type ConnectionRequest, cmNotice, type Notice, type Side } from './messages.js';
 import type { Details, Id, Peer } from './model.js';

@@ -1,7 +1,7 @@
 import { writeSync } from 'node:fs';
 import { errnoOf } from '../../src/common/errors.js';
-import { cmEvent } from '../clients/commands/cm.js';
 import type { Addon, Watcher } from '../engine/addon.js';
+import { cmEvent } from '../protocol/commands/cm.js';
 import type { CmEvent } from './model.js';
 
 /** No id has more events pending than resolved, response, disconnected and timewait. */

@@ -1,7 +1,7 @@
 /** Builds the records that a program sees as `struct rdma_cm_event`. */
 import { constants } from 'node:os';
 import { gidOf, gidTableOf, isLoopback } from '../../src/common/addresses.js';
-import { CmEventType, type WireRoute } from '../clients/commands/cm.js';
+import { CmEventType, type WireRoute } from '../protocol/commands/cm.js';
 import { parametersToWire, privateDataLimit } from './messages.js';
 import type { CmEvent, Details, Id } from './model.js';
 import { isWildcard } from './ports.js';

@@ -1,7 +1,7 @@
 /** Messages from the other end of a connection. A request is the only one that creates an id. */
 import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
-import { CM_INCOMING_ID_BIT } from '../clients/commands/cm.js';
-import { Refusal } from '../clients/refusal.js';
+import { CM_INCOMING_ID_BIT } from '../protocol/commands/cm.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Connections } from './connections.js';
 import { type ConnectionRequest, cmNotice, type Notice } from './messages.js';

@@ -1,7 +1,7 @@
 import { randomBytes, randomInt } from 'node:crypto';
 import { ipOfGid, isIpv6, isLoopback } from '../../src/common/addresses.js';
-import type { WireAddress, WireBinding, WireParameters, WireRoute } from '../clients/commands/cm.js';
-import { Refusal } from '../clients/refusal.js';
+import type { WireAddress, WireBinding, WireParameters, WireRoute } from '../protocol/commands/cm.js';
+import { Refusal } from '../protocol/refusal.js';
 import { Backlog } from './backlog.js';
 import { Connections } from './connections.js';
 import { routeOf } from './events.js';

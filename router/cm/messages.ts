@@ -1,7 +1,7 @@
 /** What the routers of a connection's two ends tell each other, on one host as on two. */
 import Type, { type Static } from 'typebox';
-import { CM_MAX_PRIVATE_DATA, type WireParameters } from '../clients/commands/cm.js';
-import { peerMethod } from '../peers/peers.js';
+import { peerMethod } from '../cluster/peers.js';
+import { CM_MAX_PRIVATE_DATA, type WireParameters } from '../protocol/commands/cm.js';
 import { MESSAGES } from './states.js';
 
 const upTo = (maximum: number) => Type.Integer({ minimum: 0, maximum });

@@ -1,5 +1,5 @@
-import type { cmEvent } from '../clients/commands/cm.js';
-import type { ValueOf } from '../clients/layout.js';
+import type { cmEvent } from '../protocol/commands/cm.js';
+import type { ValueOf } from '../protocol/layout.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Backlog } from './backlog.js';
 import type { Parameters, Side } from './messages.js';

@@ -1,5 +1,5 @@
-import type { Refusal } from '../clients/refusal.js';
-import type { Peers } from '../peers/peers.js';
+import type { Peers } from '../cluster/peers.js';
+import type { Refusal } from '../protocol/refusal.js';
 import type { Endpoint, Registry } from '../registry/registry.js';
 
 /** What the connection manager needs from the rest of the router. */

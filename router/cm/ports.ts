@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { isIpv6 } from '../../src/common/addresses.js';
-import { Refusal } from '../clients/refusal.js';
+import { Refusal } from '../protocol/refusal.js';
 
 /** Linux's default range. */
 const FIRST_EPHEMERAL_PORT = 32768;

@@ -2,7 +2,7 @@
 import { constants } from 'node:os';
 import { isIpv6, isLoopback, LOOPBACK_ADDRESS } from '../../src/common/addresses.js';
 import { messageOf } from '../../src/common/errors.js';
-import { Refusal } from '../clients/refusal.js';
+import { Refusal } from '../protocol/refusal.js';
 import { sourceAddressFor, type Target, Unreachable } from '../registry/resolver.js';
 import type { Connections } from './connections.js';
 import type { Address, Id } from './model.js';

@@ -1,9 +1,9 @@
-import type { Client } from '../clients/client.js';
-import * as commands from '../clients/commands/cm.js';
-import type { Command } from '../clients/commands/command.js';
-import { Refusal } from '../clients/refusal.js';
-import type { Call } from '../clients/table.js';
 import type { Parts } from '../parts.js';
+import * as commands from '../protocol/commands/cm.js';
+import type { Command } from '../protocol/commands/command.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
+import type { Call } from '../sessions/table.js';
 import { EventStream } from './event-stream.js';
 import { ConnectionManager } from './manager.js';
 import type { Session } from './model.js';

@@ -1,5 +1,5 @@
 /** The life of an rdma_cm id, as one table. It does no I/O: `manager.ts` carries out what a step says. */
-import type { CmEventType } from '../clients/commands/cm.js';
+import type { CmEventType } from '../protocol/commands/cm.js';
 
 export type State =
   | 'bound'

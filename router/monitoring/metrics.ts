@@ -1,7 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { TrafficTotals } from '../../src/common/report-schemas.js';
-import { RESOURCES } from '../introspection.js';
+import { RESOURCES } from '../sessions/resources.js';
 import { readCertificates } from './certificates.js';
 import type { ObservedParts } from './parts.js';
 import { localStatus } from './status.js';

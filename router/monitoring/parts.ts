@@ -1,9 +1,9 @@
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
+import type { Peers } from '../cluster/peers.js';
 import type { Engine } from '../engine/addon.js';
-import type { RouterControl } from '../introspection.js';
-import type { Peers } from '../peers/peers.js';
 import type { Registry } from '../registry/registry.js';
+import type { RouterControl } from '../sessions/resources.js';
 import type { Store } from '../store/store.js';
 
 /** The parts of a running router that REST and monitoring look at. */

@@ -2,7 +2,7 @@ import { Type } from 'typebox';
 import { messageOf } from '../../src/common/errors.js';
 import { type HostView, StatusView } from '../../src/common/report-schemas.js';
 import { VERSION } from '../../src/common/version.js';
-import { peerMethod } from '../peers/peers.js';
+import { peerMethod } from '../cluster/peers.js';
 import type { HostRecord } from '../store/store.js';
 import type { ObservedParts } from './parts.js';
 

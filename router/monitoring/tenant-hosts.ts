@@ -2,7 +2,7 @@
 import { Type } from 'typebox';
 import { messageOf } from '../../src/common/errors.js';
 import { Holdings, Name, type TenantHostView } from '../../src/common/schemas.js';
-import { peerMethod } from '../peers/peers.js';
+import { peerMethod } from '../cluster/peers.js';
 import type { ObservedParts } from './parts.js';
 
 type Sources = Pick<ObservedParts, 'config' | 'store' | 'registry' | 'control' | 'peers'>;

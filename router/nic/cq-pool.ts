@@ -2,8 +2,9 @@
  * A process's real CQs. Its virtual ones live in the library, so a real CQ only has to never overrun: each QP goes on
  * one that has room for everything it can complete.
  */
-import type { Client } from '../clients/client.js';
+
 import type { NicCalls, Real } from '../engine/nic.js';
+import type { Client } from '../sessions/client.js';
 import { type HostDevice, onDevice } from './host-device.js';
 
 const FIRST_ENTRIES = 4096;

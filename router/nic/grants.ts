@@ -5,8 +5,8 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Type, { type Static } from 'typebox';
-import { Refusal } from '../clients/refusal.js';
-import { PeerError, type Peers, peerMethod } from '../peers/peers.js';
+import { PeerError, type Peers, peerMethod } from '../cluster/peers.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { HostAddress } from './host-port.js';
 
 const REVOKE_RETRY_MS = 250;

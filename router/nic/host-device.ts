@@ -1,9 +1,9 @@
 /** The host's RDMA device: opening it, what it can do, and its failures in words. */
 import { readFileSync } from 'node:fs';
 import { errnoOf, messageOf, VerbwayError } from '../../src/common/errors.js';
-import { type Errno, Refusal } from '../clients/refusal.js';
 import type { NicCalls, NicDescription, Real } from '../engine/nic.js';
-import { DeviceCap, QpType } from '../verbs/constants.js';
+import { DeviceCap, QpType } from '../protocol/constants.js';
+import { type Errno, Refusal } from '../protocol/refusal.js';
 import { type DeviceLimits, SOFT_DEVICE_LIMITS } from '../verbs/limits.js';
 import { candidateDevices, choosePort, type HostPort, type PortChoice } from './host-port.js';
 import { refuseInlineReceive, turnOffInlineReceive } from './inline-receive.js';

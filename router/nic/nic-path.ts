@@ -1,9 +1,10 @@
 /** Makes the real object behind each virtual one, for the endpoints whose data path is the NIC. */
-import type { Client } from '../clients/client.js';
-import { Refusal } from '../clients/refusal.js';
+
 import type { NicCalls, Real, RealQpSpec } from '../engine/nic.js';
-import { pageOffset } from '../memory/arenas.js';
-import { Access, OPTIONAL_ACCESS, QpType } from '../verbs/constants.js';
+import { Access, OPTIONAL_ACCESS, QpType } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
+import { pageOffset } from '../verbs/arenas.js';
 import type { DeviceLimits } from '../verbs/limits.js';
 import type { RegionSettings } from '../verbs/memory.js';
 import type { QueuePair } from '../verbs/queue-pair.js';

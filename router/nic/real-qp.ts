@@ -1,9 +1,10 @@
 /** The real QP behind a virtual RC or UC one. */
-import type { Client } from '../clients/client.js';
-import { Refusal } from '../clients/refusal.js';
+
 import type { ClientRef } from '../engine/addon.js';
 import type { NicCalls, Real, RealQpChange } from '../engine/nic.js';
-import { Access, QpEvent, QpMask, QpState, QpType } from '../verbs/constants.js';
+import { Access, QpEvent, QpMask, QpState, QpType } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
 import type { QpChange, QueuePair } from '../verbs/queue-pair.js';
 import type { Party } from './grants.js';
 import { onDevice } from './host-device.js';

@@ -5,8 +5,8 @@ import type { ObservedParts } from '../monitoring/parts.js';
 import { answerStatusRequests } from '../monitoring/status.js';
 import { answerHoldingsRequests } from '../monitoring/tenant-hosts.js';
 import { TrafficMeter } from '../monitoring/traffic.js';
-import { socketOwner } from './access.js';
-import { type App, createApp, type RestParts } from './app.js';
+import { socketOwner } from './http/access.js';
+import { type App, createApp, type RestParts } from './http/app.js';
 import { addRoutes } from './routes/index.js';
 
 export interface RestServer {

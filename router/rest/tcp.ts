@@ -7,10 +7,10 @@ import { isDeepStrictEqual } from 'node:util';
 import type { FastifyServerOptions } from 'fastify';
 import type { ListenAddress } from '../../src/common/config-values.js';
 import { invalidField, messageOf } from '../../src/common/errors.js';
-import { bearerOf } from './access.js';
-import { type App, createApp, type RestParts } from './app.js';
+import { bearerOf } from './http/access.js';
+import { type App, createApp, type RestParts } from './http/app.js';
+import { TokenFile } from './http/tokens.js';
 import { addRoutes } from './routes/index.js';
-import { TokenFile } from './tokens.js';
 
 const MAX_CONNECTIONS = 256;
 const IDLE_TIMEOUT_MS = 60_000;

@@ -1,9 +1,9 @@
 import { ipOfGid } from '../../src/common/addresses.js';
-import { type AddressVector, createAh, destroyAh } from '../clients/commands/verbs.js';
-import { Owned } from '../clients/context.js';
-import { Refusal } from '../clients/refusal.js';
-import type { Amounts } from '../introspection.js';
+import { type AddressVector, createAh, destroyAh } from '../protocol/commands/verbs.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Registry } from '../registry/registry.js';
+import { Owned } from '../sessions/context.js';
+import type { Amounts } from '../sessions/resources.js';
 import type { Store } from '../store/store.js';
 import { ProtectionDomain } from './memory.js';
 import { findPath, type Path } from './paths.js';

@@ -1,8 +1,8 @@
 import { gidOf, gidTableLength, gidTableOf } from '../../src/common/addresses.js';
-import type { Client } from '../clients/client.js';
-import { queryDevice, queryGid, queryPort } from '../clients/commands/verbs.js';
-import { Refusal } from '../clients/refusal.js';
-import { Mtu, PortState } from './constants.js';
+import { queryDevice, queryGid, queryPort } from '../protocol/commands/verbs.js';
+import { Mtu, PortState } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
 import { checkPort } from './limits.js';
 import type { Verbs } from './verbs.js';
 

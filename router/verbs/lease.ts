@@ -1,9 +1,10 @@
 /** `staged` memory costs the router nothing, so its library registers it alone, out of an allowance on the board. */
-import type { Board } from '../clients/board.js';
-import type { Client } from '../clients/client.js';
-import { leaseRegions } from '../clients/commands/verbs.js';
-import type { Loan, Quotas } from '../clients/quotas.js';
-import type { CommandTable } from '../clients/table.js';
+
+import { leaseRegions } from '../protocol/commands/verbs.js';
+import type { Board } from '../sessions/board.js';
+import type { Client } from '../sessions/client.js';
+import type { Loan, Quotas } from '../sessions/quotas.js';
+import type { CommandTable } from '../sessions/table.js';
 import { checkLimit, SOFT_DEVICE_LIMITS } from './limits.js';
 
 /** In the order of `vw_board.spare`. */

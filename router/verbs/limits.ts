@@ -1,5 +1,5 @@
-import { Refusal } from '../clients/refusal.js';
-import { DeviceCap } from './constants.js';
+import { DeviceCap } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
 
 /** What one object may be. The data-path figures are those of abi/packet.h. */
 export const SOFT_DEVICE_LIMITS = {

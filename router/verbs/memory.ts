@@ -1,14 +1,14 @@
 /** Protection domains, memory regions and memory windows. */
 import { errnoOf } from '../../src/common/errors.js';
-import { allocMw, allocPd, deallocMw, deallocPd, deregMr, regMr, reregMr } from '../clients/commands/verbs.js';
-import { type Context, Owned } from '../clients/context.js';
-import { Refusal } from '../clients/refusal.js';
 import type { Region } from '../engine/addon.js';
 import type { Real } from '../engine/nic.js';
-import type { Amounts } from '../introspection.js';
-import { type ArenaExtent, mappingsFor, takeBacking, trimExtents } from '../memory/arenas.js';
 import type { RealRegion } from '../nic/nic-path.js';
-import { Access, OPTIONAL_ACCESS, Rereg } from './constants.js';
+import { allocMw, allocPd, deallocMw, deallocPd, deregMr, regMr, reregMr } from '../protocol/commands/verbs.js';
+import { Access, OPTIONAL_ACCESS, Rereg } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
+import { type Context, Owned } from '../sessions/context.js';
+import type { Amounts } from '../sessions/resources.js';
+import { type ArenaExtent, mappingsFor, takeBacking, trimExtents } from './arenas.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import type { Verbs } from './verbs.js';
 

@@ -1,7 +1,7 @@
 import { Type } from 'typebox';
 import { ipOfGid } from '../../src/common/addresses.js';
-import { Refusal } from '../clients/refusal.js';
-import { peerMethod } from '../peers/peers.js';
+import { peerMethod } from '../cluster/peers.js';
+import { Refusal } from '../protocol/refusal.js';
 import { isMulticastGid } from './paths.js';
 import type { QueuePair } from './queue-pair.js';
 import type { Verbs } from './verbs.js';

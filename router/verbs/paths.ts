@@ -1,10 +1,10 @@
 /** Turns the address vector that a program gives into an address for the engine. */
 import { gidOf, gidTableOf, ipOfGid, isIpv6, isLoopback } from '../../src/common/addresses.js';
-import type { Client } from '../clients/client.js';
-import type { AddressVector } from '../clients/commands/verbs.js';
-import { Refusal } from '../clients/refusal.js';
 import { type Address, endpointKey } from '../engine/addon.js';
+import type { AddressVector } from '../protocol/commands/verbs.js';
+import { Refusal } from '../protocol/refusal.js';
 import { sourceAddressFor, type Target, Unreachable } from '../registry/registry.js';
+import type { Client } from '../sessions/client.js';
 import { checkPort } from './limits.js';
 
 /** The engine's connections to other hosts. */

@@ -6,9 +6,9 @@ import {
   detachMulticast,
   modifyQp,
   type QpCapacity,
-} from '../clients/commands/verbs.js';
-import { Refusal } from '../clients/refusal.js';
-import { nameOf, QpType } from './constants.js';
+} from '../protocol/commands/verbs.js';
+import { nameOf, QpType } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import { ProtectionDomain } from './memory.js';
 import { QueuePair } from './queue-pair.js';

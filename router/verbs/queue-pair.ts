@@ -1,12 +1,12 @@
-import type { QpAttributes, QpCapacity } from '../clients/commands/verbs.js';
-import { Owned } from '../clients/context.js';
-import { Refusal } from '../clients/refusal.js';
 import type { Address } from '../engine/addon.js';
-import type { Amounts, QpSummary } from '../introspection.js';
 import type { QpOnDevice } from '../nic/nic-path.js';
 import type { RealQp } from '../nic/real-qp.js';
+import type { QpAttributes, QpCapacity } from '../protocol/commands/verbs.js';
+import { nameOf, QpEvent, QpMask, QpState, type QpStateName, QpType, type QpTypeName } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Target } from '../registry/registry.js';
-import { nameOf, QpEvent, QpMask, QpState, type QpStateName, QpType, type QpTypeName } from './constants.js';
+import { Owned } from '../sessions/context.js';
+import type { Amounts, QpSummary } from '../sessions/resources.js';
 import type { ProtectionDomain } from './memory.js';
 import { checkSamePath, findPath, NO_LINKS } from './paths.js';
 import type { CompletionQueue, SharedReceiveQueue } from './queues.js';

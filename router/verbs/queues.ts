@@ -1,8 +1,9 @@
 /** Completion queues and shared receive queues. */
-import { createCq, createSrq, destroyCq, destroySrq } from '../clients/commands/verbs.js';
-import { Owned } from '../clients/context.js';
+
 import type { Real } from '../engine/nic.js';
-import type { Amounts } from '../introspection.js';
+import { createCq, createSrq, destroyCq, destroySrq } from '../protocol/commands/verbs.js';
+import { Owned } from '../sessions/context.js';
+import type { Amounts } from '../sessions/resources.js';
 import { checkLimit } from './limits.js';
 import { ProtectionDomain } from './memory.js';
 import type { Verbs } from './verbs.js';

@@ -1,9 +1,9 @@
-import type { Client } from '../clients/client.js';
-import { Refusal } from '../clients/refusal.js';
-import { addArenaCommands } from '../memory/arenas.js';
 import type { Parts } from '../parts.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
+import { Channels } from '../soft/channels.js';
 import { AddressBook, addAddressHandleCommands } from './address-handle.js';
-import { Channels } from './channels.js';
+import { addArenaCommands } from './arenas.js';
 import { addDeviceCommands } from './device.js';
 import { addLeaseCommand } from './lease.js';
 import { type DeviceLimits, SOFT_DEVICE_LIMITS } from './limits.js';

@@ -1,11 +1,11 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { renderHeader } from '../../router/clients/c-header.js';
-import { MAX_PACKET_BYTES, replyHeader, requestHeader } from '../../router/clients/commands/command.js';
-import { allCommands } from '../../router/clients/commands/index.js';
-import { array, bytes, snakeCase, struct, text, u8, u16, u32, u64 } from '../../router/clients/layout.js';
-import * as verbs from '../../router/verbs/constants.js';
+import { MAX_PACKET_BYTES, replyHeader, requestHeader } from '../../router/protocol/commands/command.js';
+import { allCommands } from '../../router/protocol/commands/index.js';
+import * as verbs from '../../router/protocol/constants.js';
+import { renderHeader } from '../../router/protocol/header/c-header.js';
+import { array, bytes, snakeCase, struct, text, u8, u16, u32, u64 } from '../../router/protocol/layout.js';
 import { SOFT_DEVICE_LIMITS } from '../../router/verbs/limits.js';
 import { ROOT, run } from '../support/index.js';
 import { testScope } from '../support/vitest.js';

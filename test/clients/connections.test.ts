@@ -1,10 +1,10 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { PROTOCOL_VERSION } from '../../router/clients/commands/command.js';
-import { allCommands } from '../../router/clients/commands/index.js';
-import { hello, openContext, openRings, queryEndpoint } from '../../router/clients/commands/session.js';
-import { allocPd, deregMr, queryGid, queryPort } from '../../router/clients/commands/verbs.js';
+import { PROTOCOL_VERSION } from '../../router/protocol/commands/command.js';
+import { allCommands } from '../../router/protocol/commands/index.js';
+import { hello, openContext, openRings, queryEndpoint } from '../../router/protocol/commands/session.js';
+import { allocPd, deregMr, queryGid, queryPort } from '../../router/protocol/commands/verbs.js';
 import { ipOfGid } from '../../src/common/addresses.js';
 import { eventually, needs, Router } from '../support/index.js';
 import { testScope } from '../support/vitest.js';

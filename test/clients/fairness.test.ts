@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
-import { Quotas, routerCaps } from '../../router/clients/quotas.js';
-import { Refusal } from '../../router/clients/refusal.js';
-import { RefusalLog } from '../../router/clients/refusal-log.js';
-import { FairScheduler } from '../../router/clients/scheduler.js';
+import { Refusal } from '../../router/protocol/refusal.js';
+import { Quotas, routerCaps } from '../../router/sessions/quotas.js';
+import { RefusalLog } from '../../router/sessions/refusal-log.js';
+import { FairScheduler } from '../../router/sessions/scheduler.js';
 import { DEFAULT_QUOTA } from '../../src/common/tenant.js';
 
 /** A scheduler on a simulated clock. */

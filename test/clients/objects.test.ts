@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import { closeContext, openContext } from '../../router/clients/commands/session.js';
-import * as verbs from '../../router/clients/commands/verbs.js';
-import { Access, QpMask as M, Mtu, QpState, Rereg, SrqMask } from '../../router/verbs/constants.js';
+import { closeContext, openContext } from '../../router/protocol/commands/session.js';
+import * as verbs from '../../router/protocol/commands/verbs.js';
+import { Access, QpMask as M, Mtu, QpState, Rereg, SrqMask } from '../../router/protocol/constants.js';
 import { gidOf } from '../../src/common/addresses.js';
 import { needs } from '../support/index.js';
 import { expectRefusal, routerFixture } from './fixture.js';

@@ -1,5 +1,6 @@
 import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
+import { loadAddon, type Watcher } from '../../router/engine/addon.js';
 import {
   type Command,
   MAX_PACKET_BYTES,
@@ -7,10 +8,9 @@ import {
   PROTOCOL_VERSION,
   replyHeader,
   requestHeader,
-} from '../../router/clients/commands/command.js';
-import { hello } from '../../router/clients/commands/session.js';
-import type { Struct } from '../../router/clients/layout.js';
-import { loadAddon, type Watcher } from '../../router/engine/addon.js';
+} from '../../router/protocol/commands/command.js';
+import { hello } from '../../router/protocol/commands/session.js';
+import type { Struct } from '../../router/protocol/layout.js';
 
 export type Some<T> = T extends Buffer | unknown[] ? T : T extends object ? { [Name in keyof T]?: Some<T[Name]> } : T;
 

@@ -1,10 +1,10 @@
 import { closeSync } from 'node:fs';
-import type { Command } from '../../router/clients/commands/command.js';
-import { addExtents, createArena } from '../../router/clients/commands/memory.js';
-import { openContext, openRings } from '../../router/clients/commands/session.js';
-import { allocPd, createCq, createQp, modifyQp, regMr } from '../../router/clients/commands/verbs.js';
-import { PAGE_BYTES } from '../../router/memory/arenas.js';
-import { Access, QpMask as M, Mtu, QpState, QpType, type QpTypeName } from '../../router/verbs/constants.js';
+import type { Command } from '../../router/protocol/commands/command.js';
+import { addExtents, createArena } from '../../router/protocol/commands/memory.js';
+import { openContext, openRings } from '../../router/protocol/commands/session.js';
+import { allocPd, createCq, createQp, modifyQp, regMr } from '../../router/protocol/commands/verbs.js';
+import { Access, QpMask as M, Mtu, QpState, QpType, type QpTypeName } from '../../router/protocol/constants.js';
+import { PAGE_BYTES } from '../../router/verbs/arenas.js';
 import { gidOf } from '../../src/common/addresses.js';
 import type { Router } from '../support/index.js';
 import { RawClient, type Some } from './raw-client.js';

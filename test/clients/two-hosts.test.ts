@@ -1,5 +1,5 @@
 import { beforeAll, describe, expect, it } from 'vitest';
-import { attachMulticast, createAh, detachMulticast } from '../../router/clients/commands/verbs.js';
+import { attachMulticast, createAh, detachMulticast } from '../../router/protocol/commands/verbs.js';
 import { gidOf } from '../../src/common/addresses.js';
 import { Cluster } from '../support/cluster.js';
 import { eventually, needs, type Router } from '../support/index.js';

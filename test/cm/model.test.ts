@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
-import { CmEventType, PortSpace } from '../../router/clients/commands/cm.js';
-import { Refusal } from '../../router/clients/refusal.js';
 import { ConnectionManager } from '../../router/cm/manager.js';
 import { parametersToWire } from '../../router/cm/messages.js';
+import { CmEventType, PortSpace } from '../../router/protocol/commands/cm.js';
+import { Refusal } from '../../router/protocol/refusal.js';
 import { gidOf } from '../../src/common/addresses.js';
 import { FUZZ_TIMEOUT_MS, fuzzRuns } from '../support/fuzz.js';
 

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import { hello, openRings } from '../../router/clients/commands/session.js';
-import { allocPd } from '../../router/clients/commands/verbs.js';
-import { MAX_UNADMITTED_CONNECTIONS } from '../../router/clients/listener.js';
+import { hello, openRings } from '../../router/protocol/commands/session.js';
+import { allocPd } from '../../router/protocol/commands/verbs.js';
+import { MAX_UNADMITTED_CONNECTIONS } from '../../router/sessions/listener.js';
 import { closing, expectRefusal, routerFixture } from '../clients/fixture.js';
 import { HELLO, packetOf, RawClient } from '../clients/raw-client.js';
 import { connectedPair, RawDevice, usageOf } from '../clients/raw-device.js';

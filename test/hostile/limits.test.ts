@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { Quotas, routerCaps } from '../../router/clients/quotas.js';
-import { RESOURCES } from '../../router/introspection.js';
+import { Quotas, routerCaps } from '../../router/sessions/quotas.js';
+import { RESOURCES } from '../../router/sessions/resources.js';
 import { DEFAULT_QUOTA } from '../../src/common/tenant.js';
 import { ROOT } from '../support/index.js';
 

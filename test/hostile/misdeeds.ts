@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict';
 import { closeSync, fstatSync, ftruncateSync, openSync } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { allCommands } from '../../router/clients/commands/index.js';
-import { addExtents, createArena } from '../../router/clients/commands/memory.js';
-import { closeContext, hello, openContext, openRings } from '../../router/clients/commands/session.js';
-import * as verbs from '../../router/clients/commands/verbs.js';
-import { QpMask, QpState, Rereg } from '../../router/verbs/constants.js';
+import { allCommands } from '../../router/protocol/commands/index.js';
+import { addExtents, createArena } from '../../router/protocol/commands/memory.js';
+import { closeContext, hello, openContext, openRings } from '../../router/protocol/commands/session.js';
+import * as verbs from '../../router/protocol/commands/verbs.js';
+import { QpMask, QpState, Rereg } from '../../router/protocol/constants.js';
 import { HELLO, packetOf, type RawClient } from '../clients/raw-client.js';
 import { ALL_ACCESS, connectedPair, QKEY, type RawDevice, vectorTo } from '../clients/raw-device.js';
 import { BASE, Opcode, REPLY, RecordType, SHARED_BYTES, Status, SUBMIT, sendBody } from '../clients/raw-rings.js';

@@ -3,8 +3,8 @@ import { copyFileSync, cpSync, readFileSync, rmSync, statSync, writeFileSync } f
 import { join } from 'node:path';
 import { Client, credentials } from '@grpc/grpc-js';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { Certificates } from '../../router/peers/certificates.js';
-import { DELIVER } from '../../router/peers/protocol.js';
+import { Certificates } from '../../router/cluster/certificates.js';
+import { DELIVER } from '../../router/cluster/protocol.js';
 import { initCluster, renewCluster } from '../../src/cli/cluster-certificates.js';
 import { eventually, VERBWAY } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';

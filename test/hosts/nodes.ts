@@ -1,8 +1,8 @@
 /** Routers' cluster parts in this process, on loopback, with a shared store in memory and no engine. */
 import { connect, createServer, type Socket } from 'node:net';
 import { Type } from 'typebox';
-import { startCluster } from '../../router/peers/cluster.js';
-import { Peers, peerMethod } from '../../router/peers/peers.js';
+import { startCluster } from '../../router/cluster/cluster.js';
+import { Peers, peerMethod } from '../../router/cluster/peers.js';
 import { StoreCache } from '../../router/store/cache.js';
 import type { HostRecord, Store } from '../../router/store/store.js';
 import type { TenantSpec } from '../../src/common/schemas.js';

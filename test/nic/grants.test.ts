@@ -1,7 +1,7 @@
 import { pino } from 'pino';
 import { describe, expect, it } from 'vitest';
+import { type Envelope, Peers } from '../../router/cluster/peers.js';
 import { Grants } from '../../router/nic/grants.js';
-import { type Envelope, Peers } from '../../router/peers/peers.js';
 import { eventually } from '../support/index.js';
 
 const RC = 2;

@@ -1,7 +1,7 @@
 import { Type } from 'typebox';
 import { VerbwayError } from '../../../src/common/errors.js';
 import { AttachmentRequest, AttachmentView, Binding, Strict } from '../../../src/common/schemas.js';
-import type { App, RestParts } from '../app.js';
+import type { App, RestParts } from '../http/app.js';
 
 const params = Strict({ id: Type.String({ maxLength: 64 }) });
 const config = { access: 'owner' } as const;

@@ -6,9 +6,9 @@ import { QpView, RefusalView } from '../../../src/common/report-schemas.js';
 import { EndpointQos, EndpointSpec, EndpointView, Name, Strict } from '../../../src/common/schemas.js';
 import { validate } from '../../../src/common/validate.js';
 import type { Endpoint } from '../../registry/registry.js';
-import { maySee, visibleEndpoint } from '../access.js';
-import type { App, RestParts } from '../app.js';
-import { checkConditions, etagOf } from '../conditions.js';
+import { maySee, visibleEndpoint } from '../http/access.js';
+import type { App, RestParts } from '../http/app.js';
+import { checkConditions, etagOf } from '../http/conditions.js';
 
 export const EndpointParams = Strict({ id: Name });
 

@@ -3,9 +3,9 @@ import { VerbwayError } from '../../../src/common/errors.js';
 import { mergePatch, PatchOf } from '../../../src/common/merge-patch.js';
 import { Faults } from '../../../src/common/report-schemas.js';
 import { Strict } from '../../../src/common/schemas.js';
-import type { EndpointFaults } from '../../introspection.js';
-import { visibleEndpoint } from '../access.js';
-import type { App, RestParts } from '../app.js';
+import type { EndpointFaults } from '../../sessions/resources.js';
+import { visibleEndpoint } from '../http/access.js';
+import type { App, RestParts } from '../http/app.js';
 import { EndpointParams as params } from './endpoints.js';
 
 const NO_FAULTS: EndpointFaults = { portDown: false, delayMicroseconds: 0, datagramLoss: 0 };

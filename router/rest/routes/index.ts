@@ -1,4 +1,4 @@
-import type { App, RestParts } from '../app.js';
+import type { App, RestParts } from '../http/app.js';
 import { addAttachmentRoutes } from './attachments.js';
 import { addEndpointRoutes } from './endpoints.js';
 import { addFaultRoutes } from './faults.js';
@@ -14,7 +14,7 @@ export function addRoutes(app: App, parts: RestParts): App {
   addFaultRoutes(app, parts);
   addAttachmentRoutes(app, parts);
   app.get('/openapi.json', { config: { access: 'public' }, schema: { summary: 'This description' } }, async () => {
-    const { describeApi } = await import('../openapi.js');
+    const { describeApi } = await import('./openapi.js');
     return describeApi(parts);
   });
   return app;

@@ -6,8 +6,8 @@ import { checkEndpoint, checkRouter } from '../../monitoring/checks.js';
 import { checkReachability } from '../../monitoring/reachability.js';
 import { askAllHosts, localStatus } from '../../monitoring/status.js';
 import { checkStoredState } from '../../monitoring/stored-state.js';
-import { maySee, visibleEndpoint } from '../access.js';
-import type { App, RestParts } from '../app.js';
+import { maySee, visibleEndpoint } from '../http/access.js';
+import type { App, RestParts } from '../http/app.js';
 import { EndpointParams } from './endpoints.js';
 
 const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';

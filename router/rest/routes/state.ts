@@ -4,8 +4,8 @@ import { SerialQueue } from '../../../src/common/serial-queue.js';
 import { ImportOutcome, MAX_STATE_BYTES, MissingTenantView, SavedState } from '../../../src/common/state-schemas.js';
 import { exportState } from '../../registry/state-export.js';
 import { StateImport } from '../../registry/state-import.js';
-import { maySee } from '../access.js';
-import type { App, RestParts } from '../app.js';
+import { maySee } from '../http/access.js';
+import type { App, RestParts } from '../http/app.js';
 
 const Switch = Type.Optional(Type.Enum(['true', 'false']));
 

@@ -18,9 +18,9 @@ import { SerialQueue } from '../../../src/common/serial-queue.js';
 import { validate } from '../../../src/common/validate.js';
 import { hostsOfTenant } from '../../monitoring/tenant-hosts.js';
 import type { Tenant } from '../../registry/registry.js';
-import { maySee, requireSight } from '../access.js';
-import type { App, RestParts } from '../app.js';
-import { checkConditions, etagOf, isConditional } from '../conditions.js';
+import { maySee, requireSight } from '../http/access.js';
+import type { App, RestParts } from '../http/app.js';
+import { checkConditions, etagOf, isConditional } from '../http/conditions.js';
 
 const MAX_WRITE_ATTEMPTS = 16;
 

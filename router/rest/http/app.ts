@@ -9,11 +9,11 @@ import Fastify, {
   type RawRequestDefaultExpression,
 } from 'fastify';
 import type { TSchema } from 'typebox';
-import { invalidField, messageOf, quote, VerbwayError } from '../../src/common/errors.js';
-import { LIMITS } from '../../src/common/limits.js';
-import { validate } from '../../src/common/validate.js';
-import type { ObservedParts } from '../monitoring/parts.js';
-import type { TrafficMeter } from '../monitoring/traffic.js';
+import { invalidField, messageOf, quote, VerbwayError } from '../../../src/common/errors.js';
+import { LIMITS } from '../../../src/common/limits.js';
+import { validate } from '../../../src/common/validate.js';
+import type { ObservedParts } from '../../monitoring/parts.js';
+import type { TrafficMeter } from '../../monitoring/traffic.js';
 import { type Authenticator, authorize, onlyReads } from './access.js';
 import { explainError, sendProblem } from './problems.js';
 

@@ -1,9 +1,9 @@
 import swagger from '@fastify/swagger';
-import { ProblemDocument } from '../../src/common/report-schemas.js';
-import { VERSION } from '../../src/common/version.js';
-import { socketOwner } from './access.js';
-import { createApp, type RestParts } from './app.js';
-import { addRoutes } from './routes/index.js';
+import { ProblemDocument } from '../../../src/common/report-schemas.js';
+import { VERSION } from '../../../src/common/version.js';
+import { socketOwner } from '../http/access.js';
+import { createApp, type RestParts } from '../http/app.js';
+import { addRoutes } from './index.js';
 
 const PROBLEM = {
   description: 'A problem document',

@@ -1,5 +1,4 @@
 import type { Parts } from '../parts.js';
-import type { Client } from './client.js';
 import {
   closeContext,
   DataPath,
@@ -8,9 +7,10 @@ import {
   openContext,
   openRings,
   queryEndpoint,
-} from './commands/session.js';
+} from '../protocol/commands/session.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from './client.js';
 import { Listener, type Roster } from './listener.js';
-import { Refusal } from './refusal.js';
 
 interface AttachmentSocket {
   id: string;

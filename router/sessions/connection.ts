@@ -1,16 +1,16 @@
 import { errnoOf } from '../../src/common/errors.js';
 import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
-import { type Client, CONNECTION_DESCRIPTORS } from './client.js';
 import {
   MAX_PACKET_BYTES,
   OLDEST_PROTOCOL_VERSION,
   PROTOCOL_MAGIC,
   PROTOCOL_VERSION,
   requestHeader,
-} from './commands/command.js';
-import { hello } from './commands/session.js';
-import { Refusal } from './refusal.js';
+} from '../protocol/commands/command.js';
+import { hello } from '../protocol/commands/session.js';
+import { Refusal } from '../protocol/refusal.js';
+import { type Client, CONNECTION_DESCRIPTORS } from './client.js';
 import { Call, decodeRequest, encodeRefusal, encodeReply, malformed, type RequestHeader } from './table.js';
 
 /** The library sends one command at a time. */

@@ -1,6 +1,6 @@
-import { replyHeader, requestHeader } from './commands/command.js';
-import { allCommands, sharedConstants, sharedEnums, sharedStructs } from './commands/index.js';
-import { type Struct, snakeCase } from './layout.js';
+import { replyHeader, requestHeader } from '../commands/command.js';
+import { allCommands, sharedConstants, sharedEnums, sharedStructs } from '../commands/index.js';
+import { type Struct, snakeCase } from '../layout.js';
 
 function macroName(name: string): string {
   return snakeCase(name).toUpperCase();
@@ -39,7 +39,7 @@ export function renderHeader(): string {
     ...allCommands.flatMap(({ request, reply }) => [request, reply]),
   ];
   const sections = [
-    '// Generated from router/clients/commands. Do not edit.\n#pragma once\n#include <assert.h>\n#include <stdint.h>',
+    '// Generated from router/protocol/commands. Do not edit.\n#pragma once\n#include <assert.h>\n#include <stdint.h>',
     Object.entries(sharedConstants)
       .map(([name, value]) => `#define VW_${name} ${value}`)
       .join('\n'),

@@ -1,7 +1,7 @@
 /** Who is calling, and what they may do. */
 import type { FastifyRequest } from 'fastify';
-import { quote, VerbwayError } from '../../src/common/errors.js';
-import type { Endpoint, Registry } from '../registry/registry.js';
+import { quote, VerbwayError } from '../../../src/common/errors.js';
+import type { Endpoint, Registry } from '../../registry/registry.js';
 import type { TokenFile } from './tokens.js';
 
 export interface Caller {

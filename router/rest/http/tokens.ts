@@ -2,10 +2,10 @@ import { createHash } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import type { Logger } from 'pino';
 import { Type } from 'typebox';
-import { invalidField, messageOf, VerbwayError } from '../../src/common/errors.js';
-import { Name, Strict } from '../../src/common/schemas.js';
-import { validate } from '../../src/common/validate.js';
-import { isMapping, readDocuments } from '../../src/common/yaml-file.js';
+import { invalidField, messageOf, VerbwayError } from '../../../src/common/errors.js';
+import { Name, Strict } from '../../../src/common/schemas.js';
+import { validate } from '../../../src/common/validate.js';
+import { isMapping, readDocuments } from '../../../src/common/yaml-file.js';
 import type { Caller } from './access.js';
 
 /** RFC 6750's token syntax. */

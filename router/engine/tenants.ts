@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
-import { rateLimitsOf } from '../src/common/tenant.js';
-import { type Engine, endpointKey } from './engine/addon.js';
-import type { EndpointFaults } from './introspection.js';
-import type { Endpoint, Tenant } from './registry/registry.js';
+import { rateLimitsOf } from '../../src/common/tenant.js';
+import type { Endpoint, Tenant } from '../registry/registry.js';
+import type { EndpointFaults } from '../sessions/resources.js';
+import { type Engine, endpointKey } from './addon.js';
 
 const NO_FAULTS: EndpointFaults = { portDown: false, delayMicroseconds: 0, datagramLoss: 0 };
 

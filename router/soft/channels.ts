@@ -1,10 +1,10 @@
 /** Decides which processes get a direct channel, and which of their QPs use it. */
 import { rateLimitsOf } from '../../src/common/tenant.js';
-import type { Client } from '../clients/client.js';
-import { dropChannel, takeChannel } from '../clients/commands/session.js';
-import { Refusal } from '../clients/refusal.js';
 import type { DirectEnd } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
+import { dropChannel, takeChannel } from '../protocol/commands/session.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
 import { Channel } from './channel.js';
 
 /** For one UD QP. Its other peers stay on the switch. */

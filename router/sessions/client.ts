@@ -1,12 +1,12 @@
 import { closeSync } from 'node:fs';
 import { type ClientRef, endpointKey, type OpenedClient } from '../engine/addon.js';
-import type { Amounts } from '../introspection.js';
 import type { NicPath } from '../nic/nic-path.js';
 import type { Parts } from '../parts.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Endpoint } from '../registry/registry.js';
 import { Board } from './board.js';
 import { Context } from './context.js';
-import { Refusal } from './refusal.js';
+import type { Amounts } from './resources.js';
 
 /** Its socket, and those of one reply: the kernel counts descriptors in flight against the sender. */
 export const CONNECTION_DESCRIPTORS = 3;

@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
-import type { RefusalRecord } from '../introspection.js';
-import type { Refusal } from './refusal.js';
+import type { Refusal } from '../protocol/refusal.js';
+import type { RefusalRecord } from './resources.js';
 
 const KEPT_PER_ENDPOINT = 20;
 const BURST_LINES = 20;

@@ -2,10 +2,10 @@ import { chmodSync, rmSync } from 'node:fs';
 import { errnoOf } from '../../src/common/errors.js';
 import type { Watcher } from '../engine/addon.js';
 import type { Parts } from '../parts.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Endpoint } from '../registry/registry.js';
 import { Client } from './client.js';
 import { Connection, type Entrance, NO_TENANT } from './connection.js';
-import { Refusal } from './refusal.js';
 
 /** Connections that no tenant is charged for yet. Further ones wait in the kernel's backlog. */
 export const MAX_UNADMITTED_CONNECTIONS = 32;

@@ -1,9 +1,9 @@
 import { closeSync } from 'node:fs';
+import { type Command, MAX_EXPLANATION_BYTES, replyHeader, requestHeader } from '../protocol/commands/command.js';
+import { LayoutError } from '../protocol/layout.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Client } from './client.js';
-import { type Command, MAX_EXPLANATION_BYTES, replyHeader, requestHeader } from './commands/command.js';
 import type { Context } from './context.js';
-import { LayoutError } from './layout.js';
-import { Refusal } from './refusal.js';
 
 /** One command being served. */
 export class Call {

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import type { QuotaSettings } from '../../src/common/tenant.js';
-import { type Amounts, RESOURCES, type Resource } from '../introspection.js';
-import { Refusal } from './refusal.js';
+import { Refusal } from '../protocol/refusal.js';
+import { type Amounts, RESOURCES, type Resource } from './resources.js';
 
 /** Kept back from the process's limits for REST, peers, the store, listeners and Node itself. */
 const RESERVED_SHARE = 0.25;

@@ -1,6 +1,6 @@
 /** Conditional writes (RFC 9110, section 13). */
 import type { FastifyRequest } from 'fastify';
-import { VerbwayError } from '../../src/common/errors.js';
+import { VerbwayError } from '../../../src/common/errors.js';
 
 export function etagOf(revision: string): string {
   return `"${revision}"`;

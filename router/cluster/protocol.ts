@@ -24,7 +24,7 @@ export interface Receipt {
 
 export const MAX_BODY_BYTES = 2 ** 20;
 
-const proto = loadSync(join(PACKAGE_ROOT, 'router/peers/peers.proto'), {
+const proto = loadSync(join(PACKAGE_ROOT, 'router/cluster/peers.proto'), {
   longs: Number,
   enums: String,
   defaults: true,

@@ -1,7 +1,7 @@
 import { closeSync } from 'node:fs';
-import type { Client } from '../clients/client.js';
-import type { Quotas } from '../clients/quotas.js';
 import type { Addon } from '../engine/addon.js';
+import type { Client } from '../sessions/client.js';
+import type { Quotas } from '../sessions/quotas.js';
 
 /** Until both processes have taken theirs. */
 const DESCRIPTORS_PER_SIDE = 2;

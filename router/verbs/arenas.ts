@@ -1,11 +1,11 @@
 /** `mapped` memory: the sealed files that a process moves its registered pages into, and the extents of its regions. */
 import { close, closeSync, openSync } from 'node:fs';
 import { promisify } from 'node:util';
-import type { Client } from '../clients/client.js';
-import { addExtents, createArena, memoryConstants } from '../clients/commands/memory.js';
-import { Refusal } from '../clients/refusal.js';
-import type { CommandTable } from '../clients/table.js';
 import type { Extent } from '../engine/addon.js';
+import { addExtents, createArena, memoryConstants } from '../protocol/commands/memory.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Client } from '../sessions/client.js';
+import type { CommandTable } from '../sessions/table.js';
 
 export const PAGE_BYTES = 4096;
 export const MAX_EXTENTS = 1024;

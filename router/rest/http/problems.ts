@@ -1,7 +1,7 @@
 import type { FastifyError, FastifyReply } from 'fastify';
-import { VerbwayError } from '../../src/common/errors.js';
-import { LIMITS } from '../../src/common/limits.js';
-import { MAX_STATE_BYTES } from '../../src/common/state-schemas.js';
+import { VerbwayError } from '../../../src/common/errors.js';
+import { LIMITS } from '../../../src/common/limits.js';
+import { MAX_STATE_BYTES } from '../../../src/common/state-schemas.js';
 
 /** Undefined for an error that is our fault rather than the caller's. */
 export function explainError(error: unknown): VerbwayError | undefined {

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
-import type { RouterConfig } from '../../src/common/config.js';
-import { FileStore } from './file.js';
-import type { Store } from './store.js';
+import type { RouterConfig } from '../src/common/config.js';
+import { FileStore } from './store/file.js';
+import type { Store } from './store/store.js';
 
 /** The configured store, not yet open. The cluster stores' clients are slow to load, so they are imported on demand. */
 export async function createStore(config: RouterConfig, log: Logger): Promise<Store> {
@@ -9,8 +9,8 @@ export async function createStore(config: RouterConfig, log: Logger): Promise<St
     case 'file':
       return new FileStore(config.stateDir);
     case 'etcd':
-      return new (await import('./etcd/etcd-store.js')).EtcdStore(config, log);
+      return new (await import('./store/etcd/etcd-store.js')).EtcdStore(config, log);
     case 'kubernetes':
-      return (await import('./kubernetes/kubernetes-store.js')).KubernetesStore.create(config, log);
+      return (await import('./store/kubernetes/kubernetes-store.js')).KubernetesStore.create(config, log);
   }
 }

@@ -1,6 +1,6 @@
-import type { Amounts } from '../introspection.js';
+import { type Errno, Refusal } from '../protocol/refusal.js';
 import type { Client } from './client.js';
-import { type Errno, Refusal } from './refusal.js';
+import type { Amounts } from './resources.js';
 
 /** Users come before what they use, so this is the order of teardown. */
 const KINDS = ['QP', 'MW', 'AH', 'SRQ', 'MR', 'CQ', 'PD'] as const;
