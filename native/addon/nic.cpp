@@ -250,9 +250,17 @@ void define_device_calls(Binding &binding, Napi::Object &calls) {
 
 Napi::Value attach_qp(Binding &binding, const Info &info) {
     const auto get = [&](const char *name) { return optional_u32(info[1], name).value_or(0); };
-    const nic::ConnectionSpec spec{get("qpn"),           get("type"),           get("pd"),         get("srq"),
-                                   get("realSendDepth"), get("maxRecvWr"),      get("maxSendSge"), get("maxRecvSge"),
-                                   get("maxInlineData"), get("maxMessageBytes")};
+    const nic::ConnectionSpec spec{get("qpn"),
+                                   get("type"),
+                                   get("pd"),
+                                   get("srq"),
+                                   get("realSendDepth"),
+                                   get("maxRecvWr"),
+                                   get("maxSendSge"),
+                                   get("maxRecvSge"),
+                                   get("maxInlineData"),
+                                   get("maxMessageBytes"),
+                                   field(info[1], "reorders").ToBoolean()};
     return on_offload(binding, info,
                       [spec, qp = real<nic::Qp>(info[2]), cq = real<nic::Cq>(info[3])](nic::Offload &offload) {
                           offload.add_connection(spec, qp, cq);
@@ -279,6 +287,13 @@ void define_engine_calls(Binding &binding, Napi::Object &calls) {
     binding.define(calls, "attachQp", attach_qp);
     define_action(binding, calls, "detachSrq", [](Offload &all, uint32_t id, auto) { all.remove_shared_queue(id); });
     define_action(binding, calls, "detachQp", [](Offload &all, uint32_t qpn, auto) { all.remove_connection(qpn); });
+    define_action(binding, calls, "setQpState",
+                  [](Offload &all, uint32_t qpn, uint32_t state) { all.connection(qpn).set_state(state); });
+    define_action(binding, calls, "drainQp", [](Offload &all, uint32_t qpn, auto) {
+        if (!all.connection(qpn).drain()) {
+            throw Refusal(EAGAIN, "the client has no room for its completions");
+        }
+    });
     define_action(binding, calls, "beginHalt",
                   [](Offload &all, uint32_t qpn, auto) { all.connection(qpn).begin_halt(); });
     define_action(binding, calls, "finishHalt",

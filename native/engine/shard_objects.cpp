@@ -124,7 +124,7 @@ Process &Shard::caught_up(ClientId id) {
 nic::Offload &Shard::offload(ClientId id) {
     Process &process = caught_up(id);
     if (!process.offload) {
-        process.offload = std::make_unique<nic::Offload>(*this, process.client);
+        process.offload = std::make_unique<nic::Offload>(*this, scheduler_, process.client);
         process.ingress.device = process.offload.get();
     }
     return *process.offload;

@@ -16,12 +16,17 @@ enum {
     RELEASE_BYTES = 32768,
 };
 
+// A device's error completions can overtake the event that says why.
+static bool is_late_event(const struct vw_qp *qp, const struct vw_packet *event) {
+    return qp->carriage == VW_ON_DEVICE && qp->state == IBV_QPS_ERR && event->code != VW_SILENT_FAILURE;
+}
+
 static void take_event(struct vw_session *session, struct vw_hosted_qp *qp, const struct vw_packet *event) {
     struct vw_entry *srq = event->key != 0 ? vw_table_find(&session->srqs, event->key) : NULL;
     const enum ibv_event_type type = event->code;
     if (srq != NULL) {
         vw_raise(&VW_CONTAINER(srq, struct vw_shared_queue, entry)->subject, type);
-    } else if (qp != NULL && type == IBV_EVENT_COMM_EST) {
+    } else if (qp != NULL && (type == IBV_EVENT_COMM_EST || is_late_event(&qp->core, event))) {
         vw_raise(&qp->subject, type);
     } else if (qp != NULL) {
         vw_qp_fail(&qp->core, VW_NO_FAILURE, event->code == VW_SILENT_FAILURE ? VW_NO_EVENT : (int)type);

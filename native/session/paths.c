@@ -7,7 +7,6 @@
 enum {
     // A datagram waits this long for a reader that takes nothing, and then leaves the matter to the switch.
     DATAGRAM_PATIENCE_NS = 200000000,
-    DEVICE_WINDOW_BYTES = 4 << 20,
     CHANNEL_WINDOW_BYTES = 4 * VW_CHANNEL_RING_BYTES,
 };
 
@@ -39,7 +38,7 @@ void vw_set_path(struct vw_hosted_qp *qp, struct vw_path *path) {
     qp->path = path;
     qp->core.requester.restarting = true;
     path->senders += counts;
-    qp->core.window = qp->core.carriage == VW_ON_DEVICE ? DEVICE_WINDOW_BYTES
+    qp->core.window = qp->core.carriage == VW_ON_DEVICE ? VW_DEVICE_WINDOW_BYTES
                       : is_direct                       ? CHANNEL_WINDOW_BYTES
                                                         : VW_SWITCH_WINDOW_BYTES;
     vw_publish_status(qp);

@@ -191,7 +191,8 @@ static void take_credit(struct vw_qp *qp, uint32_t psn) {
 
 void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const uint8_t *payload) {
     struct vw_requester *requester = &qp->requester;
-    if (!vw_qp_sends(qp)) {
+    // What a real QP has completed before it halts is not flushed.
+    if (qp->carriage == VW_ON_DEVICE ? qp->halted : !vw_qp_sends(qp)) {
         return;
     }
     const uint32_t ahead = answer->psn - requester->acked;
@@ -199,6 +200,9 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
     const uint8_t nak = answer->type == VW_NAK ? answer->code : 0;
     if (answer->type == VW_ACK) {
         acknowledge(qp, ahead <= out ? answer->psn : requester->acked);
+        if (qp->carriage == VW_ON_DEVICE) {
+            requester->credit = answer->immediate;
+        }
     } else if (nak == VW_NAK_CREDIT) {
         take_credit(qp, answer->psn);
     } else if (nak == VW_NAK_STATUS && ahead < out) {

@@ -5,6 +5,7 @@
 #ifndef VERBWAY_TRANSPORT_QP_H
 #define VERBWAY_TRANSPORT_QP_H
 
+#include "abi/device.h"
 #include "abi/port.h"
 #include "transport/keys.h"
 
@@ -15,7 +16,6 @@ enum { VW_WC_ATOMIC_WRITE = 9, VW_NO_EVENT = -1 };
 enum {
     VW_ATOMICS_IN_FLIGHT = 16, // A responder keeps as many results, so that one that comes again does not run twice.
     VW_READS_IN_FLIGHT = 64,
-    VW_DEVICE_QUEUE_DEPTH = 512, // The packets that a QP of the NIC path may have on the device.
 };
 
 // What the QPs of one process share.

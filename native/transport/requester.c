@@ -37,7 +37,10 @@ void vw_requester_post(struct vw_qp *qp) {
     const bool divisible = request->opcode == IBV_WR_RDMA_WRITE || request->opcode == IBV_WR_RDMA_READ;
     const bool is_local = request->opcode == IBV_WR_BIND_MW || request->opcode == IBV_WR_LOCAL_INV;
     request->status = request->status != IBV_WC_SUCCESS ? request->status : classify(qp, request);
-    request->chunk_shift = qp->carriage != VW_ON_DEVICE ? CHUNK_SHIFT : divisible ? PIECE_SHIFT : WHOLE_SHIFT;
+    request->chunk_shift = qp->carriage != VW_ON_DEVICE                 ? CHUNK_SHIFT
+                           : !divisible                                 ? WHOLE_SHIFT
+                           : requester->credit < VW_DEVICE_WINDOW_BYTES ? CHUNK_SHIFT
+                                                                        : PIECE_SHIFT;
     request->packets = is_local || request->status != IBV_WC_SUCCESS ? 0
                        : request->length == 0                        ? 1
                                               : ((request->length - 1) >> request->chunk_shift) + 1;
@@ -77,7 +80,8 @@ static bool window_is_open(const struct vw_qp *qp, const struct vw_request *requ
     if (packets == 0) {
         return true;
     }
-    if (qp->carriage == VW_ON_DEVICE ? packets >= VW_DEVICE_QUEUE_DEPTH
+    if (qp->carriage == VW_ON_DEVICE
+            ? packets >= VW_DEVICE_QUEUE_DEPTH || packets >= requester->queue.depth + VW_DEVICE_SPARE_PACKETS
         : request->opcode == IBV_WR_RDMA_READ
             ? packets >= VW_READS_IN_FLIGHT
             : (!request->started && requester->reading > MOST_READ_BYTES_AHEAD) ||
@@ -121,6 +125,10 @@ static struct vw_packet describe(const struct vw_qp *qp, const struct vw_request
     } else {
         packet.offset = vw_chunk_offset(request, packet.psn);
         packet.address = request->remote_address;
+    }
+    if (qp->carriage == VW_ON_DEVICE && (request->flags & IBV_SEND_SIGNALED) &&
+        packet.psn + 1 == request->first_psn + request->packets) {
+        packet.code = VW_DEVICE_SIGNALED;
     }
     return packet;
 }

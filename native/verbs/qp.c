@@ -343,6 +343,17 @@ int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_
     return 0;
 }
 
+// A cap can hold a QP's requests on their lane until the device has given its number to another.
+static void disown_unread_requests(struct vw_hosted_qp *qp) {
+    struct vw_ring lane = qp->session->lanes[VW_LANE_REQUESTS].ring;
+    lane.position -= vw_ring_unread(&lane);
+    for (struct vw_packet packet; vw_ring_peek(&lane, &packet) == VW_PEEK_PACKET; vw_ring_consume(&lane, &packet)) {
+        if (packet.source_qpn == qp->core.qpn) {
+            __atomic_store_n(&((struct vw_packet *)vw_ring_at(&lane, lane.position))->source_qpn, 0, __ATOMIC_RELAXED);
+        }
+    }
+}
+
 int ibv_destroy_qp(struct ibv_qp *verbs) {
     struct vw_verbs_qp *qp = vw_qp_of(verbs);
     struct vw_hosted_qp *hosted = &qp->hosted;
@@ -357,6 +368,10 @@ int ibv_destroy_qp(struct ibv_qp *verbs) {
     }
     vw_enter(hosted->session);
     vw_move_traffic(hosted->session, VW_EVERYTHING); // A real QP's last receives hold slots of its SRQ.
+    if (hosted->core.carriage == VW_ON_DEVICE) {
+        hosted->core.halted = true;
+        disown_unread_requests(hosted);
+    }
     vw_leave(hosted->session);
     vw_disown(verbs->context, &qp->owned);
     purge_completions(hosted);

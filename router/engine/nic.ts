@@ -64,13 +64,18 @@ export interface RealCapacity {
   maxInlineData: number;
 }
 
-export interface ConnectionSpec extends RealCapacity {
+export interface RealSending {
+  realSendDepth: number;
+  /** The device may complete a SEND after the receive of its answer. */
+  reorders: boolean;
+  maxMessageBytes: number;
+}
+
+export interface ConnectionSpec extends RealCapacity, RealSending {
   qpn: number;
   type: number;
   pd: number;
   srq?: number;
-  realSendDepth: number;
-  maxMessageBytes: number;
 }
 
 export interface RealQpSpec extends RealCapacity {
@@ -136,6 +141,10 @@ export interface NicCalls {
   detachSrq(client: ClientRef, id: number): Promise<void>;
   attachQp(client: ClientRef, spec: ConnectionSpec, qp: Real<'qp'>, cq: Real<'cq'>): Promise<void>;
   detachQp(client: ClientRef, qpn: number): Promise<void>;
+  /** After the real QP's move to INIT, RTR or RTS. Until then the engine refuses what that state would allow. */
+  setQpState(client: ClientRef, qpn: number, state: number): Promise<void>;
+  /** Passes on all that the device has completed. Rejects with EAGAIN while the client has no room for it. */
+  drainQp(client: ClientRef, qpn: number): Promise<void>;
   /** Before and after the real QP's move to ERR. The library flushes its requests only after it. */
   beginHalt(client: ClientRef, qpn: number): Promise<void>;
   finishHalt(client: ClientRef, qpn: number): Promise<void>;

@@ -1,15 +1,17 @@
 /** The host's RDMA device: opening it, what it can do, and its failures in words. */
 import { readFileSync } from 'node:fs';
 import { errnoOf, messageOf, VerbwayError } from '../../src/common/errors.js';
-import type { NicCalls, NicDescription, Real } from '../engine/nic.js';
+import type { NicCalls, NicDescription, Real, RealSending } from '../engine/nic.js';
 import { DeviceCap, QpType } from '../protocol/constants.js';
 import { type Errno, Refusal } from '../protocol/refusal.js';
 import { type DeviceLimits, SOFT_DEVICE_LIMITS } from '../verbs/limits.js';
 import { candidateDevices, choosePort, type HostPort, type PortChoice } from './host-port.js';
 import { refuseInlineReceive, turnOffInlineReceive } from './inline-receive.js';
 
-/** The most that a real send queue holds. A deeper virtual one waits in the engine. */
-export const REAL_SEND_DEPTH = 512;
+/** As in native/abi/device.h. What a deeper virtual send queue holds beyond this waits in the library. */
+const REAL_SEND_DEPTH = 512;
+const SPARE_PACKETS = 4;
+const SOFT_ROCE_VENDOR = 0xffffff;
 const INLINE_SIZES = [1024, 828, 512, 256, 220, 128, 96, 64, 32];
 const CAP_IPC_LOCK = 1n << 14n;
 
@@ -19,6 +21,15 @@ export interface HostDevice {
   description: NicDescription;
   port: HostPort;
   limits: DeviceLimits;
+}
+
+/** How the engine drives a real QP whose virtual send queue has this depth. */
+export function sendingOn({ description, limits }: HostDevice, maxSendWr: number): RealSending {
+  return {
+    realSendDepth: Math.min(maxSendWr + SPARE_PACKETS, REAL_SEND_DEPTH),
+    maxMessageBytes: limits.maxMessageBytes,
+    reorders: description.vendorId === SOFT_ROCE_VENDOR,
+  };
 }
 
 /** Undefined when this process may lock any amount. */

@@ -12,7 +12,7 @@ import type { SharedReceiveQueue } from '../verbs/queues.js';
 import type { RandomIds } from '../verbs/random-ids.js';
 import { CqPool } from './cq-pool.js';
 import type { Grants } from './grants.js';
-import { type HostDevice, onDevice, REAL_SEND_DEPTH } from './host-device.js';
+import { type HostDevice, onDevice, sendingOn } from './host-device.js';
 import type { HostPort } from './host-port.js';
 import { RealQp } from './real-qp.js';
 
@@ -115,7 +115,8 @@ export class NicPath {
       const message = 'on the NIC path a UD QP cannot use an SRQ; give it a receive queue, or the tenant dataPath soft';
       throw new Refusal('EOPNOTSUPP', 'unsupported', message);
     }
-    const size = type === 'UD' ? IDLE_CAPACITY : { ...cap, maxSendWr: Math.min(cap.maxSendWr + 4, REAL_SEND_DEPTH) };
+    const sending = sendingOn(this.device, cap.maxSendWr);
+    const size = type === 'UD' ? IDLE_CAPACITY : { ...cap, maxSendWr: sending.realSendDepth };
     const bytes =
       queueBytes(size.maxSendWr, size.maxSendSge, size.maxInlineData) + queueBytes(size.maxRecvWr, size.maxRecvSge);
     const undo: (() => unknown)[] = [];
@@ -138,8 +139,7 @@ export class NicPath {
       this.connections.set(qpn, connection);
       undo.push(() => this.retire(connection, handle));
       const virtual = { ...cap, qpn, type: spec.type, pd: pd.handle, ...(srq ? { srq: srq.handle } : {}) };
-      const real = { realSendDepth: size.maxSendWr, maxMessageBytes: this.limits.maxMessageBytes };
-      await this.calls.attachQp(client.rings, { ...virtual, ...real }, handle, cq);
+      await this.calls.attachQp(client.rings, { ...virtual, ...sending }, handle, cq);
       return { connection, release };
     } catch (error) {
       await release();

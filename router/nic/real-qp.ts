@@ -1,5 +1,7 @@
 /** The real QP behind a virtual RC or UC one. */
 
+import { setTimeout as sleep } from 'node:timers/promises';
+import { errnoOf } from '../../src/common/errors.js';
 import type { ClientRef } from '../engine/addon.js';
 import type { NicCalls, Real, RealQpChange } from '../engine/nic.js';
 import { Access, QpEvent, QpMask, QpState, QpType } from '../protocol/constants.js';
@@ -11,6 +13,8 @@ import { onDevice } from './host-device.js';
 import type { NicPath } from './nic-path.js';
 
 const HOP_LIMIT = 64;
+const DRAIN_TRIES = 100;
+const DRAIN_RETRY_MS = 10;
 const BITS_24 = 0xffffff;
 const QP_ACCESS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC;
 /** SQD is the library holding requests back; the real QP stays in RTS, where these cannot change. */
@@ -21,6 +25,14 @@ const FIXED_ONCE_CONNECTED =
   QpMask.RNR_RETRY |
   QpMask.MAX_QP_RD_ATOMIC |
   QpMask.MAX_DEST_RD_ATOMIC;
+
+/** Where a real QP may go with no new address. A modified library checks nothing, and drivers differ in what they do. */
+const NEXT_STATES: Record<number, number[]> = {
+  [QpState.RESET]: [QpState.INIT],
+  [QpState.INIT]: [QpState.INIT],
+  [QpState.RTR]: [QpState.RTS],
+  [QpState.RTS]: [QpState.RTS, QpState.SQD],
+};
 
 /** The device checks these itself. Where a QP leads is not among them: only a grant says that. */
 function maskedAttributes({ mask, attr }: QpChange): RealQpChange {
@@ -79,6 +91,9 @@ export class RealQp implements Party {
     }
     this.checkChange(change);
     const connects = (change.mask & QpMask.AV) !== 0;
+    if (!connects && NEXT_STATES[this.realState]?.includes(state) === false) {
+      throw new Refusal('EINVAL', 'bad_transition', 'a QP goes from RESET to INIT, with an address to RTR, and to RTS');
+    }
     const realState = state === QpState.SQD ? QpState.RTS : state;
     const port = this.realState === QpState.RESET ? { port: this.path.port.number } : {};
     try {
@@ -95,6 +110,7 @@ export class RealQp implements Party {
   async reset(epoch: number): Promise<void> {
     try {
       await this.end();
+      await this.drain();
       await this.path.grants.beforeReset(this);
       await this.inTurn(async () => {
         await this.move({ state: QpState.RESET });
@@ -126,6 +142,7 @@ export class RealQp implements Party {
 
   async destroy(): Promise<void> {
     await this.end();
+    await this.drain();
     await this.calls.detachQp(this.client.rings, this.qpn);
   }
 
@@ -158,6 +175,17 @@ export class RealQp implements Party {
     if (idle || (this.realState === QpState.ERR && change.state !== QpState.RESET)) return;
     await onDevice(this.calls.modifyQp(this.handle, change));
     this.realState = change.state;
+    if (change.state in NEXT_STATES && change.state !== QpState.RESET) {
+      await this.tellEngine((rings) => this.calls.setQpState(rings, this.qpn, change.state));
+    }
+  }
+
+  /** Its last receives hold slots of its SRQ until the library has heard of them. One that reads nothing loses those. */
+  private async drain(): Promise<void> {
+    for (let tries = 0; this.owner.settings.srq && !this.client.closed && tries < DRAIN_TRIES; tries++) {
+      if ((await this.calls.drainQp(this.client.rings, this.qpn).catch(errnoOf)) !== 'EAGAIN') return;
+      await sleep(DRAIN_RETRY_MS);
+    }
   }
 
   private async halt(): Promise<void> {

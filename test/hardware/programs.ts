@@ -14,8 +14,8 @@ export const PERFTESTS = [
   'ib_write_bw -R -s 1200000 -n 5',
   'ib_write_bw -c UC -s 4096',
   'ib_send_lat -c UD',
-  // Not ib_send_lat -e, which reads an unset completion if the answer is reported before its own SEND.
-  'ib_send_bw -e',
+  // It reads an unset completion if the answer is reported before its own SEND.
+  'ib_send_lat -e -n 200',
   'ib_write_lat',
   'ib_read_lat',
   'ib_atomic_lat',

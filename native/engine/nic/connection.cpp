@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "engine/routes/ingress.h"
+
 namespace verbway::nic {
 
 namespace {
@@ -22,10 +24,11 @@ ibv_wr_opcode opcode_of(const vw_packet &packet) {
 
 } // namespace
 
-Connection::Connection(Loop &loop, Client &client, const ConnectionSpec &spec, Qp real, Poller &completions,
-                       SharedQueue *shared, uint32_t &incarnations)
-    : poller(completions), loop_(loop), client_(client), spec_(spec), real_(std::move(real)), shared_(shared),
-      incarnations_(incarnations), incarnation_(++incarnations) {
+Connection::Connection(Loop &loop, const qos::Scheduler &scheduler, Client &client, const ConnectionSpec &spec, Qp real,
+                       Poller &completions, SharedQueue *shared, uint32_t &incarnations)
+    : poller(completions), loop_(loop), scheduler_(scheduler), client_(client), spec_(spec), real_(std::move(real)),
+      shared_(shared), incarnations_(incarnations), incarnation_(++incarnations), sends_(spec.real_send_depth),
+      order_(loop, client.port) {
     poller.sinks[spec_.qpn] = this;
     if (shared_ != nullptr) {
         ++shared_->users;
@@ -57,17 +60,29 @@ void Connection::finish_halt() {
 void Connection::on_drained() {
     wire_ = Wire::kHalted;
     incarnation_ = ++incarnations_;
+    order_.release();
     client_.port.write(packet(VW_HALTED), nullptr);
+}
+
+bool Connection::drain() {
+    const bool drained = poller.drain();
+    if (drained) {
+        order_.release();
+    }
+    return drained;
 }
 
 void Connection::reset(uint8_t epoch) {
     draining.unlink();
-    poller.drain();
+    drain();
     incarnation_ = ++incarnations_;
     epoch_ = epoch;
     wire_ = Wire::kLive;
     reported_ = false;
-    in_flight_ = 0;
+    state_ = IBV_QPS_RESET;
+    sends_.clear();
+    rejection_.reset();
+    order_.forget();
     receives_.clear();
 }
 
@@ -86,10 +101,32 @@ bool Connection::refuse(const char *reason) {
     return false;
 }
 
+// The request fails in its turn, as it would on a device.
+bool Connection::reject(uint32_t psn, ibv_wc_status status) {
+    if (!sends_.empty()) {
+        rejection_ = {psn, status};
+    } else if (client_.port.has_room_for(1)) {
+        fail_request(psn, status);
+    } else {
+        refuse("a send request does not fit its regions");
+    }
+    return false;
+}
+
+void Connection::fail_request(uint32_t psn, ibv_wc_status status) {
+    vw_packet refusal = packet(VW_NAK);
+    refusal.code = VW_NAK_STATUS;
+    refusal.psn = psn;
+    refusal.immediate = status;
+    client_.port.write(refusal, nullptr);
+    sends_.clear();
+    report(describe_failure(status == IBV_WC_LOC_PROT_ERR ? VW_FAILURE_LOCAL_KEY : VW_FAILURE_DEVICE));
+}
+
 // The device checks every key against the client's own real PD. Local ones are checked here too, because a provider may
 // touch a request's addresses in this process.
 bool Connection::add_request(Batch &batch, const vw_packet &packet, const uint8_t *payload, qos::Usage &usage) {
-    if (wire_ != Wire::kLive) {
+    if (wire_ != Wire::kLive || rejection_) {
         return false;
     }
     const bool is_atomic = vw_is_atomic(packet.type);
@@ -97,29 +134,32 @@ bool Connection::add_request(Batch &batch, const vw_packet &packet, const uint8_
     const bool is_inline = (packet.flags & VW_BY_REFERENCE) == 0;
     const uint32_t lead = is_atomic ? sizeof(vw_operands) : 0;
     References &references = batch.references[batch.count];
+    if (state_ != IBV_QPS_RTS || !sends_.admits(packet.psn) || (reads && spec_.type != IBV_QPT_RC) ||
+        (is_inline
+             ? reads || packet.payload_bytes > spec_.max_inline
+             : packet.payload_bytes < lead || packet.payload_bytes - lead > spec_.max_send_sge * sizeof(vw_sge))) {
+        return refuse("a send was posted to a queue that is full, not ready or not made for it");
+    }
+    if (packet.message_bytes > spec_.max_message_bytes) {
+        return reject(packet.psn, IBV_WC_LOC_LEN_ERR);
+    }
     if (is_inline) {
         references.list[0] = {reinterpret_cast<uintptr_t>(payload), packet.payload_bytes, 0}; // in the ring
         references.length = packet.payload_bytes;
         references.count = references.length != 0 ? 1 : 0;
-    }
-    const bool is_valid =
-        in_flight_ < spec_.real_send_depth && (in_flight_ == 0 || packet.psn == next_psn_) &&
-        (!reads || spec_.type == IBV_QPT_RC) &&
-        (is_inline
-             ? !reads && packet.payload_bytes <= spec_.max_inline
-             : packet.payload_bytes >= lead &&
-                   client_.regions.resolve({payload + lead, packet.payload_bytes - lead}, spec_.pd,
-                                           reads ? IBV_ACCESS_LOCAL_WRITE : 0, spec_.max_message_bytes, references) &&
-                   references.count <= spec_.max_send_sge && (!is_atomic || references.length == sizeof(uint64_t)));
-    if (!is_valid) {
-        return refuse("a send request does not fit its queue or its regions");
+    } else if (!client_.regions.resolve({payload + lead, packet.payload_bytes - lead}, spec_.pd,
+                                        reads ? IBV_ACCESS_LOCAL_WRITE : 0, spec_.max_message_bytes, references)) {
+        return reject(packet.psn, IBV_WC_LOC_PROT_ERR);
+    } else if (is_atomic && references.length != sizeof(uint64_t)) {
+        return reject(packet.psn, IBV_WC_LOC_LEN_ERR);
     }
     ibv_send_wr &wr = batch.requests[batch.count++];
     wr = {};
     wr.wr_id = WorkId{WorkId::kSend, incarnation_, packet.psn}.pack();
     wr.next = &wr + 1;
     wr.opcode = opcode_of(packet);
-    wr.send_flags = (is_inline ? IBV_SEND_INLINE : 0) | ((packet.flags & VW_SOLICITED) != 0 ? IBV_SEND_SOLICITED : 0);
+    wr.send_flags = (is_inline ? IBV_SEND_INLINE : 0) | ((packet.flags & VW_SOLICITED) != 0 ? IBV_SEND_SOLICITED : 0) |
+                    (packet.code == VW_DEVICE_SIGNALED ? IBV_SEND_SIGNALED : 0);
     wr.imm_data = packet.immediate;
     wr.sg_list = reinterpret_cast<ibv_sge *>(references.list.data());
     wr.num_sge = static_cast<int>(references.count);
@@ -129,8 +169,9 @@ bool Connection::add_request(Batch &batch, const vw_packet &packet, const uint8_
     } else {
         wr.wr.rdma = {packet.address + packet.offset, packet.key};
     }
-    next_psn_ = packet.psn + 1;
-    ++in_flight_;
+    sends_.add(packet.psn, references.length);
+    order_.expect_answer(spec_.reorders && spec_.type == IBV_QPT_RC && packet.type == VW_SEND &&
+                         packet.code == VW_DEVICE_SIGNALED && sends_.size() == 1);
     const uint32_t messages = packet.offset == 0 || references.length < VW_CHUNK_BYTES ? 1 : 0;
     usage.bytes += references.length;
     usage.messages += messages;
@@ -140,7 +181,7 @@ bool Connection::add_request(Batch &batch, const vw_packet &packet, const uint8_
 }
 
 void Connection::submit(Batch &batch) {
-    // One completion for each batch acknowledges all of it.
+    // The window opens again, whatever the program signals.
     ibv_send_wr &last = batch.requests[std::exchange(batch.count, 0) - 1];
     last.send_flags |= IBV_SEND_SIGNALED;
     last.next = nullptr;
@@ -155,7 +196,7 @@ bool Connection::post_receive(const vw_packet &packet, const uint8_t *payload) {
     if (wire_ != Wire::kLive) {
         return false;
     }
-    if (shared_ != nullptr || receives_.size() >= spec_.max_recv_wr ||
+    if (state_ == IBV_QPS_RESET || shared_ != nullptr || receives_.size() >= spec_.max_recv_wr ||
         !nic::post_receive({payload, packet.payload_bytes}, spec_.max_recv_sge, client_.regions, spec_.pd,
                            {WorkId::kReceive, incarnation_, 0}, real_.get(), nullptr)) {
         return refuse("a receive was posted that its queue cannot hold");
@@ -183,6 +224,7 @@ void Connection::on_completion(const ibv_wc &completion) {
         on_received(completion, receives_.front());
         receives_.pop_front();
     } else if (wire_ == Wire::kLive) {
+        order_.release();
         client_.port.raise(VW_SILENT_FAILURE, spec_.qpn); // devices differ in what they flush, so the library does
     }
     if (completion.status != IBV_WC_SUCCESS && (!is_flushed || wire_ == Wire::kLive)) {
@@ -191,13 +233,25 @@ void Connection::on_completion(const ibv_wc &completion) {
 }
 
 void Connection::on_sent(const ibv_wc &completion, uint32_t psn) {
-    const bool succeeded = completion.status == IBV_WC_SUCCESS;
-    in_flight_ = std::min(in_flight_, next_psn_ - psn - 1);
-    vw_packet answer = packet(succeeded ? VW_ACK : VW_NAK);
-    answer.code = succeeded ? 0 : VW_NAK_STATUS;
-    answer.psn = psn + (succeeded ? 1 : 0);
-    answer.immediate = completion.status;
+    if (!sends_.complete(psn)) {
+        return;
+    }
+    if (completion.status != IBV_WC_SUCCESS) {
+        order_.release();
+        fail_request(psn, completion.status);
+        return;
+    }
+    if (rejection_ && sends_.empty()) {
+        order_.release();
+        fail_request(rejection_->psn, rejection_->status); // which acknowledges those before it
+        return;
+    }
+    vw_packet answer = packet(VW_ACK);
+    answer.psn = psn + 1;
+    answer.immediate = scheduler_.latency_active(static_cast<qos::Nanos>(loop_.now())) ? VW_DEVICE_SHORT_WINDOW_BYTES
+                                                                                       : VW_DEVICE_WINDOW_BYTES;
     client_.port.write(answer, nullptr);
+    order_.release();
 }
 
 void Connection::on_received(const ibv_wc &completion, uint64_t wr_id) {
@@ -212,7 +266,7 @@ void Connection::on_received(const ibv_wc &completion, uint64_t wr_id) {
         received.immediate = received.flags != 0 ? completion.imm_data : 0;
         client_.endpoint.counters.bytes_received += completion.byte_len;
     }
-    client_.port.write(received, nullptr);
+    order_.pass(received);
 }
 
 } // namespace verbway::nic

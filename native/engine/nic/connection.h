@@ -3,7 +3,9 @@
 // this thread, and says when they begin and end.
 #pragma once
 
+#include "engine/nic/answer_order.h"
 #include "engine/nic/poller.h"
+#include "engine/nic/send_window.h"
 #include "engine/nic/shared_queue.h"
 #include "engine/routes/route.h"
 
@@ -20,6 +22,7 @@ struct ConnectionSpec {
     uint32_t max_recv_sge = 0;
     uint32_t max_inline = 0;
     uint32_t max_message_bytes = 0;
+    bool reorders = false; // see AnswerOrder
 };
 
 // Requests of one QP that go to the device in one call.
@@ -32,16 +35,20 @@ struct Batch {
 
 class Connection final : public CompletionSink {
 public:
-    Connection(Loop &loop, Client &client, const ConnectionSpec &spec, Qp real, Poller &poller, SharedQueue *shared,
-               uint32_t &incarnations);
+    Connection(Loop &loop, const qos::Scheduler &scheduler, Client &client, const ConnectionSpec &spec, Qp real,
+               Poller &poller, SharedQueue *shared, uint32_t &incarnations);
     Connection(const Connection &) = delete;
     Connection &operator=(const Connection &) = delete;
     ~Connection();
 
+    // The router has moved the real QP to INIT, RTR or RTS.
+    void set_state(uint32_t state) { state_ = state; }
     // The router is about to move the real QP to ERR; then has; and then has reset it.
     void begin_halt() { wire_ = wire_ == Wire::kLive ? Wire::kHalting : wire_; }
     void finish_halt();
     void reset(uint8_t epoch);
+    // Passes on all that the device has completed. False if the port has no room for it.
+    bool drain();
     // Asks the router to halt the real QP, once. `reason` is a literal.
     void report(const char *reason);
 
@@ -56,14 +63,22 @@ public:
 private:
     enum class Wire : uint8_t { kLive, kHalting, kHalted };
 
+    struct Rejection {
+        uint32_t psn;
+        ibv_wc_status status;
+    };
+
     void on_completion(const ibv_wc &completion) override;
     void on_drained() override;
     void on_sent(const ibv_wc &completion, uint32_t psn);
     void on_received(const ibv_wc &completion, uint64_t wr_id);
     bool refuse(const char *reason);
+    bool reject(uint32_t psn, ibv_wc_status status);
+    void fail_request(uint32_t psn, ibv_wc_status status);
     [[nodiscard]] vw_packet packet(uint8_t type) const;
 
     Loop &loop_;
+    const qos::Scheduler &scheduler_;
     Client &client_;
     const ConnectionSpec spec_;
     const Qp real_;
@@ -73,8 +88,10 @@ private:
     uint8_t epoch_ = 0;
     Wire wire_ = Wire::kLive;
     bool reported_ = false;
-    uint32_t next_psn_ = 0;
-    uint32_t in_flight_ = 0;
+    uint32_t state_ = IBV_QPS_RESET;
+    SendWindow sends_;
+    std::optional<Rejection> rejection_; // to report once the requests before it have completed
+    AnswerOrder order_;
     std::deque<uint64_t> receives_; // their ids
 };
 

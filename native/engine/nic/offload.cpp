@@ -24,12 +24,12 @@ void Offload::add_connection(const ConnectionSpec &spec, const Qp &real, const C
         throw Refusal(EINVAL, "the queue pair's number is in use, or its shared receive queue is unknown");
     }
     Poller &poller = pollers_.try_emplace(cq.get(), loop_, client_.port, cq).first->second;
-    connections_.try_emplace(spec.qpn, loop_, client_, spec, real, poller, spec.srq == 0 ? nullptr : &shared->second,
-                             incarnations_);
+    connections_.try_emplace(spec.qpn, loop_, scheduler_, client_, spec, real, poller,
+                             spec.srq == 0 ? nullptr : &shared->second, incarnations_);
 }
 
 void Offload::remove_connection(uint32_t qpn) {
-    connection(qpn).poller.drain();
+    connection(qpn).drain();
     connections_.erase(qpn);
     std::erase_if(pollers_, [](const auto &entry) { return entry.second.sinks.empty(); });
 }

@@ -8,7 +8,8 @@ namespace verbway::nic {
 
 class Offload final : public PacketSink {
 public:
-    Offload(Loop &loop, Client &client) : loop_(loop), client_(client) {}
+    Offload(Loop &loop, const qos::Scheduler &scheduler, Client &client)
+        : loop_(loop), scheduler_(scheduler), client_(client) {}
 
     void add_shared_queue(const SrqSpec &spec, const Srq &real);
     void remove_shared_queue(uint32_t id);
@@ -24,6 +25,7 @@ private:
     bool post_shared(const vw_packet &packet, const uint8_t *payload);
 
     Loop &loop_;
+    const qos::Scheduler &scheduler_;
     Client &client_;
     uint32_t incarnations_ = 0;
     Batch batch_;

@@ -48,7 +48,7 @@ int Poller::poll() {
             place->second->on_completion(completion);
         }
     }
-    while (count == 0 && !draining_.empty() && has_room()) {
+    while (count < kBatch && !draining_.empty() && has_room()) {
         draining_.pop_front()->on_drained();
     }
     return count;
@@ -60,9 +60,10 @@ void Poller::call_when_drained(CompletionSink &sink) {
     expect();
 }
 
-void Poller::drain() {
+bool Poller::drain() {
     while (poll() != 0) {
     }
+    return has_room();
 }
 
 void Poller::on_ready(uint32_t /*events*/) {

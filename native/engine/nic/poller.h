@@ -29,8 +29,8 @@ public:
 
     // Completions are about to come, so it is worth polling for them.
     void expect();
-    // Hands over all that is in the queue now, as far as the port has room.
-    void drain();
+    // Hands over all that is in the queue now. False if the port has no room for it.
+    bool drain();
     // Calls the sink once all that is in the queue now has been handed over.
     void call_when_drained(CompletionSink &sink);
 

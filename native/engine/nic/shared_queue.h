@@ -42,7 +42,7 @@ inline bool post_receive(std::span<const uint8_t> written, uint32_t max_sge, con
                                            std::min<uint32_t>(sge.length, nowhere.size()), 0};
     }
     ibv_recv_wr *refused = nullptr;
-    return (srq != nullptr ? ibv_post_srq_recv(srq, &wr, &refused) : ibv_post_recv(qp, &wr, &refused)) == 0;
+    return (qp != nullptr ? ibv_post_recv(qp, &wr, &refused) : ibv_post_srq_recv(srq, &wr, &refused)) == 0;
 }
 
 class SharedQueue {
