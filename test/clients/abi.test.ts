@@ -9,12 +9,12 @@ import { array, bytes, snakeCase, struct, text, u8, u16, u32, u64 } from '../../
 import { SOFT_DEVICE_LIMITS } from '../../router/verbs/limits.js';
 import { ROOT, run } from '../support/index.js';
 import { testScope } from '../support/vitest.js';
-import * as rings from './raw-rings.js';
+import * as abi from './raw-abi.js';
 
 /** Has the C compiler check that each expression has its value. */
 async function expectInC(values: [expression: string, value: number][]) {
   const file = join(testScope().directory(), 'check.c');
-  const includes = ['stddef.h', 'infiniband/verbs.h', 'abi/records.h'].map((name) => `#include <${name}>`);
+  const includes = ['stddef.h', 'infiniband/verbs.h', 'abi/port.h'].map((name) => `#include <${name}>`);
   const checks = values.map(([expression, value]) => `static_assert((${expression}) == ${value}, "${expression}");`);
   writeFileSync(file, [...includes, renderHeader(), ...checks].join('\n'));
   await expect(run(['cc', '-fsyntax-only', '-I', join(ROOT, 'native'), file])).resolves.toBe('');
@@ -26,6 +26,7 @@ const prefixed = (prefix: string, table: Record<string, number>) =>
 describe('the command layouts', () => {
   it('have the offsets that C gives them', async () => {
     const layouts = allCommands.flatMap(({ request, reply }) => [...request.structs, ...reply.structs]);
+    layouts.push(abi.packetHeader, abi.sge, abi.grant);
     await expectInC(
       layouts.flatMap(({ cName, members }) =>
         members.map(({ name, offset }): [string, number] => [`offsetof(struct ${cName}, ${snakeCase(name)})`, offset]),
@@ -85,34 +86,55 @@ describe('constants in TypeScript', () => {
       ...prefixed('IBV_QP_', verbs.QpMask),
       ...prefixed('IBV_ACCESS_', verbs.Access),
       ...prefixed('IBV_REREG_MR_CHANGE_', verbs.Rereg),
-      ...prefixed('IBV_SRQ_', verbs.SrqMask),
       ...prefixed('IBV_PORT_', verbs.PortState),
       ...prefixed('IBV_EVENT_PORT_', verbs.PortEvent),
       ...prefixed('IBV_MTU_', verbs.Mtu),
       ...prefixed('IBV_DEVICE_', verbs.DeviceCap),
       ['IBV_ACCESS_OPTIONAL_RANGE', verbs.OPTIONAL_ACCESS],
-      ...prefixed('IBV_WR_', rings.Opcode),
-      ...prefixed('IBV_WC_', rings.Status),
-      ...prefixed('IBV_EVENT_', rings.EventType),
+      ...prefixed('IBV_WR_', abi.Opcode),
+      ...prefixed('IBV_WC_', abi.Status),
+      ...prefixed('IBV_EVENT_', abi.EventType),
     ]);
   });
 
-  it('are those of the rings', async () => {
+  it('are those of the packets', async () => {
     await expectInC([
       ['VW_MAX_MESSAGE_BYTES', SOFT_DEVICE_LIMITS.maxMessageBytes],
-      ['VW_MAX_QUEUE_DEPTH', SOFT_DEVICE_LIMITS.maxQueueDepth],
       ['VW_MAX_SGE', SOFT_DEVICE_LIMITS.maxSge],
       ['VW_MAX_INLINE_BYTES', SOFT_DEVICE_LIMITS.maxInlineData],
-      ['VW_MAX_READS_IN_FLIGHT', SOFT_DEVICE_LIMITS.maxReadAtomic],
-      ...prefixed('VW_', rings.RecordType),
-      ...Object.entries({ SUBMIT: rings.SUBMIT, WORK: rings.WORK, REPLY: rings.REPLY }).flatMap(
-        ([name, ring]): [string, number][] => [
-          [`VW_${name}_OFFSET`, ring.start],
-          [`VW_${name}_BYTES`, ring.size],
-          [`offsetof(struct vw_shared, ${name.toLowerCase()}.produced)`, ring.produced],
-          [`offsetof(struct vw_shared, ${name.toLowerCase()}.consumed)`, ring.consumed],
-        ],
+      ['VW_SILENT_FAILURE', verbs.QpEvent.SILENT_FAILURE],
+      ['VW_CHUNK_BYTES', abi.CHUNK_BYTES],
+      ['VW_MULTICAST_QPN', abi.MULTICAST_QPN],
+      ['sizeof(struct vw_envelope)', abi.ENVELOPE_BYTES],
+      ['sizeof(struct vw_packet)', abi.packetHeader.size],
+      ...prefixed('VW_', { ...abi.Type, ...abi.Flag }),
+      ...prefixed('VW_NAK_', abi.Nak),
+      ...prefixed('VW_LANE_', abi.Lane),
+    ]);
+  });
+
+  it('are those of a port and a channel', async () => {
+    const inPort = (member: string) => `offsetof(struct vw_port, ${member})`;
+    const inChannel = (member: string) => `offsetof(struct vw_channel_header, ${member})`;
+    const ring = (start: string, size: string, cursor: string, place: abi.RingPlace) =>
+      Object.entries({ [start]: place.start, [size]: place.size, [cursor]: place.cursor });
+    await expectInC([
+      ['VW_PORT_BYTES', abi.PORT_BYTES],
+      ['VW_CHANNEL_BYTES', abi.CHANNEL_BYTES],
+      ['VW_MAX_CHANNELS', abi.MAX_CHANNELS],
+      ['VW_STATUS_ACCESS_SHIFT', abi.STATUS_ACCESS_SHIFT],
+      ...Object.entries({ ...abi.PORT, ...Object.fromEntries(prefixed('board.', abi.BOARD)) }).map(
+        ([member, offset]): [string, number] => [inPort(member), offset],
       ),
+      ...ring('VW_INBOUND_OFFSET', 'VW_INBOUND_BYTES', inPort('inbound'), abi.INBOUND),
+      ...abi.LANES.flatMap((place, lane) =>
+        ring(`VW_LANE_OFFSET(${lane})`, `VW_LANE_BYTES(${lane})`, inPort(`lanes[${lane}]`), place),
+      ),
+      ...abi.CHANNEL.rings.flatMap((place, side): [string, number][] => [
+        ...ring(`VW_CHANNEL_RING_OFFSET(${side})`, 'VW_CHANNEL_RING_BYTES', inChannel(`cursors[${side}]`), place),
+        [inChannel(`bells[${side}]`), abi.CHANNEL.bells[side]],
+        [inChannel(`done[${side}]`), abi.CHANNEL.done[side]],
+      ]),
     ]);
   });
 });

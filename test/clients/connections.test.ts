@@ -4,14 +4,14 @@ import { describe, expect, it } from 'vitest';
 import { PROTOCOL_VERSION } from '../../router/protocol/commands/command.js';
 import { allCommands } from '../../router/protocol/commands/index.js';
 import { hello, openContext, openRings, queryEndpoint } from '../../router/protocol/commands/session.js';
-import { allocPd, deregMr, queryGid, queryPort } from '../../router/protocol/commands/verbs.js';
+import { destroyQp, queryGid, queryPort } from '../../router/protocol/commands/verbs.js';
 import { ipOfGid } from '../../src/common/addresses.js';
 import { eventually, needs, Router } from '../support/index.js';
 import { testScope } from '../support/vitest.js';
 import { closing, expectRefusal, routerFixture } from './fixture.js';
+import { CHUNK_BYTES, Lane, Type } from './raw-abi.js';
 import { HELLO, packetOf, RawClient } from './raw-client.js';
 import { attach, connectedPair, RawDevice } from './raw-device.js';
-import { Opcode, SUBMIT } from './raw-rings.js';
 
 describe.runIf(needs('userns'))('a connection', () => {
   const fixture = routerFixture({ args: ['--pending-timeout', '1'] });
@@ -25,6 +25,7 @@ describe.runIf(needs('userns'))('a connection', () => {
 
   it.each([
     ['a newer library', packetOf(hello, { ...HELLO, oldestVersion: 98, newestVersion: 99 }), /98 to 99.*upgrade/],
+    ['a version 1 library', packetOf(hello, { ...HELLO, oldestVersion: 1, newestVersion: 1 }), /restart the program/],
     ['another protocol', packetOf(hello, { ...HELLO, magic: 1 }), /not a Verbway handshake/],
     ['a command before hello', packetOf(queryEndpoint, {}), /must be hello/],
   ])('tells %s why, and hangs up', async (_, packet, explanation) => {
@@ -91,10 +92,10 @@ describe.runIf(needs('userns'))('a connection', () => {
   it('frees all that it owned when it goes, even in the middle of a command', async () => {
     const [first, second] = await fixture.openTwo();
     const [qp] = await connectedPair(first, second);
-    first.rings.postSend({ qpn: qp.qpNum, opcode: Opcode.RDMA_WRITE, sges: [first.sge(0, 70_000)], rkey: second.key });
-    // Its work ring is never served, so this cannot finish.
-    const unfinished = first.call(deregMr, { mr: first.mr }).catch(() => {});
-    await second.call(allocPd, {});
+    await first.beBusy(qp);
+    await first.takeChannel(await eventually(() => first.rings.channels[0] ?? false));
+    first.transport.post(qp, Type.WRITE, 70_000, second.key);
+    const unfinished = first.call(destroyQp, { qp: qp.qp }).catch(() => {});
     first.close();
     second.close();
     await unfinished;
@@ -102,10 +103,13 @@ describe.runIf(needs('userns'))('a connection', () => {
     expect(fixture.router.log).not.toMatch(/"level":"error"/);
   });
 
-  it('is ended by a corrupt ring, alone', async () => {
+  it.each([
+    [Lane.REQUESTS, { type: Type.WRITE, payloadBytes: CHUNK_BYTES + 1 }],
+    [Lane.ANSWERS, { type: 0, payloadBytes: 1 }],
+    [Lane.DATAGRAMS, { type: Type.WRAP }],
+  ])('is ended, alone, when its lane %i has %o', async (lane, header) => {
     const [corrupt, bystander] = await fixture.openTwo();
-    corrupt.rings.setCursor(SUBMIT.produced, 3);
-    corrupt.rings.ring();
+    corrupt.rings.send(lane, header);
     await eventually(() => corrupt.client.ended);
     expect(await refusalsOf(corrupt)).toMatchObject([{ reason: 'rings_failed' }]);
     expect((await bystander.createQp()).qpNum).toBeGreaterThan(1);

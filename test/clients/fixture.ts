@@ -1,7 +1,7 @@
 import { beforeAll, expect, onTestFinished } from 'vitest';
 import { eventually, Router, type RouterOptions } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
-import { attach, type Place, RawDevice, usageOf } from './raw-device.js';
+import { attach, attachMapped, type Place, RawDevice, usageOf } from './raw-device.js';
 
 let lastTenant = 0;
 
@@ -24,6 +24,10 @@ export function routerFixture(options?: RouterOptions) {
     /** Closed when the test ends. */
     async open(place?: Place) {
       return closing(await RawDevice.open(place ?? (await fixture.place())));
+    },
+
+    async openMapped(tenant?: string, ip = '10.0.0.1') {
+      return fixture.open(await attachMapped(fixture.router, tenant ?? (await fixture.tenant()), ip));
     },
 
     /** Two endpoints of one tenant. */

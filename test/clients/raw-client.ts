@@ -33,7 +33,7 @@ export class Refused extends Error {
   }
 }
 
-export const HELLO = { magic: PROTOCOL_MAGIC, oldestVersion: 1, newestVersion: PROTOCOL_VERSION };
+export const HELLO = { magic: PROTOCOL_MAGIC, oldestVersion: PROTOCOL_VERSION, newestVersion: PROTOCOL_VERSION };
 const errnoNames = new Map(
   Object.entries(constants.errno)
     .filter(([name]) => name !== 'EWOULDBLOCK' && name !== 'ENOTSUP')

@@ -1,21 +1,20 @@
 import { closeSync } from 'node:fs';
 import type { Command } from '../../router/protocol/commands/command.js';
 import { addExtents, createArena } from '../../router/protocol/commands/memory.js';
-import { openContext, openRings } from '../../router/protocol/commands/session.js';
-import { allocPd, createCq, createQp, modifyQp, regMr } from '../../router/protocol/commands/verbs.js';
-import { Access, QpMask as M, Mtu, QpState, QpType, type QpTypeName } from '../../router/protocol/constants.js';
+import { openContext, openRings, takeChannel } from '../../router/protocol/commands/session.js';
+import { allocPd, createCq, createQp, leaseRegions, modifyQp, regMr } from '../../router/protocol/commands/verbs.js';
+import { Access, QpMask, QpState, QpType, type QpTypeName } from '../../router/protocol/constants.js';
 import { PAGE_BYTES } from '../../router/verbs/arenas.js';
 import { gidOf } from '../../src/common/addresses.js';
 import type { Router } from '../support/index.js';
+import { STATUS_ACCESS_SHIFT, Type } from './raw-abi.js';
 import { RawClient, type Some } from './raw-client.js';
-import { BASE, RawRings } from './raw-rings.js';
+import { map, RawChannel, RawRings } from './raw-rings.js';
+import { BASE, MEMORY_BYTES, RawTransport, type Sender } from './raw-transport.js';
 
-export const ALL_ACCESS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC;
-export const QKEY = 0x1111;
-export const INIT_MASK = M.STATE | M.PKEY_INDEX | M.PORT | M.ACCESS_FLAGS;
-const PATH_MASK = M.STATE | M.AV | M.PATH_MTU | M.DEST_QPN | M.RQ_PSN;
-export const RTR_MASK = PATH_MASK | M.MAX_DEST_RD_ATOMIC | M.MIN_RNR_TIMER;
-const RETRY_MASK = M.TIMEOUT | M.RETRY_CNT | M.RNR_RETRY | M.MAX_QP_RD_ATOMIC;
+const REMOTE_ACCESS = Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC;
+export const ALL_ACCESS = Access.LOCAL_WRITE | REMOTE_ACCESS;
+export const RTR_MASK = QpMask.AV | QpMask.DEST_QPN | QpMask.RQ_PSN;
 
 export interface Place {
   id: string;
@@ -23,9 +22,9 @@ export interface Place {
   endpoint: { id: string; tenant: string; addresses: string[]; memory: string };
 }
 
-export interface RawQp {
+export interface RawQp extends Sender {
   qp: number;
-  qpNum: number;
+  slot: number;
   type: QpTypeName;
 }
 
@@ -34,10 +33,14 @@ export function attach(router: Router, tenant: string, ...addresses: string[]): 
   return router.api('POST', '/v1/attachments', { endpoint: { tenant, addresses }, createTenant: true });
 }
 
+export function attachMapped(router: Router, tenant: string, address: string): Promise<Place> {
+  return router.api('POST', '/v1/attachments', { endpoint: { tenant, addresses: [address], memory: 'mapped' } });
+}
+
 /** What the tenant holds, leaving out what is zero. */
 export async function usageOf(router: Router, tenant: string) {
   const { used } = await router.api('GET', `/v1/tenants/${tenant}/usage`);
-  return Object.fromEntries(Object.entries(used).filter(([, amount]) => amount !== 0));
+  return Object.fromEntries(Object.entries<number>(used).filter(([, amount]) => amount !== 0));
 }
 
 export function vectorTo(ip: string) {
@@ -47,13 +50,16 @@ export function vectorTo(ip: string) {
 /** A raw client with its rings, a context, a PD, a CQ and one region over all its memory. */
 export class RawDevice {
   rings!: RawRings;
+  transport!: RawTransport;
   context = 0;
   pd = 0;
   cq = 0;
-  mr = 0;
   key = 0;
-  /** Zero on a `staged` endpoint. */
+  /** These two are zero on a `staged` endpoint. */
+  mr = 0;
   arena = 0;
+  #lastKey = 0;
+  readonly #channels: RawChannel[] = [];
 
   private constructor(
     readonly place: Place,
@@ -67,8 +73,9 @@ export class RawDevice {
       device.rings = new RawRings(fds[0], fds[1]);
       device.context = (await device.call(openContext, {})).context;
       device.pd = (await device.call(allocPd, {})).pd;
-      device.cq = (await device.call(createCq, { cqe: 64 })).cq;
-      if (place.endpoint.memory === 'mapped') await device.openArena();
+      device.cq = (await device.call(createCq, {})).cq;
+      const memory = place.endpoint.memory === 'mapped' ? await device.#openArena() : undefined;
+      device.transport = new RawTransport(device.rings, memory);
       ({ mr: device.mr, rkey: device.key } = await device.register());
     } catch (error) {
       device.close();
@@ -81,62 +88,88 @@ export class RawDevice {
     return this.place.endpoint.addresses[0];
   }
 
+  get memory() {
+    return this.transport.memory;
+  }
+
   call<Request, Reply>(command: Command<Request, Reply>, request: Some<NoInfer<Request>>) {
     return this.client.call(command, request, command.inContext ? this.context : 0);
   }
 
-  /** For a command that is answered only once the work ring has been served. */
-  async whileServing<T>(answer: Promise<T>) {
-    const timer = setInterval(() => this.rings.serve(), 2);
-    return answer.finally(() => clearInterval(timer));
+  newKey() {
+    this.#lastKey += 256;
+    return this.#lastKey;
   }
 
-  async register(access = ALL_ACCESS, length = this.rings.memoryBytes) {
+  async register(access = ALL_ACCESS, length = MEMORY_BYTES, pd = this.pd) {
+    const key = this.newKey();
+    if (this.arena === 0) {
+      await this.call(leaseRegions, { regions: 1, bytes: BigInt(length) });
+      return { mr: 0, rkey: key };
+    }
+    const range = { address: BASE, iova: BASE, length: BigInt(length) };
+    return this.call(regMr, { pd, access, key, backing: await this.backing(length), ...range });
+  }
+
+  /** The first pages of a `mapped` endpoint's memory. */
+  async backing(length: number) {
     const extents = [{ arena: this.arena, firstPage: 0, pages: Math.ceil(length / PAGE_BYTES) }];
-    const { backing = 0 } = this.arena ? await this.call(addExtents, { count: 1, extents }) : {};
-    const range = { address: BigInt(BASE), iova: BigInt(BASE), length: BigInt(length) };
-    return this.call(regMr, { pd: this.pd, access, backing, ...range });
-  }
-
-  sge(offset: number, length: number) {
-    return { address: BASE + offset, length, key: this.key };
+    return (await this.call(addExtents, { count: 1, extents })).backing;
   }
 
   async createQp(type: QpTypeName = 'RC', srq = 0): Promise<RawQp> {
     const cap = { maxSendWr: 128, maxRecvWr: 128, maxSendSge: 4, maxRecvSge: 4, maxInlineData: 64 };
     const request = { pd: this.pd, sendCq: this.cq, recvCq: this.cq, srq, qpType: QpType[type], cap };
-    return { ...(await this.call(createQp, request)), type };
+    return { ...(await this.call(createQp, request)), type, epoch: 0, psn: 0 };
   }
 
-  toInit({ qp, type }: RawQp) {
-    const mask = type === 'UD' ? (INIT_MASK & ~M.ACCESS_FLAGS) | M.QKEY : INIT_MASK;
-    const attr = { qpState: QpState.INIT, portNum: 1, qpAccessFlags: ALL_ACCESS, qkey: QKEY };
-    return this.call(modifyQp, { qp, mask, attr });
-  }
-
-  /** Takes a new QP to RTS. With the default `timeout` of 0 an RC QP waits for an answer for ever. */
-  async connect(raw: RawQp, ip = this.ip, destQpNum = 0, timeout = 0) {
-    const { qp, type } = raw;
-    await this.toInit(raw);
-    const path = { ahAttr: vectorTo(ip), pathMtu: Mtu[4096], destQpNum, maxDestRdAtomic: 16, minRnrTimer: 1 };
-    const mask = { RC: RTR_MASK, UC: PATH_MASK, UD: M.STATE }[type];
-    await this.call(modifyQp, { qp, mask, attr: { qpState: QpState.RTR, ...path } });
-    const attr = { qpState: QpState.RTS, timeout, retryCnt: 1, rnrRetry: 7, maxRdAtomic: 16 };
-    await this.call(modifyQp, { qp, mask: M.STATE | M.SQ_PSN | (type === 'RC' ? RETRY_MASK : 0), attr });
+  /** Gives a QP its route, and shows it in RTS. */
+  async connect(raw: RawQp, ip = this.ip, destQpNum = 0) {
+    const attr = { qpState: QpState.RTR, ahAttr: vectorTo(ip), destQpNum };
+    await this.call(modifyQp, { qp: raw.qp, epoch: raw.epoch, mask: raw.type === 'UD' ? 0 : RTR_MASK, attr });
+    this.rings.qpStatuses[raw.slot] = QpState.RTS | (REMOTE_ACCESS << STATUS_ACCESS_SHIFT);
     return raw;
+  }
+
+  async reset(raw: RawQp) {
+    await this.call(modifyQp, { qp: raw.qp, epoch: ++raw.epoch, attr: { qpState: QpState.RESET } });
+    raw.psn = 0;
+    this.rings.qpStatuses[raw.slot] = QpState.RESET;
+  }
+
+  /** Copies the start of its memory to that of its peer's, through the switch. */
+  async write(from: RawQp, peer: RawDevice, length: number) {
+    this.transport.post(from, Type.WRITE, length, peer.key);
+    await this.transport.acknowledged(from, peer.transport);
+  }
+
+  /** Sends as much as makes the switch propose a channel. */
+  async beBusy(from: RawQp) {
+    for (let count = 0; count < 2; count++) this.transport.post(from, Type.WRITE, 0);
+    await this.rings.taken();
+  }
+
+  /** Closed with the device. */
+  async takeChannel(id: number) {
+    const { side, fds } = await this.call(takeChannel, { channel: id });
+    const channel = new RawChannel(id, side, fds);
+    this.#channels.push(channel);
+    return channel;
   }
 
   close() {
     this.client.close();
     this.rings?.close();
+    for (const channel of this.#channels) channel.close();
   }
 
-  private async openArena() {
-    const pages = this.rings.memoryBytes / PAGE_BYTES;
+  async #openArena() {
+    const pages = MEMORY_BYTES / PAGE_BYTES;
     const { arena, fds } = await this.call(createArena, { leastPages: pages, wantedPages: pages });
     this.arena = arena;
-    this.rings.useArena(fds[0]);
+    const memory = Buffer.from(map(fds[0], MEMORY_BYTES));
     closeSync(fds[0]);
+    return memory;
   }
 }
 

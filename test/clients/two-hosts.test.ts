@@ -5,8 +5,8 @@ import { Cluster } from '../support/cluster.js';
 import { eventually, needs, type Router } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { closing } from './fixture.js';
-import { attach, connectedPair, QKEY, RawDevice, vectorTo } from './raw-device.js';
-import { EventType, Opcode } from './raw-rings.js';
+import { ENVELOPE_BYTES, EventType, MULTICAST_QPN, Type } from './raw-abi.js';
+import { attach, connectedPair, RawDevice, vectorTo } from './raw-device.js';
 
 const GROUP = '239.1.2.3';
 const gid = Buffer.from(gidOf(GROUP));
@@ -23,24 +23,24 @@ describe.runIf(needs('userns', 'etcd'))('between two hosts', () => {
   }
 
   async function member(device: RawDevice) {
-    const { qp, qpNum } = await device.connect(await device.createQp('UD'));
+    const { qp } = await device.connect(await device.createQp('UD'));
     await device.call(attachMulticast, { qp, gid });
-    device.rings.postReceive(qpNum, [device.sge(0, 100)]);
     return qp;
   }
 
   /** Datagrams may be lost while the link comes up, so this sends until `hearer` has one. */
   async function sendUntilHeard(sender: RawDevice, hearer: RawDevice, text: string) {
-    const { qpNum } = await sender.connect(await sender.createQp('UD'));
+    const qp = await sender.connect(await sender.createQp('UD'));
     const { ah } = await sender.call(createAh, { pd: sender.pd, attr: vectorTo(GROUP) });
-    const sges = [sender.sge(0, sender.rings.memory.write(text))];
-    await eventually(async () => {
-      sender.rings.postSend({ qpn: qpNum, opcode: Opcode.SEND, sges, datagram: { ah, qpn: 0xffffff, qkey: QKEY } });
-      await sender.rings.completion(hearer.rings);
-      hearer.rings.serve();
-      return hearer.rings.completions.length > 0;
+    await eventually(() => {
+      sender.transport.request(
+        qp,
+        { type: Type.DATAGRAM, offset: ah, destinationQpn: MULTICAST_QPN },
+        Buffer.from(text),
+      );
+      return hearer.transport.serve().length > 0;
     });
-    expect(hearer.rings.memory.toString('latin1', 40, 40 + text.length)).toBe(text);
+    expect(hearer.transport.packets[0].payload.toString('latin1', ENVELOPE_BYTES)).toBe(text);
   }
 
   it('a group reaches its members, and a restarted router learns of them', async () => {
@@ -48,8 +48,7 @@ describe.runIf(needs('userns', 'etcd'))('between two hosts', () => {
     await member(hearer);
     await leaver.call(detachMulticast, { qp: await member(leaver), gid });
     await sendUntilHeard(await open(1, 'groups', '10.0.0.3'), hearer, 'first');
-    leaver.rings.serve();
-    expect(leaver.rings.completions).toEqual([]);
+    expect(leaver.transport.serve()).toEqual([]);
 
     await routers[1].program.stop();
     await member(leaver);
@@ -63,8 +62,11 @@ describe.runIf(needs('userns', 'etcd'))('between two hosts', () => {
     const devices = [await open(0, 'left', '10.1.0.1'), await open(1, 'right', '10.1.0.2')];
     const qps = await connectedPair(devices[0], devices[1]);
     await routers[0].api('PUT', '/v1/tenants/left', {});
-    for (const [index, { rings }] of devices.entries()) {
-      expect(await rings.event()).toEqual({ type: EventType.QP_FATAL, object: qps[index].qpNum });
+    for (const [index, { transport }] of devices.entries()) {
+      expect(await transport.next({ type: Type.EVENT })).toMatchObject({
+        code: EventType.QP_FATAL,
+        destinationQpn: qps[index].qpNum,
+      });
     }
   });
 });

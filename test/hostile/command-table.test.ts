@@ -4,21 +4,21 @@ import { describe, expect, it } from 'vitest';
 import { type Command, requestHeader } from '../../router/protocol/commands/command.js';
 import { allCommands } from '../../router/protocol/commands/index.js';
 import { closeContext } from '../../router/protocol/commands/session.js';
-import { createSrq, verbsCommands } from '../../router/protocol/commands/verbs.js';
+import { createSrq, leaseRegions, verbsCommands } from '../../router/protocol/commands/verbs.js';
 import type { Field, Struct } from '../../router/protocol/layout.js';
 import { Refusal } from '../../router/protocol/refusal.js';
 import { decodeRequest } from '../../router/sessions/table.js';
 import { gidOf } from '../../src/common/addresses.js';
 import { routerFixture } from '../clients/fixture.js';
 import { packetOf } from '../clients/raw-client.js';
-import { connectedPair, INIT_MASK, RawDevice, RTR_MASK, usageOf } from '../clients/raw-device.js';
+import { attachMapped, connectedPair, RawDevice, RTR_MASK, usageOf } from '../clients/raw-device.js';
 import { FUZZ_TIMEOUT_MS, fuzzRuns } from '../support/fuzz.js';
 import { needs } from '../support/index.js';
 
 /** Handles are small numbers, so these reach past the first check of most commands. */
 const integers = fc.oneof(
   { weight: 12, arbitrary: fc.bigInt(0n, 9n) },
-  fc.constantFrom(...[INIT_MASK, RTR_MASK, 0x12e01, 4096, 2 ** 31, 2 ** 32 - 1].map(BigInt), 2n ** 64n - 1n),
+  fc.constantFrom(...[RTR_MASK, 256, 4096, 2 ** 31, 2 ** 32 - 1].map(BigInt), 2n ** 64n - 1n),
   fc.bigInt(0n, 2n ** 64n - 1n),
 );
 const gids = fc.constantFrom('10.0.0.1', '10.0.0.2', '127.0.0.1', '239.0.0.1', 'ff0e::1', '::').map(gidOf);
@@ -76,39 +76,48 @@ describe('the decoder', () => {
 describe.runIf(needs('userns'))('the command table', () => {
   const fixture = routerFixture();
 
-  it('answers any sequence of commands, counts what they made, and frees it', {
-    timeout: FUZZ_TIMEOUT_MS,
-  }, async () => {
-    const place = await fixture.place();
-    const { tenant } = place.endpoint;
-    const property = fc.asyncProperty(fc.array(requests, { minLength: 40, maxLength: 120 }), async (sequence) => {
-      const device = await RawDevice.open(place);
-      try {
-        await connectedPair(device, device);
-        await device.toInit(await device.createQp('UD'));
-        await device.call(createSrq, { pd: device.pd, maxWr: 4 });
-        const successes: Record<string, number> = { allocPd: 1, createCq: 1, regMr: 1, createQp: 3, createSrq: 1 };
-        for (const [tag, { command, body }] of sequence.entries()) {
-          const packet = packetOf(command, {}, command.inContext ? device.context : 0, tag);
-          packet.set(body, requestHeader.size);
-          const answer = await device.whileServing(device.client.exchange(packet));
-          expect(answer).toMatchObject({ command: command.code, tag });
-          for (const fd of answer?.fds ?? []) closeSync(fd);
-          expect(answer?.errno, `${command.name}: ${answer?.explanation}`).not.toBe('EIO');
-          if (answer?.errno) continue;
-          expect([answer?.body.length, answer?.fds.length]).toEqual([command.reply.size, command.descriptors.length]);
-          successes[command.name] = (successes[command.name] ?? 0) + 1;
+  it.each(['staged', 'mapped'])(
+    'answers any sequence of commands with %s memory, counts what they made, and frees it',
+    {
+      timeout: FUZZ_TIMEOUT_MS,
+    },
+    async (memory) => {
+      const place = await (memory === 'mapped'
+        ? attachMapped(fixture.router, await fixture.tenant(), '10.0.0.1')
+        : fixture.place());
+      const { tenant } = place.endpoint;
+      const property = fc.asyncProperty(fc.array(requests, { minLength: 40, maxLength: 120 }), async (sequence) => {
+        const device = await RawDevice.open(place);
+        try {
+          await connectedPair(device, device);
+          await device.connect(await device.createQp('UD'));
+          await device.call(createSrq, { pd: device.pd, maxWr: 4 });
+          const successes: Record<string, number> = { allocPd: 1, createCq: 1, regMr: 1, createQp: 3, createSrq: 1 };
+          for (const [tag, { command, body }] of sequence.entries()) {
+            const packet = packetOf(command, {}, command.inContext ? device.context : 0, tag);
+            packet.set(body, requestHeader.size);
+            const answer = await device.client.exchange(packet);
+            expect(answer).toMatchObject({ command: command.code, tag });
+            for (const fd of answer?.fds ?? []) closeSync(fd);
+            expect(answer?.errno, `${command.name}: ${answer?.explanation}`).not.toBe('EIO');
+            if (answer?.errno) continue;
+            expect([answer?.body.length, answer?.fds.length]).toEqual([command.reply.size, command.descriptors.length]);
+            const leased =
+              command === leaseRegions && leaseRegions.request.read(packet, requestHeader.size, '').regions === 1;
+            const name = leased ? 'regMr' : command.name;
+            successes[name] = (successes[name] ?? 0) + 1;
+          }
+          const usage = await usageOf(fixture.router, tenant);
+          for (const [resource, [make, end]] of Object.entries(LIFETIMES)) {
+            expect(usage[resource] ?? 0, resource).toBe((successes[make] ?? 0) - (successes[end] ?? 0));
+          }
+        } finally {
+          device.close();
+          await fixture.holds(tenant, {});
         }
-        const usage = await usageOf(fixture.router, tenant);
-        for (const [resource, [make, end]] of Object.entries(LIFETIMES)) {
-          expect(usage[resource] ?? 0, resource).toBe((successes[make] ?? 0) - (successes[end] ?? 0));
-        }
-      } finally {
-        device.close();
-        await fixture.holds(tenant, {});
-      }
-    });
-    await fc.assert(property, { ...fuzzRuns(30), endOnFailure: true });
-    expect(fixture.router.log.match(/.*"level":"error".*/g)).toBeNull();
-  });
+      });
+      await fc.assert(property, { ...fuzzRuns(15), endOnFailure: true });
+      expect(fixture.router.log.match(/.*"level":"error".*/g)).toBeNull();
+    },
+  );
 });

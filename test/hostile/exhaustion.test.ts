@@ -3,25 +3,23 @@ import { hello, openRings } from '../../router/protocol/commands/session.js';
 import { allocPd } from '../../router/protocol/commands/verbs.js';
 import { MAX_UNADMITTED_CONNECTIONS } from '../../router/sessions/listener.js';
 import { closing, expectRefusal, routerFixture } from '../clients/fixture.js';
+import { PORT_BYTES } from '../clients/raw-abi.js';
 import { HELLO, packetOf, RawClient } from '../clients/raw-client.js';
 import { connectedPair, RawDevice, usageOf } from '../clients/raw-device.js';
-import { BASE, Opcode, SHARED_BYTES, Status } from '../clients/raw-rings.js';
 import { eventually, needs, run } from '../support/index.js';
 
 describe.runIf(needs('userns', 'prlimit'))('a router that runs short', () => {
-  const fixture = routerFixture({ args: ['--max-shared-bytes', String(6 * SHARED_BYTES)] });
+  const fixture = routerFixture({ args: ['--max-shared-bytes', String(6 * PORT_BYTES)] });
 
   /** A connection that was there first; the function checks that it still carries data. */
   async function established() {
     const [writer, reader] = await fixture.openTwo();
-    const [{ qpNum }] = await connectedPair(writer, reader);
+    const [qp] = await connectedPair(writer, reader);
     const stillWorks = async () => {
-      writer.rings.memory.fill('intact');
-      reader.rings.memory.fill(0);
-      const write = { opcode: Opcode.RDMA_WRITE, rkey: reader.key, remoteAddress: BigInt(BASE) };
-      writer.rings.postSend({ qpn: qpNum, sges: [writer.sge(0, writer.rings.memoryBytes)], ...write });
-      expect((await writer.rings.completion(reader.rings)).status).toBe(Status.SUCCESS);
-      expect(reader.rings.memory.equals(writer.rings.memory)).toBe(true);
+      writer.memory.fill('intact');
+      reader.memory.fill(0);
+      await writer.write(qp, reader, writer.memory.length);
+      expect(reader.memory.equals(writer.memory)).toBe(true);
       await writer.call(allocPd, {});
     };
     return stillWorks;

@@ -1,7 +1,6 @@
 import { existsSync, readFileSync, statfsSync } from 'node:fs';
 import { describe, expect, it, vi } from 'vitest';
 import { attach, connectedPair, RawDevice, type RawQp } from '../clients/raw-device.js';
-import { BASE, Opcode, Status } from '../clients/raw-rings.js';
 import { eventually, needs, Router } from '../support/index.js';
 import { testScope } from '../support/vitest.js';
 import { footprint, residentBytes } from './siege.js';
@@ -51,19 +50,9 @@ describe.runIf(needs('userns', ...(openFileLimit < OPEN_FILES ? [`ulimit -Hn ${O
       expect(bytesPerQp).toBeLessThan(64 * 1024);
 
       for (const [index, { writer, reader, qp }] of links.entries()) {
-        writer.rings.memory.writeUInt32LE(index + 1);
-        const target = { rkey: reader.key, remoteAddress: BigInt(BASE) };
-        writer.rings.postSend({ qpn: qp.qpNum, opcode: Opcode.RDMA_WRITE, sges: [writer.sge(0, 4)], ...target });
-      }
-      await eventually(() => {
-        for (const { rings } of devices) rings.serve();
-        return links.every(({ writer }) => writer.rings.completions.length > 0);
-      });
-      for (const [index, { writer, reader }] of links.entries()) {
-        expect([writer.rings.completions[0].status, reader.rings.memory.readUInt32LE()]).toEqual([
-          Status.SUCCESS,
-          index + 1,
-        ]);
+        writer.memory.writeUInt32LE(index + 1);
+        await writer.write(qp, reader, 4);
+        expect(reader.memory.readUInt32LE()).toBe(index + 1);
       }
 
       for (const device of devices) device.close();

@@ -1,14 +1,16 @@
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
+import type { Card } from '../clients/puppet.js';
+import { Type } from '../clients/raw-abi.js';
 import { RawClient, Refused } from '../clients/raw-client.js';
-import { attach, connectedPair, type Place, RawDevice, usageOf } from '../clients/raw-device.js';
-import { BASE, Opcode, Status } from '../clients/raw-rings.js';
+import { attach, attachMapped, connectedPair, type Place, RawDevice, usageOf } from '../clients/raw-device.js';
+import { BASE } from '../clients/raw-transport.js';
 import { eventually, oneHost, pairWith, type Router, type RouterOptions, type Scope } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
-import { MISDEEDS, type Secrets } from './misdeeds.js';
+import { MISDEEDS } from './misdeeds.js';
 import { Random } from './random.js';
 
-/** Shorter than a record's padding, so that stale bytes there are found too. */
+/** Shorter than a packet's padding, so that stale bytes there are found too. */
 const MARKER = 'SECRT';
 const MARKED_BYTES = 200_000;
 const HANG_MS = 60_000;
@@ -25,7 +27,7 @@ export function residentBytes({ program: { pid } }: Router) {
 }
 
 /** Reads a `struct card` of test/traffic/peer.h. */
-function secretsOf(output: string, ip: string): Secrets {
+function secretsOf(output: string, ip: string): Card {
   const card = Buffer.from(/card (\w+)/.exec(output)?.[1] ?? '', 'hex');
   return { ip, address: card.readBigUInt64LE(16), qpNum: card.readUInt32LE(24), rkey: card.readUInt32LE(28) };
 }
@@ -35,19 +37,25 @@ async function markedPair(router: Router, scope: Scope) {
   const place = await attach(router, 'victim', '10.77.0.9');
   const [writer, reader] = [await RawDevice.open(place), await RawDevice.open(place)];
   for (const device of [writer, reader]) scope.defer(() => device.close());
-  const [{ qpNum }, theirs] = await connectedPair(writer, reader);
-  writer.rings.memory.fill(MARKER);
-  const target = { rkey: reader.key, remoteAddress: BigInt(BASE) };
+  const [ours, theirs] = await connectedPair(writer, reader);
+  writer.memory.fill(MARKER);
   const write = async () => {
-    writer.rings.postSend({ qpn: qpNum, opcode: Opcode.RDMA_WRITE, sges: [writer.sge(0, MARKED_BYTES)], ...target });
-    assert.equal((await writer.rings.completion(reader.rings)).status, Status.SUCCESS);
+    await writer.write(ours, reader, MARKED_BYTES);
+    const arrived = [writer, reader].flatMap(({ transport }) => transport.packets.splice(0));
+    assert(
+      arrived.every(
+        ({ type, sourceQpn }) =>
+          sourceQpn === (type === Type.WRITE ? ours : theirs).qpNum && [Type.WRITE, Type.ACK].includes(type),
+      ),
+      'the victim got a packet that its peer did not send',
+    );
     // The check for the marker in the hostile tenant's rings means something only if it shows in these.
     assert(reader.rings.shared.includes(MARKER));
-    const expected = Buffer.alloc(reader.rings.memoryBytes).fill(MARKER, 0, MARKED_BYTES);
-    assert(reader.rings.memory.equals(expected), "the victim's memory has changed");
+    const expected = Buffer.alloc(reader.memory.length).fill(MARKER, 0, MARKED_BYTES);
+    assert(reader.memory.equals(expected), "the victim's memory has changed");
   };
   await write();
-  return { write, secrets: { ip: reader.ip, qpNum: theirs.qpNum, rkey: reader.key, address: BigInt(BASE) } };
+  return { write, secrets: { ip: reader.ip, qpNum: theirs.qpNum, rkey: reader.key, address: BASE } };
 }
 
 /** A router of its own, a victim tenant with checked traffic, and a hostile tenant that uses the same addresses. */
@@ -61,13 +69,15 @@ export class Siege {
   private constructor(
     readonly router: Router,
     readonly traffic: Traffic,
-    private readonly victims: Secrets[],
+    private readonly victims: Card[],
     private readonly writeMarked: () => Promise<void>,
   ) {}
 
   static async start(scope: Scope, options?: RouterOptions) {
     const host = await oneHost(scope, options);
     const { router } = host;
+    // Its traffic takes the switch, which is all that it shares with the hostile tenant.
+    await router.api('PUT', '/v1/tenants/victim', { direct: false });
     const traffic = await Traffic.start(pairWith(host, { tenant: 'victim' }), { timeout: 22 });
     const marked = await markedPair(router, scope);
     const victims = [
@@ -79,8 +89,7 @@ export class Siege {
     // Naming the victim is not enough: the victim would have to name it too.
     await router.api('PUT', '/v1/tenants/hostile', { quota: QUOTA, peers: ['victim'] });
     siege.places = await Promise.all(victims.map(({ ip }) => attach(router, 'hostile', ip)));
-    const endpoint = { tenant: 'hostile', addresses: ['10.77.0.99'], memory: 'mapped' };
-    siege.mapped = await router.api('POST', '/v1/attachments', { endpoint });
+    siege.mapped = await attachMapped(router, 'hostile', '10.77.0.99');
     siege.baseline = footprint(router);
     return siege;
   }
@@ -106,9 +115,8 @@ export class Siege {
         (error) => assert.ifError(error instanceof Refused || error.code === 'EAGAIN' ? undefined : error),
       );
       await Promise.race([Promise.all([misdeed, this.writeMarked()]), hang]);
-      for (const { rings } of devices) {
-        assert(!rings.shared.includes(MARKER) && !rings.memory.includes(MARKER), "it has seen the victim's bytes");
-        assert.equal(rings.strayAccesses, 0, 'the engine went outside its region');
+      for (const { rings, memory } of devices) {
+        assert(!rings.shared.includes(MARKER) && !memory.includes(MARKER), "it has seen the victim's bytes");
       }
     } catch (cause) {
       throw new Error(`"${name}" with seed ${seed}: ${cause}\n${this.router.log.slice(-2000)}`, { cause });
