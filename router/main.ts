@@ -3,7 +3,6 @@ import type { RouterConfig } from '../src/common/config.js';
 import { VERSION } from '../src/common/version.js';
 import { lockDirectories } from './directory-lock.js';
 import { checkSettings, checkStoreAccess, logFindings } from './monitoring/set-up.js';
-import type { Parts } from './parts.js';
 import type { Registry } from './registry/registry.js';
 import { reload } from './reload.js';
 import { startRouter } from './router.js';
@@ -39,7 +38,7 @@ function whenIdle(registry: Registry, action: () => void): void {
 export async function runRouter(
   config: RouterConfig,
   readConfigAgain: () => Promise<RouterConfig>,
-  onReady?: (parts: Parts) => void,
+  onReady?: (registry: Registry, log: Logger) => void,
 ): Promise<void> {
   lockDirectories(config);
   const log = createLog(config.logLevel);
@@ -61,8 +60,8 @@ export async function runRouter(
   void checkStoreAccess(config).then((findings) => logFindings(log, findings));
   const { runDir, hostId, store, backend } = config;
   log.info({ version: VERSION, runDir, hostId, store, backend }, 'router ready');
-  onReady?.(router.parts);
-  if (config.exitWhenIdle) whenIdle(router.parts.registry, () => stop('idle'));
+  onReady?.(router.registry, log);
+  if (config.exitWhenIdle) whenIdle(router.registry, () => stop('idle'));
 
   log.info({ reason: await stopped }, 'shutting down');
   const deadline = setTimeout(() => {

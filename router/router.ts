@@ -2,28 +2,46 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { DEFAULT_QUOTA } from '../src/common/tenant.js';
 import { VERSION } from '../src/common/version.js';
-import type { Cluster } from './cluster/cluster.js';
+import type { Cluster, ClusterParts } from './cluster/cluster.js';
 import { Peers } from './cluster/peers.js';
 import { startConnectionManager } from './cm/start.js';
-import { Control } from './control.js';
+import { controlClients, controlTraffic } from './control.js';
 import { createStore } from './create-store.js';
-import { type EngineEvent, loadAddon } from './engine/addon.js';
+import { loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine/tenants.js';
-import { startNicPath } from './nic/start.js';
-import type { Parts } from './parts.js';
+import { type RunningNic, startNicPath } from './nic/start.js';
+import { PortEvent } from './protocol/constants.js';
 import { Registry } from './registry/registry.js';
 import { startRest } from './rest/server.js';
 import { Clients } from './sessions/clients.js';
+import { addSessionCommands } from './sessions/commands.js';
+import { Listeners } from './sessions/listeners.js';
 import { Quotas, routerCaps } from './sessions/quotas.js';
 import { RefusalLog } from './sessions/refusal-log.js';
+import { Rings } from './sessions/rings.js';
 import { FairScheduler } from './sessions/scheduler.js';
 import { CommandTable } from './sessions/table.js';
+import { mayBypassSwitch } from './soft/bypass.js';
+import { Channels } from './soft/channels.js';
+import { SoftPath } from './soft/soft-path.js';
 import type { HostRecord } from './store/store.js';
-import { Verbs } from './verbs/verbs.js';
+import { AddressBook } from './verbs/address-book.js';
+import { addAddressHandleCommands } from './verbs/address-handle.js';
+import { addArenaCommands } from './verbs/arenas.js';
+import type { PlaneOf } from './verbs/data-plane.js';
+import { addDeviceCommands } from './verbs/device.js';
+import { addLeaseCommand } from './verbs/lease.js';
+import { addMemoryCommands } from './verbs/memory.js';
+import { Multicast } from './verbs/multicast.js';
+import { type Links, Paths } from './verbs/paths.js';
+import { PortStates } from './verbs/port-states.js';
+import { addQpCommands } from './verbs/qp-commands.js';
+import { QpTable } from './verbs/qp-table.js';
+import { addQueueCommands } from './verbs/queues.js';
 import { SysfsTrees } from './wiring/sysfs.js';
 
 export interface Router {
-  readonly parts: Parts;
+  readonly registry: Registry;
   /** Ends every client. Endpoints and attachments stay on disk for the next run. */
   close(): Promise<void>;
 }
@@ -31,39 +49,14 @@ export interface Router {
 /** Adds a step to the shutdown, which runs them latest first. */
 type Defer = (step: () => unknown) => void;
 
-async function createParts(config: RouterConfig, log: Logger, onEvent: (event: EngineEvent) => void): Promise<Parts> {
-  const addon = loadAddon();
-  const store = await createStore(config, log);
-  const registry = new Registry({ config, store, log });
-  const busyPoll = config.busyPoll ? { busyPollCpus: config.busyPoll } : {};
-  const engine = addon.createEngine({ threads: config.engineThreads, ...busyPoll }, onEvent);
-  return {
-    config,
-    log,
-    addon,
-    engine,
-    tenants: new EngineTenants(engine, log),
-    store,
-    registry,
-    peers: new Peers(config.hostId, log),
-    quotas: new Quotas(
-      (tenant) => registry.tenant(tenant)?.settings.quota ?? DEFAULT_QUOTA,
-      routerCaps(config.maxSharedBytes),
-    ),
-    refusals: new RefusalLog(log),
-    scheduler: new FairScheduler(),
-    table: new CommandTable(),
-  };
-}
-
-function followRegistry({ registry, tenants, refusals }: Parts, clients: Clients): void {
+/** Keeps the engine and the connected processes in step with the tenants and endpoints. */
+function followRegistry(registry: Registry, tenants: EngineTenants, clients: Clients): void {
   registry.on('tenant-changed', (tenant) => {
     tenants.setTenant(tenant);
     for (const client of clients.all()) if (client.tenant === tenant.name) client.invalidateQueries();
   });
   registry.on('tenant-removed', (name) => {
     tenants.removeTenant(name, clients.disconnect(clients.all().filter((client) => client.tenant === name)));
-    refusals.forgetTenant(name);
   });
   registry.on('endpoint-added', (endpoint) => tenants.setEndpoint(endpoint));
   registry.on('endpoint-changed', (endpoint) => {
@@ -72,52 +65,124 @@ function followRegistry({ registry, tenants, refusals }: Parts, clients: Clients
   });
   registry.on('endpoint-removed', (endpoint) => {
     tenants.removeEndpoint(endpoint, clients.disconnect(clients.of(endpoint.id)));
-    refusals.forgetEndpoint(endpoint.id);
   });
-  registry.on('attachment-bound', ({ id }) => clients.attachmentBound(id));
 }
 
 /** gRPC is slow to load, and a router that stands alone does not need it. */
-async function joinCluster(parts: Parts, self: HostRecord): Promise<Cluster> {
-  const { startCluster } = await import('./cluster/cluster.js');
-  return startCluster({ ...parts, self, tenantNumber: (name) => parts.tenants.numberOf(name) });
+async function joinCluster(parts: ClusterParts): Promise<Cluster> {
+  return (await import('./cluster/cluster.js')).startCluster(parts);
 }
 
-async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promise<Parts> {
-  const parts = await createParts(config, log, (event) => {
-    if (event.kind === 'qpError') verbs.qpFailed(event.client, event.qpn, event.reason);
-    else if (event.kind === 'busy') verbs.qpsAreBusy(event.client, event.qpn, event.peerQpn, event.addressHandle);
-    else if (event.kind === 'clientFailed') clients.failed(event.client, event.reason);
+/** Makes every part, lowest layer first, and hands each what it uses. */
+async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promise<Registry> {
+  let cluster: Cluster | undefined;
+  let nic: RunningNic | undefined;
+
+  const addon = loadAddon();
+  const store = await createStore(config, log);
+  const registry = new Registry({ config, store, log });
+  const sysfs = new SysfsTrees(registry, log);
+  const peers = new Peers(config.hostId, log);
+  const busyPoll = config.busyPoll ? { busyPollCpus: config.busyPoll } : {};
+  const engine = addon.createEngine({ threads: config.engineThreads, ...busyPoll }, (event) => {
+    if (event.kind === 'qpError') qps.failed(event.client, event.qpn, event.reason);
+    else if (event.kind === 'busy') soft.qpsAreBusy(event.client, event.qpn, event.peerQpn, event.addressHandle);
+    else if (event.kind === 'clientFailed') rings.failed(event.client, event.reason);
     else if (event.kind === 'linkDown') cluster?.links.down(event.link, event.reason);
   });
-  const { engine, store, registry } = parts;
   defer(() => engine.stop());
-  const sysfs = new SysfsTrees(registry, log);
-  const clients = new Clients(parts);
-  const verbs = new Verbs(parts);
-  startConnectionManager(parts);
-  followRegistry(parts, clients);
+  const tenants = new EngineTenants(engine, log);
+  const report = (change: Promise<unknown>): void => tenants.report(change);
+
+  // Sessions
+  const quotas = new Quotas(
+    (tenant) => registry.tenant(tenant)?.settings.quota ?? DEFAULT_QUOTA,
+    routerCaps(config.maxSharedBytes),
+  );
+  const [table, scheduler, refusals] = [new CommandTable(), new FairScheduler(), new RefusalLog(log)];
+  const clients = new Clients(quotas, scheduler, log);
+  const rings = new Rings(engine, tenants, addon.sharedBytesPerClient);
+  const service = { addon, clients, dispatch: { table, scheduler, refusals } };
+  const listeners = new Listeners(service, registry, config.pendingTimeout);
+  addSessionCommands(table, rings);
+  followRegistry(registry, tenants, clients);
+  registry.on('tenant-changed', ({ name }) => quotas.recallLoans(name));
+  registry.on('tenant-removed', (name) => refusals.forgetTenant(name));
+  registry.on('endpoint-removed', ({ id }) => refusals.forgetEndpoint(id));
+
+  // Data planes
+  const channels = new Channels(
+    addon,
+    engine,
+    (endpoint) => mayBypassSwitch(registry.tenant(endpoint.tenant), endpoint, tenants.faultsOf(endpoint.id)),
+    log,
+  );
+  const soft = new SoftPath({ engine, channels, report });
+  const planeOf: PlaneOf = ({ dataPath }) => (dataPath === 'nic' && nic?.path) || soft;
+  const ports = new PortStates(tenants, planeOf, ({ id }, down) => {
+    sysfs.setPortDown(id, down);
+    for (const client of clients.of(id)) rings.announce(client, down ? PortEvent.ERR : PortEvent.ACTIVE);
+  });
+  channels.addCommands(table);
+  registry.on('tenant-changed', ({ name }) => channels.review(name));
+  registry.on('endpoint-changed', ({ tenant }) => channels.review(tenant));
+  registry.on('endpoint-added', (endpoint) => ports.review(endpoint));
+  registry.on('endpoint-removed', (endpoint) => ports.forget(endpoint));
+
+  // Verbs and rdma_cm objects
+  const links = (): Links | undefined => cluster?.links;
+  const paths = new Paths(registry, store, links);
+  const multicast = new Multicast(peers, store, tenants, links);
+  const qps = new QpTable(registry, refusals, multicast);
+  addDeviceCommands(table, planeOf, ports);
+  addMemoryCommands(table, planeOf);
+  addArenaCommands(table, addon, engine);
+  addLeaseCommand(table);
+  addQueueCommands(table);
+  addQpCommands(table, qps, paths, multicast);
+  addAddressHandleCommands(table, { book: new AddressBook(registry, store), paths, engine, report });
+  registry.on('tenant-changed', ({ name }) => multicast.tenantChanged(name));
+  startConnectionManager({ addon, config, engine, peers, quotas, refusals, registry, store, table });
 
   const startedAt = new Date().toISOString();
   const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };
-  const cluster = config.store === 'file' ? undefined : await joinCluster(parts, self);
+  if (config.store !== 'file') {
+    const tenantNumber = (name: string): number => tenants.numberOf(name);
+    cluster = await joinCluster({ config, log, store, peers, engine, self, tenantNumber });
+  }
   defer(() => cluster?.close());
-  verbs.links = cluster?.links;
   await store.open(self);
   defer(() => store.close());
-  const nic = config.backend === 'verbs' ? await startNicPath(parts, clients, sysfs) : undefined;
+  if (config.backend === 'verbs') {
+    nic = await startNicPath(
+      { config, log, addon, engine, peers, registry, store, soft },
+      {
+        portChanged: () => {
+          for (const endpoint of registry.endpoints()) ports.review(endpoint);
+        },
+        deviceLost: () => void clients.disconnect(clients.all().filter(({ endpoint }) => endpoint.dataPath === 'nic')),
+      },
+    );
+  }
   defer(() => nic?.close());
-  defer(() => clients.close());
-  defer(() => registry.close());
-  await registry.start({
-    open: (attachment) => clients.listen(attachment),
-    close: ({ id }) => clients.stopListening(id),
+  defer(() => {
+    listeners.closeAll();
+    return clients.disconnect(clients.all());
   });
-  verbs.multicast.catchUp();
+  defer(() => registry.close());
+  await registry.start(listeners);
+  multicast.catchUp();
 
-  const rest = await startRest({ ...parts, control: new Control(parts, clients, verbs, sysfs) });
+  const control = {
+    ...controlClients(clients, quotas, refusals),
+    ...controlTraffic(qps, tenants, engine, (endpoint) => {
+      channels.review(endpoint.tenant);
+      ports.review(endpoint);
+    }),
+  };
+  const rest = await startRest({ config, log, store, registry, engine, peers, control });
   defer(() => rest.close());
-  return parts;
+  return registry;
 }
 
 /** Resolves once the router serves REST. If it rejects, nothing is left running. */
@@ -133,7 +198,7 @@ export async function startRouter(config: RouterConfig, log: Logger): Promise<Ro
     }
   };
   try {
-    return { parts: await assemble(config, log, (step) => steps.push(step)), close };
+    return { registry: await assemble(config, log, (step) => steps.push(step)), close };
   } catch (error) {
     await close();
     throw error;

@@ -7,6 +7,7 @@ import { NAME_PATTERN } from '../../src/common/limits.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
 import { enforceableSpec } from '../../src/common/stored-tenant.js';
 import type { Engine } from '../engine/addon.js';
+import { mayTalk, type PeersOf } from '../registry/policy.js';
 import type { HostRecord, Store } from '../store/store.js';
 import { descriptorOf, dial, showTicket, TICKET_BYTES, Tickets } from './link-sockets.js';
 import { type Peers, peerMethod } from './peers.js';
@@ -166,9 +167,13 @@ export class Links {
     return stored && enforceableSpec(stored.spec).spec;
   }
 
+  /** From the store, since another router may ask before the registry has started. */
   #mayTalk(one: string, other: string): boolean {
-    const names = (from: string, to: string): boolean => this.#specOf(from)?.peers?.includes(to) === true;
-    return one === other ? this.#parts.store.tenants().has(one) : names(one, other) && names(other, one);
+    const peersOf: PeersOf = (tenant) => {
+      const spec = this.#specOf(tenant);
+      return spec && new Set(spec.peers);
+    };
+    return mayTalk(peersOf, one, other);
   }
 
   #dscp(link: Link): number {

@@ -1,9 +1,15 @@
-import type { Parts } from '../parts.js';
+import type { RouterConfig } from '../../src/common/config.js';
+import type { Peers } from '../cluster/peers.js';
+import type { Addon, Engine } from '../engine/addon.js';
 import * as commands from '../protocol/commands/cm.js';
 import type { Command } from '../protocol/commands/command.js';
 import { Refusal } from '../protocol/refusal.js';
+import type { Registry } from '../registry/registry.js';
 import type { Client } from '../sessions/client.js';
-import type { Call } from '../sessions/table.js';
+import type { Quotas } from '../sessions/quotas.js';
+import type { RefusalLog } from '../sessions/refusal-log.js';
+import type { Call, CommandTable } from '../sessions/table.js';
+import type { Store } from '../store/store.js';
 import { EventStream } from './event-stream.js';
 import { ConnectionManager } from './manager.js';
 import type { Session } from './model.js';
@@ -11,8 +17,20 @@ import type { Session } from './model.js';
 /** The router's end of the event socket, and the client's for as long as it is left unread in the reply. */
 const DESCRIPTORS_PER_SESSION = 2;
 
+export interface CmNeeds {
+  addon: Addon;
+  config: Pick<RouterConfig, 'connectTimeout'>;
+  engine: Pick<Engine, 'catchUp'>;
+  peers: Peers;
+  quotas: Quotas;
+  refusals: RefusalLog;
+  registry: Registry;
+  store: Pick<Store, 'refresh'>;
+  table: CommandTable;
+}
+
 /** Adds rdma_cm's commands to the table. Everything it holds belongs to a client, and goes with that client. */
-export function startConnectionManager(parts: Parts): void {
+export function startConnectionManager(parts: CmNeeds): void {
   const { addon, config, peers, quotas, refusals, registry, store, table } = parts;
   const manager = new ConnectionManager({
     peers,

@@ -111,7 +111,7 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
     !endpoint && Date.now() - Date.parse(createdAt) > config.pendingTimeout * 1000;
   const overdue = registry.attachments().filter(isOverdue).length;
   return [
-    control.draining
+    control.isDraining()
       ? fault('router', 'is draining, so it refuses new clients', 'restart it, or run "verbway drain --cancel"')
       : ok('router', `${config.hostId}, version ${VERSION}, ${config.backend} backend`),
     await checkDisk('state directory', config.stateDir),

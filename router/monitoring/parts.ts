@@ -3,8 +3,8 @@ import type { RouterConfig } from '../../src/common/config.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Engine } from '../engine/addon.js';
 import type { Registry } from '../registry/registry.js';
-import type { RouterControl } from '../sessions/resources.js';
 import type { Store } from '../store/store.js';
+import type { RouterControl } from './control.js';
 
 /** The parts of a running router that REST and monitoring look at. */
 export interface ObservedParts {

@@ -16,7 +16,7 @@ export function localStatus({ config, store, registry, control }: ObservedParts)
     version: VERSION,
     backend: config.backend,
     startedAt: STARTED_AT,
-    draining: control.draining,
+    draining: control.isDraining(),
     store: { kind: store.kind, ...store.health() },
     tenants: tenants.length,
     endpoints: registry.endpoints().length,

@@ -52,18 +52,18 @@ export class CqPool {
   }
 
   private async grow(least: number): Promise<PooledCq> {
-    const { quotas } = this.client.parts;
+    const { account } = this.client;
     const usual = Math.min(FIRST_ENTRIES * 4 ** this.queues.length, LARGEST_USUAL_ENTRIES);
     const room = Math.min(Math.max(least, usual), this.device.description.maxCqe);
     const charge = { descriptors: 1, mappings: 1, sharedBytes: room * ENTRY_BYTES };
-    quotas.take(this.client.tenant, charge);
+    account.take(charge);
     const { handle } = await onDevice(this.calls.createCq(this.device.handle, room)).catch((error: unknown) => {
-      quotas.give(this.client.tenant, charge);
+      account.give(charge);
       throw error;
     });
     this.client.onClose(async () => {
       await this.calls.release(handle);
-      quotas.give(this.client.tenant, charge);
+      account.give(charge);
     });
     const cq = { handle, room, sharedQueues: new Map() };
     this.queues.push(cq);

@@ -1,16 +1,18 @@
 /** The real QP behind a virtual RC or UC one. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
 import { errnoOf } from '../../src/common/errors.js';
-import type { ClientRef } from '../engine/addon.js';
+import type { ClientRef, Engine } from '../engine/addon.js';
 import type { NicCalls, Real, RealQpChange } from '../engine/nic.js';
 import { Access, QpEvent, QpMask, QpState, QpType } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
+import type { Target } from '../registry/registry.js';
 import type { Client } from '../sessions/client.js';
-import type { QpChange, QueuePair } from '../verbs/queue-pair.js';
-import type { Party } from './grants.js';
+import type { QpChange, QpSpec } from '../verbs/data-plane.js';
+import type { Grants, Party } from './grants.js';
 import { onDevice } from './host-device.js';
-import type { NicPath } from './nic-path.js';
+import type { HostPort } from './host-port.js';
 
 const HOP_LIMIT = 64;
 const DRAIN_TRIES = 100;
@@ -49,6 +51,17 @@ function maskedAttributes({ mask, attr }: QpChange): RealQpChange {
   };
 }
 
+/** What all real QPs share. */
+export interface QpHost {
+  readonly calls: NicCalls;
+  readonly engine: Pick<Engine, 'catchUp' | 'postEvent'>;
+  readonly grants: Grants;
+  readonly port: HostPort;
+  readonly portDown: boolean;
+  readonly log: Pick<Logger, 'error'>;
+  dscpOf(tenant: string): number;
+}
+
 export class RealQp implements Party {
   readonly type: number;
   readonly endpointId: string;
@@ -62,14 +75,14 @@ export class RealQp implements Party {
   private lastStep: Promise<unknown> = Promise.resolve();
 
   constructor(
-    private readonly path: NicPath,
-    readonly owner: QueuePair,
+    private readonly path: QpHost,
+    readonly owner: QpSpec,
     private readonly handle: Real<'qp'>,
     readonly qpn: number,
   ) {
     this.client = owner.client;
     this.calls = path.calls;
-    this.type = QpType[owner.settings.type];
+    this.type = QpType[owner.type];
     this.endpointId = this.client.endpointId;
     this.tenant = this.client.tenant;
   }
@@ -82,7 +95,7 @@ export class RealQp implements Party {
   }
 
   /** For any state but RESET. */
-  async modify(change: QpChange): Promise<void> {
+  async modify(change: QpChange, target?: Target): Promise<void> {
     const { qpState: state } = change.attr;
     if (state === QpState.ERR) {
       await this.sever();
@@ -97,9 +110,9 @@ export class RealQp implements Party {
     const realState = state === QpState.SQD ? QpState.RTS : state;
     const port = this.realState === QpState.RESET ? { port: this.path.port.number } : {};
     try {
-      const address = connects ? await this.connect(change) : {};
+      const address = connects ? await this.connect(change, target) : {};
       // The receives that were posted before must be on the device by the time it takes messages.
-      if (connects) await this.client.parts.engine.catchUp(this.client.rings);
+      if (connects) await this.path.engine.catchUp(this.client.rings);
       await this.inTurn(() => this.move({ ...maskedAttributes(change), ...port, ...address, state: realState }));
     } catch (error) {
       if (connects) this.path.grants.stopped(this);
@@ -136,8 +149,8 @@ export class RealQp implements Party {
   /** Moves it to ERR behind the program's back, with `event`. */
   async fail(event: number): Promise<void> {
     if (this.ending || this.client.closed) return;
-    const { rings, parts } = this.client;
-    await Promise.allSettled([parts.engine.postEvent(rings, event, { qpn: this.qpn }), this.sever()]);
+    const { rings } = this.client;
+    await Promise.allSettled([this.path.engine.postEvent(rings, event, { qpn: this.qpn }), this.sever()]);
   }
 
   async destroy(): Promise<void> {
@@ -182,7 +195,7 @@ export class RealQp implements Party {
 
   /** Its last receives hold slots of its SRQ until the library has heard of them. One that reads nothing loses those. */
   private async drain(): Promise<void> {
-    for (let tries = 0; this.owner.settings.srq && !this.client.closed && tries < DRAIN_TRIES; tries++) {
+    for (let tries = 0; this.owner.srq && !this.client.closed && tries < DRAIN_TRIES; tries++) {
       if ((await this.calls.drainQp(this.client.rings, this.qpn).catch(errnoOf)) !== 'EAGAIN') return;
       await sleep(DRAIN_RETRY_MS);
     }
@@ -193,7 +206,7 @@ export class RealQp implements Party {
       await this.tellEngine((rings) => this.calls.beginHalt(rings, this.qpn));
       // Only a device that has died refuses this, and that sends nothing.
       await this.move({ state: QpState.ERR }).catch((err: unknown) => {
-        this.client.parts.log.error({ err, qpn: this.qpn }, 'the device did not halt a QP');
+        this.path.log.error({ err, qpn: this.qpn }, 'the device did not halt a QP');
       });
     }
     this.path.grants.stopped(this);
@@ -211,8 +224,10 @@ export class RealQp implements Party {
   }
 
   /** Of the program's address vector only the destination counts: the rest is the host's and the operator's. */
-  private async connect({ attr: { destQpNum: destinationQpn, pathMtu } }: QpChange): Promise<RealQpChange> {
-    const { target } = this.owner;
+  private async connect(
+    { attr: { destQpNum: destinationQpn, pathMtu } }: QpChange,
+    target: Target | undefined,
+  ): Promise<RealQpChange> {
     if (!target) throw new Error('a connection has no target');
     if (this.path.portDown) {
       throw new Refusal('ENETDOWN', 'port_down', "the host's RDMA port is down; tell the operator");
@@ -224,7 +239,7 @@ export class RealQp implements Party {
       const message = `the host of ${target.ip} is on another kind of fabric; give the tenant dataPath soft`;
       throw new Refusal('EHOSTUNREACH', 'other_fabric', message);
     }
-    const dscp = this.client.parts.registry.tenant(this.tenant)?.settings.qos.dscp ?? 0;
+    const dscp = this.path.dscpOf(this.tenant);
     // The first half of an InfiniBand GID is its subnet, inside which a LID is enough.
     const global = own.ethernet || remote.gid.slice(0, 16) !== own.gid.slice(0, 16);
     const gid = Buffer.from(remote.gid, 'hex');

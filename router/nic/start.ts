@@ -3,12 +3,16 @@ import { existsSync } from 'node:fs';
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import type { RouterConfig } from '../../src/common/config.js';
 import { messageOf } from '../../src/common/errors.js';
+import type { Peers } from '../cluster/peers.js';
+import type { Addon, Engine } from '../engine/addon.js';
 import type { NicEvent } from '../engine/nic.js';
-import type { Parts } from '../parts.js';
 import { PortEvent } from '../protocol/constants.js';
-import type { Clients } from '../sessions/clients.js';
-import type { SysfsTrees } from '../wiring/sysfs.js';
+import type { Registry } from '../registry/registry.js';
+import type { SoftPath } from '../soft/soft-path.js';
+import type { Store } from '../store/store.js';
 import { Grants } from './grants.js';
 import { type HostDevice, lockableBytes, openHostDevice } from './host-device.js';
 import { choosePort } from './host-port.js';
@@ -29,19 +33,41 @@ const Event = {
   GID_CHANGE: 18,
 } as const;
 
+export interface NicNeeds {
+  config: RouterConfig;
+  log: Logger;
+  addon: Pick<Addon, 'watch'>;
+  engine: Engine;
+  peers: Peers;
+  registry: Pick<Registry, 'mayTalk' | 'tenant'>;
+  store: Pick<Store, 'watch'>;
+  soft: SoftPath;
+}
+
+export interface NicListener {
+  /** `portDown` has changed. */
+  portChanged(): void;
+  /** Disconnect its clients: their libraries report that as IBV_EVENT_DEVICE_FATAL. */
+  deviceLost(): void;
+}
+
+export interface RunningNic {
+  readonly path: NicPath;
+  close(): Promise<void>;
+}
+
 class DeviceEvents {
   private lastLook: Promise<void> = Promise.resolve();
 
   constructor(
-    private readonly parts: Parts,
     private readonly path: NicPath,
     private readonly device: HostDevice,
-    private readonly clients: Clients,
-    private readonly sysfs: SysfsTrees,
+    private readonly config: RouterConfig,
+    private readonly listener: NicListener,
   ) {}
 
   handle({ type, subject }: NicEvent): void {
-    const { engine, log } = this.parts;
+    const { engine, log } = this.path;
     // The client may have closed meanwhile.
     const ignore = (): void => {};
     switch (type) {
@@ -69,8 +95,7 @@ class DeviceEvents {
       case Event.DEVICE_FATAL:
         log.error({ device: this.path.port.device }, 'the RDMA device has failed; restart the router once it is back');
         this.setPortDown(true);
-        // Their libraries report the lost connection as IBV_EVENT_DEVICE_FATAL.
-        void this.clients.disconnect(this.clients.all().filter((client) => client.nic));
+        this.listener.deviceLost();
         break;
     }
   }
@@ -79,10 +104,10 @@ class DeviceEvents {
     const { device, number } = this.path.port;
     try {
       const description = await this.path.calls.describe(this.device.handle);
-      this.path.port = choosePort(device, description, { ...this.parts.config, device: `${device}:${number}` });
+      this.path.port = choosePort(device, description, { ...this.config, device: `${device}:${number}` });
       this.setPortDown(false);
     } catch (error) {
-      if (!this.path.portDown) this.parts.log.warn(messageOf(error));
+      if (!this.path.portDown) this.path.log.warn(messageOf(error));
       this.setPortDown(true);
     }
   }
@@ -90,25 +115,13 @@ class DeviceEvents {
   private setPortDown(down: boolean): void {
     if (this.path.portDown === down) return;
     this.path.portDown = down;
-    const { engine, tenants } = this.parts;
-    for (const client of this.clients.all().filter(({ nic, hasRings }) => nic && hasRings)) {
-      client.invalidateQueries();
-      if (tenants.faultsOf(client.endpointId).portDown) continue;
-      tenants.report(engine.postEvent(client.rings, down ? PortEvent.ERR : PortEvent.ACTIVE, {}));
-    }
-    for (const { id, dataPath } of this.parts.registry.endpoints()) {
-      if (dataPath === 'nic') this.sysfs.setPortDown(id, down || tenants.faultsOf(id).portDown);
-    }
+    this.listener.portChanged();
   }
 }
 
 /** Close it after the clients, and before the cluster. */
-export async function startNicPath(
-  parts: Parts,
-  clients: Clients,
-  sysfs: SysfsTrees,
-): Promise<{ close(): Promise<void> }> {
-  const { config, log, engine, peers, registry, store } = parts;
+export async function startNicPath(needs: NicNeeds, listener: NicListener): Promise<RunningNic> {
+  const { addon, config, log, engine, peers, registry, store, soft } = needs;
   const device = await openHostDevice(engine.nic, config);
   const { address, ...port } = device.port;
   log.info({ ...port, gid: address.gid, maxInlineData: device.limits.maxInlineData }, 'the NIC path is on');
@@ -135,13 +148,13 @@ export async function startNicPath(
     settled,
     timeoutMs: PEER_TIMEOUT_MS + leaseMs,
   });
-  const path: NicPath = new NicPath(engine.nic, device, grants);
-  parts.nic = path;
+  const dscpOf = (tenant: string): number => registry.tenant(tenant)?.settings.qos.dscp ?? 0;
+  const path: NicPath = new NicPath(device, grants, soft, engine, dscpOf, log);
   const stopWatching = store.watch((event) => {
     if (event.kind === 'lease') grants.setLease(event.held);
   });
-  const events = new DeviceEvents(parts, path, device, clients, sysfs);
-  const watcher = parts.addon.watch(device.eventFd, () => {
+  const events = new DeviceEvents(path, device, config, listener);
+  const watcher = addon.watch(device.eventFd, () => {
     for (const event of engine.nic.takeEvents(device.handle)) {
       if (event.type === Event.DEVICE_FATAL) watcher.want(false, false);
       events.handle(event);
@@ -149,6 +162,7 @@ export async function startNicPath(
   });
 
   return {
+    path,
     async close() {
       stopWatching();
       watcher.close();

@@ -6,6 +6,7 @@ import { enforceableSpec } from '../../src/common/stored-tenant.js';
 import { allowsAddress, settingsOf, type TenantSettings } from '../../src/common/tenant.js';
 import type { ExpectedRevision } from '../store/store.js';
 import type { RegistryContext, Tenant } from './model.js';
+import { mayTalk } from './policy.js';
 import type { SeenTenants } from './seen-tenants.js';
 
 /** The store's tenants, with their settings worked out. */
@@ -50,10 +51,7 @@ export class TenantTable {
   }
 
   mayTalk(first: string, second: string): boolean {
-    const a = this.#tenants.get(first);
-    const b = this.#tenants.get(second);
-    if (!a || !b) return false;
-    return a === b || (a.settings.peers.has(second) && b.settings.peers.has(first));
+    return mayTalk((name) => this.#tenants.get(name)?.settings.peers, first, second);
   }
 
   /** Throws what `put` would, short of the store's own refusals. `added` counts other new tenants that come first. */

@@ -1,5 +1,5 @@
 import { type Errno, Refusal } from '../protocol/refusal.js';
-import type { Client } from './client.js';
+import type { Account } from './account.js';
 import type { Amounts } from './resources.js';
 
 /** Users come before what they use, so this is the order of teardown. */
@@ -9,6 +9,14 @@ export type Kind = (typeof KINDS)[number];
 /** How many objects are torn down in one turn of the scheduler. */
 const TEARDOWN_BATCH = 64;
 
+/** What a context needs of its client. */
+export interface Holder {
+  readonly account: Account;
+  readonly closed: boolean;
+  newHandle(): number;
+  nextTurn(): Promise<void>;
+}
+
 /** Something that a context owns. `Context.add` and `Context.destroy` do the accounting. */
 export abstract class Owned {
   abstract readonly kind: Kind;
@@ -16,12 +24,8 @@ export abstract class Owned {
   /** How many objects depend on this one. */
   users = 0;
 
-  constructor(readonly context: Context) {
-    this.handle = context.client.newHandle();
-  }
-
-  get client(): Client {
-    return this.context.client;
+  constructor(holder: Holder) {
+    this.handle = holder.newHandle();
   }
 
   abstract get charge(): Partial<Amounts>;
@@ -43,31 +47,33 @@ export abstract class Owned {
 /** One `ibv_open_device`. */
 export class Context {
   readonly handle: number;
-  private readonly objects = new Map<number, Owned>();
+  readonly #objects = new Map<number, Owned>();
+  readonly #holder: Holder;
 
-  constructor(readonly client: Client) {
-    this.handle = client.newHandle();
+  constructor(holder: Holder) {
+    this.#holder = holder;
+    this.handle = holder.newHandle();
   }
 
   get<T extends Owned>(type: abstract new (...args: never[]) => T, handle: number, errno: Errno = 'EINVAL'): T {
-    const object = this.objects.get(handle);
+    const object = this.#objects.get(handle);
     if (object instanceof type) return object;
     const message = `${type.name} ${handle} is destroyed or belongs to another context`;
     throw new Refusal(errno, 'bad_handle', message);
   }
 
   async add<T extends Owned>(object: T): Promise<T> {
-    const { quotas } = this.client.parts;
-    quotas.take(this.client.tenant, object.charge);
+    const { account } = this.#holder;
+    account.take(object.charge);
     try {
       await object.activate();
     } catch (error) {
       await object.release();
-      quotas.give(this.client.tenant, object.charge);
+      account.give(object.charge);
       throw error;
     }
     for (const dependency of object.dependencies) dependency.users++;
-    this.objects.set(object.handle, object);
+    this.#objects.set(object.handle, object);
     return object;
   }
 
@@ -78,29 +84,29 @@ export class Context {
       const message = `this ${object.kind} still has ${object.users} user(s); destroy those first`;
       throw new Refusal('EBUSY', 'object_in_use', message);
     }
-    await this.remove(object);
+    await this.#remove(object);
   }
 
   /** Destroys everything, a little at a time, so that other tenants' commands are served meanwhile. */
   async clear(): Promise<void> {
     const byKind = new Map<Kind, Owned[]>(KINDS.map((kind) => [kind, []]));
-    for (const object of this.objects.values()) byKind.get(object.kind)?.push(object);
+    for (const object of this.#objects.values()) byKind.get(object.kind)?.push(object);
     for (const objects of byKind.values()) {
       while (objects.length > 0) {
         const batch = objects.splice(-TEARDOWN_BATCH);
-        const outcomes = await Promise.allSettled(batch.map((object) => this.remove(object)));
+        const outcomes = await Promise.allSettled(batch.map((object) => this.#remove(object)));
         const failure = outcomes.find((outcome) => outcome.status === 'rejected');
         if (failure) throw failure.reason;
-        if (objects.length > 0) await this.client.nextTurn();
+        if (objects.length > 0) await this.#holder.nextTurn();
       }
     }
   }
 
-  private async remove(object: Owned): Promise<void> {
-    if (!this.client.closed) await object.deactivate();
-    this.objects.delete(object.handle);
+  async #remove(object: Owned): Promise<void> {
+    if (!this.#holder.closed) await object.deactivate();
+    this.#objects.delete(object.handle);
     for (const dependency of object.dependencies) dependency.users--;
     await object.release();
-    this.client.parts.quotas.give(this.client.tenant, object.charge);
+    this.#holder.account.give(object.charge);
   }
 }

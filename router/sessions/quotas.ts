@@ -51,19 +51,21 @@ export interface Loan {
 
 /** Counts what each tenant holds on this host. Lowering a quota takes nothing away; it refuses more. */
 export class Quotas {
-  private readonly used = new Map<string, Amounts>();
-  private readonly total = amounts(() => 0);
-  private readonly loans = new Map<string, Set<Loan>>();
-  private readonly derived = new WeakMap<QuotaSettings, Amounts>();
+  readonly #used = new Map<string, Amounts>();
+  readonly #total = amounts(() => 0);
+  readonly #loans = new Map<string, Set<Loan>>();
+  readonly #derived = new WeakMap<QuotaSettings, Amounts>();
+  readonly #quotaOf: (tenant: string) => QuotaSettings;
+  readonly #caps: Amounts;
 
-  constructor(
-    private readonly quotaOf: (tenant: string) => QuotaSettings,
-    private readonly caps: Amounts,
-  ) {}
+  constructor(quotaOf: (tenant: string) => QuotaSettings, caps: Amounts) {
+    this.#quotaOf = quotaOf;
+    this.#caps = caps;
+  }
 
   usage(tenant: string): Amounts {
-    const usage = { ...(this.used.get(tenant) ?? amounts(() => 0)) };
-    for (const loan of this.loans.get(tenant) ?? []) {
+    const usage = { ...(this.#used.get(tenant) ?? amounts(() => 0)) };
+    for (const loan of this.#loans.get(tenant) ?? []) {
       for (const [resource, amount] of Object.entries(loan.spare()) as [Resource, number][]) usage[resource] -= amount;
     }
     return usage;
@@ -71,24 +73,24 @@ export class Quotas {
 
   /** What the tenant could take, if it and the router had only `share` of their limits. */
   room(tenant: string, resource: Resource, share = 1): number {
-    const own = this.limits(tenant)[resource] * share - (this.used.get(tenant)?.[resource] ?? 0);
-    return Math.max(0, Math.min(own, this.caps[resource] * share - this.total[resource]));
+    const own = this.limits(tenant)[resource] * share - (this.#used.get(tenant)?.[resource] ?? 0);
+    return Math.max(0, Math.min(own, this.#caps[resource] * share - this.#total[resource]));
   }
 
   /** Returns the function that ends it. */
   addLoan(tenant: string, loan: Loan): () => void {
-    const loans = this.loans.get(tenant) ?? new Set();
-    this.loans.set(tenant, loans.add(loan));
-    return () => void (loans.delete(loan) && loans.size === 0 && this.loans.delete(tenant));
+    const loans = this.#loans.get(tenant) ?? new Set();
+    this.#loans.set(tenant, loans.add(loan));
+    return () => void (loans.delete(loan) && loans.size === 0 && this.#loans.delete(tenant));
   }
 
   recallLoans(tenant: string): void {
-    for (const loan of this.loans.get(tenant) ?? []) loan.recall();
+    for (const loan of this.#loans.get(tenant) ?? []) loan.recall();
   }
 
   limits(tenant: string): Amounts {
-    const quota = this.quotaOf(tenant);
-    const limits = this.derived.get(quota) ?? {
+    const quota = this.#quotaOf(tenant);
+    const limits = this.#derived.get(quota) ?? {
       ...quota,
       clients: 8192,
       pds: 65536,
@@ -96,32 +98,28 @@ export class Quotas {
       mws: 131072,
       ahs: 65536,
       multicastAttachments: 8192,
-      descriptors: Math.min(65536, Math.floor(this.caps.descriptors / 2)),
-      mappings: Math.floor(this.caps.mappings / 4),
+      descriptors: Math.min(65536, Math.floor(this.#caps.descriptors / 2)),
+      mappings: Math.floor(this.#caps.mappings / 4),
     };
-    this.derived.set(quota, limits);
+    this.#derived.set(quota, limits);
     return limits;
   }
 
   /** Takes all of `wanted`, or refuses and takes none. */
   take(tenant: string, wanted: Partial<Amounts>): void {
     const entries = Object.entries(wanted) as [Resource, number][];
-    for (const [resource, amount] of entries) {
-      if (!LENT.includes(resource) || amount <= this.room(tenant, resource)) continue;
-      const isRouterFull = this.total[resource] + amount > this.caps[resource];
-      for (const borrower of isRouterFull ? this.loans.keys() : [tenant]) this.recallLoans(borrower);
-    }
-    const used = this.used.get(tenant) ?? amounts(() => 0);
+    this.#recallFor(tenant, entries);
+    const used = this.#used.get(tenant) ?? amounts(() => 0);
     const limits = this.limits(tenant);
     for (const [resource, amount] of entries) {
       if (amount === 0) continue;
       if (used[resource] + amount > limits[resource]) {
-        const cure = resource in this.quotaOf(tenant) ? `, or ask the operator to raise quota.${resource}` : '';
+        const cure = resource in this.#quotaOf(tenant) ? `, or ask the operator to raise quota.${resource}` : '';
         const figures = `${used[resource]} of ${limits[resource]} in use, ${amount} more wanted`;
         const message = `tenant ${tenant} is at its quota of ${resource} (${figures}); release some${cure}`;
         throw new Refusal('ENOMEM', 'quota_exceeded', message);
       }
-      if (this.total[resource] + amount > this.caps[resource]) {
+      if (this.#total[resource] + amount > this.#caps[resource]) {
         const message = `the router has no more ${resource} for any tenant; release some, or tell the operator`;
         throw new Refusal('ENOMEM', 'router_full', message);
       }
@@ -131,22 +129,22 @@ export class Quotas {
 
   /** Counts what the tenant holds already, whatever its quota. */
   count(tenant: string, held: Partial<Amounts>): void {
-    const used = this.used.get(tenant) ?? amounts(() => 0);
+    const used = this.#used.get(tenant) ?? amounts(() => 0);
     for (const [resource, amount] of Object.entries(held) as [Resource, number][]) {
       used[resource] += amount;
-      this.total[resource] += amount;
+      this.#total[resource] += amount;
     }
-    this.used.set(tenant, used);
+    this.#used.set(tenant, used);
   }
 
   give(tenant: string, held: Partial<Amounts>): void {
-    const used = this.used.get(tenant);
+    const used = this.#used.get(tenant);
     if (!used) return;
     for (const [resource, amount] of Object.entries(held) as [Resource, number][]) {
       used[resource] -= amount;
-      this.total[resource] -= amount;
+      this.#total[resource] -= amount;
     }
-    if (RESOURCES.every((resource) => used[resource] === 0)) this.used.delete(tenant);
+    if (RESOURCES.every((resource) => used[resource] === 0)) this.#used.delete(tenant);
   }
 
   /** `take`, returning the function that gives it back. Calling that twice gives once. */
@@ -157,5 +155,18 @@ export class Quotas {
       this.give(tenant, held);
       held = {};
     };
+  }
+
+  /** Other tenants' loans are recalled only for a request that the tenant's own quota allows. */
+  #recallFor(tenant: string, wanted: [Resource, number][]): void {
+    const lent = wanted.filter(([resource, amount]) => amount > 0 && LENT.includes(resource));
+    const isOverQuota = (): boolean =>
+      lent.some(
+        ([resource, amount]) => (this.#used.get(tenant)?.[resource] ?? 0) + amount > this.limits(tenant)[resource],
+      );
+    if (isOverQuota()) this.recallLoans(tenant);
+    if (isOverQuota() || lent.every(([resource, amount]) => this.#total[resource] + amount <= this.#caps[resource]))
+      return;
+    for (const borrower of this.#loans.keys()) this.recallLoans(borrower);
   }
 }

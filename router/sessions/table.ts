@@ -8,27 +8,30 @@ import type { Context } from './context.js';
 /** One command being served. */
 export class Call {
   readonly descriptors: number[] = [];
-  private readonly closers: (() => void)[] = [];
+  readonly #closers: (() => void)[] = [];
+  readonly #ownContext: Context | undefined;
 
   constructor(
     readonly client: Client,
-    private readonly ownContext?: Context,
-  ) {}
+    ownContext?: Context,
+  ) {
+    this.#ownContext = ownContext;
+  }
 
   /** Only commands with `inContext` have one. */
   get context(): Context {
-    if (!this.ownContext) throw new Error('this command has no context');
-    return this.ownContext;
+    if (!this.#ownContext) throw new Error('this command has no context');
+    return this.#ownContext;
   }
 
   /** Sends `fd` with the reply. It is closed afterwards, whether or not the command succeeds. */
   sendDescriptor(fd: number, close: (fd: number) => void = closeSync): void {
     this.descriptors.push(fd);
-    this.closers.push(() => close(fd));
+    this.#closers.push(() => close(fd));
   }
 
   closeDescriptors(): void {
-    for (const close of this.closers) close();
+    for (const close of this.#closers) close();
   }
 }
 
@@ -82,22 +85,22 @@ export interface TableEntry {
 /**
  * The virtual uverbs device: a command that has no entry here is refused.
  *
- * To add one, define it under commands/ with a new code, list it in commands/index.ts, and `add` its handler.
+ * To add one, define it under protocol/commands/ with a new code, list it in index.ts there, and `add` its handler.
  */
 export class CommandTable {
-  private readonly entries = new Map<number, TableEntry>();
+  readonly #entries = new Map<number, TableEntry>();
 
   add<Request, Reply>(command: Command<Request, Reply>, handler: Handler<Request, NoInfer<Reply>>): void {
-    if (this.entries.has(command.code)) throw new Error(`command ${command.code} has two handlers`);
-    this.entries.set(command.code, { command, handler: handler as Handler<unknown, unknown> });
+    if (this.#entries.has(command.code)) throw new Error(`command ${command.code} has two handlers`);
+    this.#entries.set(command.code, { command, handler: handler as Handler<unknown, unknown> });
   }
 
   nameOf(code: number): string {
-    return this.entries.get(code)?.command.name ?? `command ${code}`;
+    return this.#entries.get(code)?.command.name ?? `command ${code}`;
   }
 
   find(code: number, version: number): TableEntry {
-    const entry = this.entries.get(code);
+    const entry = this.#entries.get(code);
     if (entry && entry.command.sinceVersion <= version) return entry;
     const message = `this router has no command ${code} in protocol version ${version}; upgrade the router`;
     throw new Refusal('EOPNOTSUPP', 'unknown_command', message);

@@ -1,7 +1,7 @@
 import { closeSync } from 'node:fs';
 import type { Addon } from '../engine/addon.js';
+import type { Account } from '../sessions/account.js';
 import type { Client } from '../sessions/client.js';
-import type { Quotas } from '../sessions/quotas.js';
 
 /** Until both processes have taken theirs. */
 const DESCRIPTORS_PER_SIDE = 2;
@@ -23,24 +23,23 @@ export class Channel {
   /** Never 0, which is an empty slot. */
   readonly id = (lastId++ % 0xffffffff) + 1;
   isWithdrawn = false;
-  private readonly tenant: string;
-  private readonly sides: Side[];
+  readonly #account: Account;
+  readonly #sides: Side[];
 
-  static fits(addon: Addon, quotas: Quotas, tenant: string): boolean {
+  static fits(addon: Addon, account: Account): boolean {
     return (
-      quotas.room(tenant, 'sharedBytes', MOST_SHARE) >= addon.sharedBytesPerChannel &&
-      quotas.room(tenant, 'descriptors', MOST_SHARE) >= 2 * DESCRIPTORS_PER_SIDE
+      account.room('sharedBytes', MOST_SHARE) >= addon.sharedBytesPerChannel &&
+      account.room('descriptors', MOST_SHARE) >= 2 * DESCRIPTORS_PER_SIDE
     );
   }
+  readonly #addon: Addon;
+  readonly #changed: (client: Client) => void;
 
   /** Both clients must have a free slot. `changed` is called for each when its board has changed. */
-  constructor(
-    private readonly addon: Addon,
-    private readonly quotas: Quotas,
-    clients: readonly [Client, Client],
-    private readonly changed: (client: Client) => void,
-  ) {
-    this.tenant = clients[0].tenant;
+  constructor(addon: Addon, clients: readonly [Client, Client], changed: (client: Client) => void) {
+    this.#addon = addon;
+    this.#changed = changed;
+    this.#account = clients[0].account;
     const fds: number[] = [];
     try {
       fds.push(addon.sealedMemory('verbway-channel', addon.sharedBytesPerChannel));
@@ -50,74 +49,74 @@ export class Channel {
       for (const fd of fds) closeSync(fd);
       throw error;
     }
-    quotas.count(this.tenant, { sharedBytes: addon.sharedBytesPerChannel, descriptors: fds.length });
-    this.sides = clients.map((client, index) => ({
+    this.#account.count({ sharedBytes: addon.sharedBytesPerChannel, descriptors: fds.length });
+    this.#sides = clients.map((client, index) => ({
       client,
       slot: client.board.takeChannelSlot(),
       state: 'offered',
       memory: fds[index] as number,
       doorbell: fds[index + 2] as number,
     }));
-    for (const side of this.sides) this.show(side, this.id);
+    for (const side of this.#sides) this.#show(side, this.id);
   }
 
   get isReady(): boolean {
-    return !this.isWithdrawn && this.sides.every(({ state }) => state === 'taken');
+    return !this.isWithdrawn && this.#sides.every(({ state }) => state === 'taken');
   }
 
   slotOf(client: Client): number {
-    return this.sideOf(client).slot;
+    return this.#sideOf(client).slot;
   }
 
   isHeldBy(client: Client): boolean {
-    return this.sideOf(client).state !== 'gone';
+    return this.#sideOf(client).state !== 'gone';
   }
 
   /** The caller owns the descriptors. Undefined unless they are still on offer. */
   take(client: Client): { side: number; memory: number; doorbell: number } | undefined {
-    const side = this.sideOf(client);
+    const side = this.#sideOf(client);
     if (side.state !== 'offered') return undefined;
     side.state = 'taken';
-    this.quotas.give(this.tenant, { descriptors: DESCRIPTORS_PER_SIDE });
-    return { side: this.sides.indexOf(side), memory: side.memory, doorbell: side.doorbell };
+    this.#account.give({ descriptors: DESCRIPTORS_PER_SIDE });
+    return { side: this.#sides.indexOf(side), memory: side.memory, doorbell: side.doorbell };
   }
 
   /** Each library moves its traffic to the switch, and then drops the channel. */
   withdraw(): void {
     if (this.isWithdrawn) return;
     this.isWithdrawn = true;
-    for (const side of this.sides) {
-      this.show(side, 0);
-      if (side.state === 'offered') this.free(side);
+    for (const side of this.#sides) {
+      this.#show(side, 0);
+      if (side.state === 'offered') this.#free(side);
     }
   }
 
   drop(client: Client): void {
     this.withdraw();
-    this.free(this.sideOf(client));
+    this.#free(this.#sideOf(client));
   }
 
-  private sideOf(client: Client): Side {
-    return this.sides.find((side) => side.client === client) as Side;
+  #sideOf(client: Client): Side {
+    return this.#sides.find((side) => side.client === client) as Side;
   }
 
-  private show({ client, slot }: Side, id: number): void {
+  #show({ client, slot }: Side, id: number): void {
     client.board.showChannel(slot, id);
-    this.changed(client);
+    this.#changed(client);
   }
 
-  private free(side: Side): void {
+  #free(side: Side): void {
     if (side.state === 'gone') return;
     if (side.state === 'offered') {
       // The other process may have filled these with pages and descriptors.
-      this.addon.closeElsewhere(side.memory);
-      this.addon.closeClientSocket(side.doorbell);
-      this.quotas.give(this.tenant, { descriptors: DESCRIPTORS_PER_SIDE });
+      this.#addon.closeElsewhere(side.memory);
+      this.#addon.closeClientSocket(side.doorbell);
+      this.#account.give({ descriptors: DESCRIPTORS_PER_SIDE });
     }
     side.state = 'gone';
     side.client.board.freeChannelSlot(side.slot);
-    if (this.sides.every(({ state }) => state === 'gone')) {
-      this.quotas.give(this.tenant, { sharedBytes: this.addon.sharedBytesPerChannel });
+    if (this.#sides.every(({ state }) => state === 'gone')) {
+      this.#account.give({ sharedBytes: this.#addon.sharedBytesPerChannel });
     }
   }
 }

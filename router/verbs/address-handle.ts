@@ -1,29 +1,46 @@
+import { isDeepStrictEqual } from 'node:util';
 import { ipOfGid } from '../../src/common/addresses.js';
+import type { Engine } from '../engine/addon.js';
 import { type AddressVector, createAh, destroyAh } from '../protocol/commands/verbs.js';
 import { Refusal } from '../protocol/refusal.js';
-import type { Registry } from '../registry/registry.js';
 import { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
-import type { Store } from '../store/store.js';
+import type { CommandTable } from '../sessions/table.js';
+import type { AddressBook, Follower } from './address-book.js';
 import { ProtectionDomain } from './memory.js';
-import { findPath, type Path } from './paths.js';
-import type { PolicyBound, Verbs } from './verbs.js';
+import type { Path, Paths } from './paths.js';
 
 const NOWHERE: Path = { address: { endpoint: 0n } };
 
-/** The permission to send datagrams to an address. As on hardware they go to whoever has it now, if policy allows. */
-export class AddressHandle extends Owned implements PolicyBound {
-  readonly kind = 'AH';
-  readonly ip: string;
-  private lookUp: 'idle' | 'running' | 'wanted again' | 'never again' = 'idle';
+/** Datagrams take the switch on every data plane. */
+interface Routing {
+  readonly book: AddressBook;
+  readonly paths: Paths;
+  readonly engine: Pick<Engine, 'setAddressHandle' | 'removeAddressHandle'>;
+  /** For a change that nobody waits for. */
+  report(change: Promise<unknown>): void;
+}
 
-  constructor(
-    private readonly verbs: Verbs,
-    readonly pd: ProtectionDomain,
-    private readonly vector: AddressVector,
-    private path: Path,
-  ) {
-    super(pd.context);
+/** The permission to send datagrams to an address. As on hardware they go to whoever has it now, if policy allows. */
+class AddressHandle extends Owned implements Follower {
+  readonly kind = 'AH';
+  readonly tenant: string;
+  readonly ip: string;
+  #isGone = false;
+  #isStale = false;
+  #isLookingUp = false;
+  readonly #routing: Routing;
+  readonly #pd: ProtectionDomain;
+  readonly #vector: AddressVector;
+  #path: Path;
+
+  constructor(routing: Routing, pd: ProtectionDomain, vector: AddressVector, path: Path) {
+    super(pd.client);
+    this.#routing = routing;
+    this.#pd = pd;
+    this.#vector = vector;
+    this.#path = path;
+    this.tenant = pd.client.tenant;
     this.ip = ipOfGid(vector.dgid);
   }
 
@@ -32,99 +49,73 @@ export class AddressHandle extends Owned implements PolicyBound {
   }
 
   override get dependencies(): Owned[] {
-    return [this.pd];
+    return [this.#pd];
+  }
+
+  /** A multicast group lies within its tenant. */
+  get reaches(): string | undefined {
+    return this.#path === NOWHERE ? undefined : (this.#path.target?.tenant ?? this.tenant);
   }
 
   override activate(): Promise<void> {
-    this.verbs.addressBook.add(this);
-    return this.setPath(this.path);
+    this.#routing.book.add(this);
+    return this.#setPath(this.#path);
   }
 
-  /** A cut takes effect at once; a new way may take a moment. */
-  applyPolicy(): void {
-    const { registry, tenants } = this.client.parts;
-    const { target } = this.path;
-    if (target && !this.client.closed && !registry.mayTalk(this.client.tenant, target.tenant)) {
-      tenants.report(this.setPath(NOWHERE));
-    }
-    this.follow();
+  cut(): void {
+    if (this.#isLive) this.#routing.report(this.#setPath(NOWHERE));
   }
 
-  /** Its address may mean something else now. */
   follow(): void {
-    if (this.lookUp === 'idle') this.client.parts.tenants.report(this.lookUpAgain());
-    else if (this.lookUp === 'running') this.lookUp = 'wanted again';
+    this.#isStale = true;
+    if (!this.#isLookingUp) this.#routing.report(this.#lookUpAgain());
   }
 
   override deactivate(): Promise<void> {
     this.release();
-    return this.client.parts.engine.removeAddressHandle(this.client.rings, this.handle);
+    return this.#routing.engine.removeAddressHandle(this.#pd.client.rings, this.handle);
   }
 
   override release(): void {
-    this.lookUp = 'never again';
-    this.verbs.betweenTenants.delete(this);
-    this.verbs.addressBook.delete(this);
+    this.#isGone = true;
+    this.#routing.book.delete(this);
   }
 
-  private get isGone(): boolean {
-    return this.lookUp === 'never again' || this.client.closed;
+  get #isLive(): boolean {
+    return !this.#isGone && !this.#pd.client.closed;
   }
 
-  private async lookUpAgain(): Promise<void> {
-    do {
-      this.lookUp = 'running';
-      await this.client.nextTurn();
-      if (this.isGone) return;
-      const path = await findPath(this.client, this.vector, this.verbs.links, 'cached').catch((error: unknown) => {
-        if (error instanceof Refusal) return NOWHERE;
-        throw error;
-      });
-      if (this.isGone) return;
-      await this.setPath(path);
-    } while ((this.lookUp as string) === 'wanted again');
-    if (!this.isGone) this.lookUp = 'idle';
+  async #lookUpAgain(): Promise<void> {
+    const { client } = this.#pd;
+    this.#isLookingUp = true;
+    try {
+      while (this.#isStale && this.#isLive) {
+        await client.nextTurn();
+        this.#isStale = false;
+        const path = await this.#routing.paths
+          .find(client.endpoint, this.#vector, { cached: true })
+          .catch((error: unknown) => {
+            if (error instanceof Refusal) return NOWHERE;
+            throw error;
+          });
+        if (this.#isLive && !isDeepStrictEqual(path.address, this.#path.address)) await this.#setPath(path);
+      }
+    } finally {
+      this.#isLookingUp = false;
+    }
   }
 
-  private setPath(path: Path): Promise<void> {
-    this.path = path;
-    const dependsOnPolicy = path === NOWHERE || (path.target && path.target.tenant !== this.client.tenant);
-    this.verbs.betweenTenants[dependsOnPolicy ? 'add' : 'delete'](this);
-    return this.client.parts.engine.setAddressHandle(this.client.rings, this.handle, this.pd.handle, path.address);
-  }
-}
-
-/** Tells address handles when their address changes hands. */
-export class AddressBook {
-  private readonly byIp = new Map<string, Set<AddressHandle>>();
-
-  constructor(registry: Registry, store: Store) {
-    store.watch((event) => event.kind === 'address' && this.changed(event.ip));
-    registry.on('endpoint-added', ({ addresses }) => {
-      for (const ip of addresses) this.changed(ip);
-    });
-  }
-
-  add(handle: AddressHandle): void {
-    this.byIp.set(handle.ip, (this.byIp.get(handle.ip) ?? new Set()).add(handle));
-  }
-
-  delete(handle: AddressHandle): void {
-    const handles = this.byIp.get(handle.ip);
-    if (handles?.delete(handle) && handles.size === 0) this.byIp.delete(handle.ip);
-  }
-
-  private changed(ip: string): void {
-    for (const handle of this.byIp.get(ip) ?? []) handle.follow();
+  #setPath(path: Path): Promise<void> {
+    this.#path = path;
+    return this.#routing.engine.setAddressHandle(this.#pd.client.rings, this.handle, this.#pd.handle, path.address);
   }
 }
 
-export function addAddressHandleCommands(verbs: Verbs): void {
-  const { table } = verbs.parts;
+export function addAddressHandleCommands(table: CommandTable, routing: Routing): void {
   table.add(createAh, async (request, { client, context }) => {
     const pd = context.get(ProtectionDomain, request.pd);
-    const path = await findPath(client, request.attr, verbs.links);
-    return { ah: (await context.add(new AddressHandle(verbs, pd, request.attr, path))).handle };
+    const path = await routing.paths.find(client.endpoint, request.attr);
+    return { ah: (await context.add(new AddressHandle(routing, pd, request.attr, path))).handle };
   });
   table.add(destroyAh, ({ ah }, { context }) => context.destroy(AddressHandle, ah));
 }

@@ -1,7 +1,7 @@
 /** `mapped` memory: the sealed files that a process moves its registered pages into, and the extents of its regions. */
 import { close, closeSync, openSync } from 'node:fs';
 import { promisify } from 'node:util';
-import type { Extent } from '../engine/addon.js';
+import type { Addon, Engine, Extent } from '../engine/addon.js';
 import { addExtents, createArena, memoryConstants } from '../protocol/commands/memory.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Client } from '../sessions/client.js';
@@ -29,56 +29,65 @@ function badExtents(message: string): Refusal {
   return new Refusal('EINVAL', 'bad_extents', message);
 }
 
-class ProcessMemory {
-  private readonly arenas: Arena[] = [];
-  /** Each extent here counts as a mapping, which bounds what a client can leave unused. */
-  private readonly backings = new Map<number, ArenaExtent[]>();
+function unknownBacking(backing: number): Refusal {
+  return badExtents(`backing ${backing} is used up or belongs to another process`);
+}
 
-  constructor(private readonly client: Client) {
+class ProcessMemory {
+  readonly #arenas: Arena[] = [];
+  /** Each extent here counts as a mapping, which bounds what a client can leave unused. */
+  readonly #backings = new Map<number, ArenaExtent[]>();
+  readonly #client: Client;
+  readonly #addon: Addon;
+  readonly #engine: Engine;
+
+  constructor(client: Client, addon: Addon, engine: Engine) {
+    this.#client = client;
+    this.#addon = addon;
+    this.#engine = engine;
     client.onClose(() => {
-      for (const backing of [...this.backings.keys()]) this.take(backing);
+      for (const backing of [...this.#backings.keys()]) this.take(backing);
     });
   }
 
   /** The caller owns the descriptor. */
   async createArena(leastPages: number, wantedPages: number): Promise<{ arena: number; pages: number; fd: number }> {
-    const { client } = this;
-    const { addon, engine, quotas } = client.parts;
-    if (this.arenas.length === memoryConstants.MAX_ARENAS) {
+    const client = this.#client;
+    if (this.#arenas.length === memoryConstants.MAX_ARENAS) {
       throw new Refusal('ENOMEM', 'too_many_arenas', 'this process has all the arenas it may; register less memory');
     }
-    const free = quotas.room(client.tenant, 'sharedBytes');
+    const free = client.account.room('sharedBytes');
     // Spare room never takes more than half of what the tenant's other processes could still use.
     const pages = Math.max(leastPages, Math.min(wantedPages, Math.floor(free / 2 / PAGE_BYTES)));
     const charge = { sharedBytes: pages * PAGE_BYTES, mappings: 1, descriptors: 2 };
-    quotas.take(client.tenant, charge);
+    client.account.take(charge);
 
     const arena: Arena = { id: 0, pages, fd: undefined };
     const release = async (): Promise<void> => {
       // The last reference frees the pages, which takes time; so it is dropped off the event loop.
       if (arena.fd !== undefined) await promisify(close)(arena.fd);
-      if (arena.id !== 0) engine.releaseArena(arena.id);
-      quotas.give(client.tenant, charge);
+      if (arena.id !== 0) this.#engine.releaseArena(arena.id);
+      client.account.give(charge);
     };
     let fd: number | undefined;
     try {
-      fd = addon.sealedMemory('verbway-arena', charge.sharedBytes);
+      fd = this.#addon.sealedMemory('verbway-arena', charge.sharedBytes);
       if (client.endpoint.dataPath === 'nic') arena.fd = openSync(`/proc/self/fd/${fd}`, 'r+');
-      arena.id = await engine.mapArena(fd, charge.sharedBytes);
+      arena.id = await this.#engine.mapArena(fd, charge.sharedBytes);
     } catch (error) {
       if (fd !== undefined) closeSync(fd);
       await release();
       throw error;
     }
     client.onClose(release);
-    return { arena: this.arenas.push(arena), pages, fd };
+    return { arena: this.#arenas.push(arena), pages, fd };
   }
 
   /** A refusal drops the backing. */
   append(backing: number, given: { arena: number; firstPage: number; pages: number }[]): number {
     const extents = backing === 0 ? [] : this.take(backing);
     for (const { arena: number, firstPage, pages } of given) {
-      const arena = this.arenas[number - 1];
+      const arena = this.#arenas[number - 1];
       if (!arena || pages === 0 || firstPage + pages > arena.pages) {
         throw badExtents(`pages ${firstPage} to ${firstPage + pages} are not in this process's arena ${number}`);
       }
@@ -88,36 +97,34 @@ class ProcessMemory {
       const message = `earlier regions cut the range into over ${MAX_EXTENTS} extents; register the large region first`;
       throw new Refusal('ENOMEM', 'too_many_extents', message);
     }
-    const handle = backing || this.client.newHandle();
-    this.client.parts.quotas.take(this.client.tenant, { mappings: extents.length });
-    this.backings.set(handle, extents);
+    const handle = backing || this.#client.newHandle();
+    this.#client.account.take({ mappings: extents.length });
+    this.#backings.set(handle, extents);
     return handle;
   }
 
   take(backing: number): ArenaExtent[] {
-    const extents = this.backings.get(backing);
-    if (!extents) throw badExtents(`backing ${backing} is used up or belongs to another process`);
-    this.backings.delete(backing);
-    this.client.parts.quotas.give(this.client.tenant, { mappings: extents.length });
+    const extents = this.#backings.get(backing);
+    if (!extents) throw unknownBacking(backing);
+    this.#backings.delete(backing);
+    this.#client.account.give({ mappings: extents.length });
     return extents;
   }
 }
 
 const memories = new WeakMap<Client, ProcessMemory>();
 
-function memoryOf(client: Client): ProcessMemory {
-  if (client.endpoint.memory !== 'mapped') {
-    throw new Refusal('EOPNOTSUPP', 'not_mapped', 'this endpoint has `staged` memory, and so no arenas');
-  }
-  const memory = memories.get(client) ?? new ProcessMemory(client);
-  memories.set(client, memory);
-  return memory;
+/** Undefined until its first arena command. */
+function memoryOf(client: Client): ProcessMemory | undefined {
+  if (client.endpoint.memory === 'mapped') return memories.get(client);
+  throw new Refusal('EOPNOTSUPP', 'not_mapped', 'this endpoint has `staged` memory, and so no arenas');
 }
 
 /** Uses up a backing, which must be exactly the pages of the range. An empty range has none. */
 export function takeBacking(client: Client, backing: number, address: bigint, length: bigint): ArenaExtent[] {
   const memory = memoryOf(client);
   if (backing === 0 && length === 0n) return [];
+  if (!memory) throw unknownBacking(backing);
   const extents = memory.take(backing);
   const spanned = Math.ceil((pageOffset(address) + Number(length)) / PAGE_BYTES) * PAGE_BYTES;
   if (length === 0n || extents.reduce((sum, extent) => sum + extent.length, 0) !== spanned) {
@@ -146,13 +153,18 @@ export function trimExtents(extents: readonly ArenaExtent[], address: bigint, le
   });
 }
 
-export function addArenaCommands(table: CommandTable): void {
+export function addArenaCommands(table: CommandTable, addon: Addon, engine: Engine): void {
+  const open = (client: Client): ProcessMemory => {
+    const memory = memoryOf(client) ?? new ProcessMemory(client, addon, engine);
+    memories.set(client, memory);
+    return memory;
+  };
   table.add(createArena, async ({ leastPages, wantedPages }, call) => {
-    const { fd, ...reply } = await memoryOf(call.client).createArena(leastPages, wantedPages);
+    const { fd, ...reply } = await open(call.client).createArena(leastPages, wantedPages);
     call.sendDescriptor(fd);
     return reply;
   });
   table.add(addExtents, ({ backing, count, extents }, { client }) => ({
-    backing: memoryOf(client).append(backing, extents.slice(0, count)),
+    backing: open(client).append(backing, extents.slice(0, count)),
   }));
 }

@@ -2,20 +2,15 @@ import { gidOf, gidTableLength, gidTableOf } from '../../src/common/addresses.js
 import { queryDevice, queryGid, queryPort } from '../protocol/commands/verbs.js';
 import { Mtu, PortState } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
-import type { Client } from '../sessions/client.js';
+import type { CommandTable } from '../sessions/table.js';
+import type { PlaneOf } from './data-plane.js';
 import { checkPort } from './limits.js';
-import type { Verbs } from './verbs.js';
+import type { PortStates } from './port-states.js';
 
-export function isPortDown({ parts, endpointId, nic }: Client): boolean {
-  return parts.tenants.faultsOf(endpointId).portDown || nic?.portDown === true;
-}
-
-export function addDeviceCommands(verbs: Verbs): void {
-  const { table, quotas } = verbs.parts;
-
+export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: PortStates): void {
   table.add(queryDevice, (_, { client }) => {
-    const limits = verbs.limitsFor(client);
-    const quota = quotas.limits(client.tenant);
+    const { limits } = planeOf(client.endpoint);
+    const quota = client.account.limits;
     return {
       maxMrSize: BigInt(limits.maxMrSize),
       maxQp: Math.min(quota.qps, limits.maxObjects.qps),
@@ -41,10 +36,10 @@ export function addDeviceCommands(verbs: Verbs): void {
   table.add(queryPort, ({ portNum }, { client }) => {
     checkPort(portNum, { quiet: true });
     return {
-      state: isPortDown(client) ? PortState.DOWN : PortState.ACTIVE,
+      state: ports.isDown(client.endpoint) ? PortState.DOWN : PortState.ACTIVE,
       activeMtu: Mtu[4096],
       gidTblLen: gidTableLength(client.endpoint.addresses),
-      maxMsgSz: verbs.limitsFor(client).maxMessageBytes,
+      maxMsgSz: planeOf(client.endpoint).limits.maxMessageBytes,
     };
   });
 

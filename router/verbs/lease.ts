@@ -1,9 +1,10 @@
 /** `staged` memory costs the router nothing, so its library registers it alone, out of an allowance on the board. */
 
 import { leaseRegions } from '../protocol/commands/verbs.js';
+import type { Account } from '../sessions/account.js';
 import type { Board } from '../sessions/board.js';
 import type { Client } from '../sessions/client.js';
-import type { Loan, Quotas } from '../sessions/quotas.js';
+import type { Loan } from '../sessions/quotas.js';
 import type { CommandTable } from '../sessions/table.js';
 import { checkLimit, SOFT_DEVICE_LIMITS } from './limits.js';
 
@@ -23,21 +24,22 @@ function leased(of: (resource: keyof Leased, index: number) => number): Leased {
 
 class Lease implements Loan {
   /** Charged to the tenant, whether in use or spare. */
-  private readonly held = leased(() => 0);
-  private zero = 0n;
+  readonly #held = leased(() => 0);
+  #zero = 0n;
+  readonly #account: Account;
+  readonly #board: Board;
 
-  constructor(
-    private readonly quotas: Quotas,
-    private readonly tenant: string,
-    private readonly board: Board,
-  ) {}
+  constructor(account: Account, board: Board) {
+    this.#account = account;
+    this.#board = board;
+  }
 
   spare(): Leased {
-    return leased((resource, index) => this.believable(resource, this.board.spare(index)));
+    return leased((resource, index) => this.#believable(resource, this.#board.spare(index)));
   }
 
   recall(): void {
-    this.setSpare(
+    this.#setSpare(
       RECALLED,
       leased(() => 0),
     );
@@ -46,43 +48,43 @@ class Lease implements Loan {
   /** `wanted` is in use from now on. */
   grant(wanted: Leased): void {
     this.recall();
-    this.quotas.take(this.tenant, wanted);
-    for (const resource of LEASED) this.held[resource] += wanted[resource];
-    const room = leased((resource) => this.quotas.room(this.tenant, resource));
+    this.#account.take(wanted);
+    for (const resource of LEASED) this.#held[resource] += wanted[resource];
+    const room = leased((resource) => this.#account.room(resource));
     // At or above its quota, what it gives back may not be its to take again.
     if (LEASED.some((resource) => room[resource] === 0)) return;
-    this.setSpare(
+    this.#setSpare(
       0n,
       leased((resource) =>
-        Math.floor(Math.min(Math.max(this.held[resource], LEAST_SPARE[resource]), room[resource] * MOST_SHARE)),
+        Math.floor(Math.min(Math.max(this.#held[resource], LEAST_SPARE[resource]), room[resource] * MOST_SHARE)),
       ),
     );
   }
 
   end(): void {
-    this.quotas.give(this.tenant, this.held);
+    this.#account.give(this.#held);
   }
 
-  private believable(resource: keyof Leased, shown: bigint): number {
-    return Math.max(0, Math.min(Number(shown - this.zero), this.held[resource]));
+  #believable(resource: keyof Leased, shown: bigint): number {
+    return Math.max(0, Math.min(Number(shown - this.#zero), this.#held[resource]));
   }
 
-  private setSpare(zero: bigint, spare: Leased): void {
+  #setSpare(zero: bigint, spare: Leased): void {
     const returned = leased((resource, index) =>
-      this.believable(resource, this.board.exchangeSpare(index, zero + BigInt(spare[resource]))),
+      this.#believable(resource, this.#board.exchangeSpare(index, zero + BigInt(spare[resource]))),
     );
-    this.zero = zero;
-    this.quotas.count(this.tenant, spare);
-    this.quotas.give(this.tenant, returned);
-    for (const resource of LEASED) this.held[resource] += spare[resource] - returned[resource];
+    this.#zero = zero;
+    this.#account.count(spare);
+    this.#account.give(returned);
+    for (const resource of LEASED) this.#held[resource] += spare[resource] - returned[resource];
   }
 }
 
-export function addLeaseCommand(table: CommandTable, quotas: Quotas): void {
+export function addLeaseCommand(table: CommandTable): void {
   const leases = new WeakMap<Client, Lease>();
   const open = (client: Client): Lease => {
-    const lease = new Lease(quotas, client.tenant, client.board);
-    const endLoan = quotas.addLoan(client.tenant, lease);
+    const lease = new Lease(client.account, client.board);
+    const endLoan = client.account.addLoan(lease);
     client.onClose(() => {
       endLoan();
       lease.end();

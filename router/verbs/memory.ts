@@ -1,44 +1,32 @@
 /** Protection domains, memory regions and memory windows. */
-import { errnoOf } from '../../src/common/errors.js';
-import type { Region } from '../engine/addon.js';
-import type { Real } from '../engine/nic.js';
-import type { RealRegion } from '../nic/nic-path.js';
 import { allocMw, allocPd, deallocMw, deallocPd, deregMr, regMr, reregMr } from '../protocol/commands/verbs.js';
 import { Access, OPTIONAL_ACCESS, Rereg } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
-import { type Context, Owned } from '../sessions/context.js';
+import { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
-import { type ArenaExtent, mappingsFor, takeBacking, trimExtents } from './arenas.js';
+import type { CommandTable } from '../sessions/table.js';
+import { mappingsFor, takeBacking } from './arenas.js';
+import type { PlacedRegion, PlaneOf, RegionSettings } from './data-plane.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
-import type { Verbs } from './verbs.js';
+import { VerbsObject } from './object.js';
 
 const KNOWN_ACCESS = Object.values(Access).reduce((all, flag) => all | flag, OPTIONAL_ACCESS);
 const ADDRESS_SPACE = 2n ** 64n;
 
-export class ProtectionDomain extends Owned {
+export class ProtectionDomain extends VerbsObject {
   readonly kind = 'PD';
-  real: Real<'pd'> | undefined;
 
   get charge(): Partial<Amounts> {
     return { pds: 1 };
   }
 
   override async activate(): Promise<void> {
-    this.real = await this.client.nic?.allocatePd();
-  }
-
-  override release(): Promise<void> | undefined {
-    return this.real && this.client.parts.engine.nic.release(this.real);
+    this.placed = await this.plane.addDomain(this);
   }
 }
 
-export interface RegionSettings {
+interface Settings extends RegionSettings {
   pd: ProtectionDomain;
-  address: bigint;
-  length: bigint;
-  iova: bigint;
-  access: number;
-  extents: ArenaExtent[];
 }
 
 function checkRegion({ address, length, iova, access }: RegionSettings, limits: DeviceLimits): void {
@@ -57,17 +45,16 @@ function checkRegion({ address, length, iova, access }: RegionSettings, limits: 
 }
 
 /** A region of `mapped` memory. The router hears of no others: see lease.ts. */
-export class MemoryRegion extends Owned {
+class MemoryRegion extends VerbsObject<PlacedRegion> {
   readonly kind = 'MR';
-  /** On the NIC path the engine knows the region too, by the device's lkey, and checks local entries against it. */
-  private real: RealRegion | undefined;
+  readonly #wantedKey: number;
 
   constructor(
-    context: Context,
-    public settings: RegionSettings,
-    public key: number,
+    public settings: Settings,
+    wantedKey: number,
   ) {
-    super(context);
+    super(settings.pd.client, settings.pd.plane);
+    this.#wantedKey = wantedKey;
   }
 
   get charge(): Partial<Amounts> {
@@ -78,61 +65,30 @@ export class MemoryRegion extends Owned {
     return [this.settings.pd];
   }
 
-  get rkey(): number {
-    return this.real?.rkey ?? this.key;
+  get keys(): { lkey: number; rkey: number } {
+    return { lkey: this.active.lkey, rkey: this.active.rkey };
   }
 
   override async activate(): Promise<void> {
-    this.real = await this.client.nic?.register(this.settings);
-    this.key = this.real?.lkey ?? this.key;
-    try {
-      await this.client.parts.engine.addRegion(this.client.rings, this.describe(this.settings));
-    } catch (error) {
-      throw errnoOf(error) === 'EEXIST' ? new Refusal('EINVAL', 'bad_field', 'another region has that key') : error;
-    }
+    this.placed = await this.plane.addRegion(this.settings, this.#wantedKey);
   }
 
   /** A refusal leaves the region as it was. */
-  async replace(next: RegionSettings): Promise<void> {
-    const { parts, tenant, rings } = this.client;
+  async replace(next: Settings): Promise<void> {
+    const { account } = this.client;
     const growth = Number(next.length - this.settings.length);
     const added = { registeredBytes: Math.max(growth, 0), mappings: mappingsFor(next.extents) };
-    parts.quotas.take(tenant, added);
-    let spare: RealRegion | undefined;
+    account.take(added);
     try {
-      spare = await this.client.nic?.register(next);
-      const key = spare?.lkey ?? this.key;
-      await parts.engine.replaceRegion(rings, this.key, { ...this.describe(next), key });
-      [this.key, this.real, spare] = [key, spare, this.real];
+      await this.active.replace(next);
     } catch (error) {
-      parts.quotas.give(tenant, added);
+      account.give(added);
       throw error;
-    } finally {
-      if (spare) await parts.engine.nic.release(spare.handle);
     }
-    parts.quotas.give(tenant, { registeredBytes: Math.max(-growth, 0), mappings: mappingsFor(this.settings.extents) });
+    account.give({ registeredBytes: Math.max(-growth, 0), mappings: mappingsFor(this.settings.extents) });
     this.settings.pd.users--;
     next.pd.users++;
     this.settings = next;
-  }
-
-  override deactivate(): Promise<void> {
-    return this.client.parts.engine.removeRegion(this.client.rings, this.key);
-  }
-
-  override async release(): Promise<void> {
-    if (this.real) await this.client.parts.engine.nic.release(this.real.handle);
-  }
-
-  private describe({ pd, address, length, iova, access, extents }: RegionSettings): Region {
-    return {
-      key: this.key,
-      pd: pd.handle,
-      length,
-      iova: access & Access.ZERO_BASED ? 0n : iova,
-      access: access & ~OPTIONAL_ACCESS,
-      extents: trimExtents(extents, address, length),
-    };
   }
 }
 
@@ -141,7 +97,7 @@ class MemoryWindow extends Owned {
   readonly kind = 'MW';
 
   constructor(readonly pd: ProtectionDomain) {
-    super(pd.context);
+    super(pd.client);
   }
 
   get charge(): Partial<Amounts> {
@@ -153,18 +109,18 @@ class MemoryWindow extends Owned {
   }
 }
 
-export function addMemoryCommands(verbs: Verbs): void {
-  const { table } = verbs.parts;
-
-  table.add(allocPd, async (_, { context }) => ({ pd: (await context.add(new ProtectionDomain(context))).handle }));
+export function addMemoryCommands(table: CommandTable, planeOf: PlaneOf): void {
+  table.add(allocPd, async (_, { client, context }) => ({
+    pd: (await context.add(new ProtectionDomain(client, planeOf(client.endpoint)))).handle,
+  }));
   table.add(deallocPd, ({ pd }, { context }) => context.destroy(ProtectionDomain, pd));
 
   table.add(regMr, async ({ pd, backing, key: wantedKey, ...range }, { client, context }) => {
     const extents = takeBacking(client, backing, range.address, range.length);
     const settings = { ...range, extents, pd: context.get(ProtectionDomain, pd) };
-    checkRegion(settings, verbs.limitsFor(client));
-    const { handle, key, rkey } = await context.add(new MemoryRegion(context, settings, wantedKey));
-    return { mr: handle, lkey: key, rkey };
+    checkRegion(settings, settings.pd.plane.limits);
+    const { handle, keys } = await context.add(new MemoryRegion(settings, wantedKey));
+    return { mr: handle, ...keys };
   });
 
   table.add(reregMr, async ({ mr, flags, pd, access, backing, ...range }, { client, context }) => {
@@ -176,15 +132,15 @@ export function addMemoryCommands(verbs: Verbs): void {
     const next = { ...region.settings, ...(moved || {}) };
     if (flags & Rereg.PD) next.pd = context.get(ProtectionDomain, pd);
     if (flags & Rereg.ACCESS) next.access = access;
-    checkRegion(next, verbs.limitsFor(client));
+    checkRegion(next, region.plane.limits);
     await region.replace(next);
-    return { lkey: region.key, rkey: region.rkey };
+    return region.keys;
   });
 
   table.add(deregMr, ({ mr }, { context }) => context.destroy(MemoryRegion, mr));
 
   table.add(allocMw, async ({ pd }, { client, context }) => {
-    if (client.nic)
+    if (!planeOf(client.endpoint).hasMemoryWindows)
       throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path has no memory windows', { quiet: true });
     return { mw: (await context.add(new MemoryWindow(context.get(ProtectionDomain, pd)))).handle };
   });

@@ -1,10 +1,11 @@
 import { Type } from 'typebox';
 import { ipOfGid } from '../../src/common/addresses.js';
-import { peerMethod } from '../cluster/peers.js';
+import { type Peers, peerMethod } from '../cluster/peers.js';
+import type { EngineTenants } from '../engine/tenants.js';
 import { Refusal } from '../protocol/refusal.js';
-import { isMulticastGid } from './paths.js';
+import type { Store } from '../store/store.js';
+import { isMulticastGid, type Links } from './paths.js';
 import type { QueuePair } from './queue-pair.js';
-import type { Verbs } from './verbs.js';
 
 /** A join waits this long for the other hosts, so that what is sent after it returns arrives. */
 const ANNOUNCE_TIMEOUT_MS = 2000;
@@ -31,127 +32,134 @@ interface Group {
 
 /** UD multicast groups, each within one tenant. Every router knows which hosts have members. */
 export class Multicast {
-  private readonly groups = new Map<string, Group>();
-  private readonly byQp = new Map<QueuePair, Set<Group>>();
-  private readonly byHost = new Map<string, Set<Group>>();
+  readonly #groups = new Map<string, Group>();
+  readonly #byQp = new Map<QueuePair, Set<Group>>();
+  readonly #byHost = new Map<string, Set<Group>>();
+  readonly #peers: Peers;
+  readonly #store: Pick<Store, 'hosts' | 'watch'>;
+  readonly #tenants: EngineTenants;
+  readonly #links: () => Links | undefined;
 
-  constructor(private readonly verbs: Verbs) {
-    const { peers, store } = verbs.parts;
+  constructor(
+    peers: Peers,
+    store: Pick<Store, 'hosts' | 'watch'>,
+    tenants: EngineTenants,
+    links: () => Links | undefined,
+  ) {
+    this.#peers = peers;
+    this.#store = store;
+    this.#tenants = tenants;
+    this.#links = links;
     peers.handle(announce, async ({ tenant, gid, member }, host) => {
-      await this.setRemoteMember(tenant, gid, host, member);
+      await this.#setRemoteMember(tenant, gid, host, member);
       return null;
     });
     peers.handle(askForGroups, (_, host) => {
-      for (const { tenant, gid, qps } of this.groups.values()) {
+      for (const { tenant, gid, qps } of this.#groups.values()) {
         if (qps.size > 0) peers.notify(host, announce, { tenant, gid, member: true });
       }
     });
     peers.onHostLost((host) => {
-      for (const { tenant, gid } of this.byHost.get(host) ?? []) {
-        verbs.parts.tenants.report(this.setRemoteMember(tenant, gid, host, false));
+      for (const { tenant, gid } of this.#byHost.get(host) ?? []) {
+        tenants.report(this.#setRemoteMember(tenant, gid, host, false));
       }
-      this.askHost(host);
+      this.#askHost(host);
     });
-    store.watch((event) => event.kind === 'host' && this.askHost(event.id));
+    store.watch((event) => event.kind === 'host' && this.#askHost(event.id));
   }
 
   /** Learns the groups of the hosts that were running before this one. */
   catchUp(): void {
-    for (const host of this.otherHosts()) this.askHost(host);
+    for (const host of this.#otherHosts()) this.#askHost(host);
   }
 
   isAttached(qp: QueuePair): boolean {
-    return this.byQp.has(qp);
+    return this.#byQp.has(qp);
   }
 
   /** Attaching twice is the same as once. */
   async attach(qp: QueuePair, gid: Buffer): Promise<void> {
     if (qp.settings.type !== 'UD') throw new Refusal('EINVAL', 'bad_multicast', 'only a UD QP can join a group');
     if (!isMulticastGid(gid)) throw new Refusal('EINVAL', 'bad_multicast', `${ipOfGid(gid)} is not a multicast GID`);
-    const { tenant, parts } = qp.client;
-    const group = this.group(tenant, gid.toString('hex'));
+    const { tenant, account } = qp.client;
+    const group = this.#group(tenant, gid.toString('hex'));
     if (group.qps.has(qp)) return;
-    const most = this.verbs.limitsFor(qp.client).maxMulticastMembers;
+    const most = qp.plane.limits.maxMulticastMembers;
     if (group.qps.size >= most) {
       throw new Refusal('ENOMEM', 'over_device_limit', `the group already has ${most} QPs on this host; detach one`);
     }
-    parts.quotas.take(tenant, { multicastAttachments: 1 });
+    account.take({ multicastAttachments: 1 });
     group.qps.add(qp);
-    this.byQp.set(qp, (this.byQp.get(qp) ?? new Set()).add(group));
+    this.#byQp.set(qp, (this.#byQp.get(qp) ?? new Set()).add(group));
     const membership = { tenant, gid: group.gid, member: true };
-    const announcements = this.otherHosts().map((host) =>
-      parts.peers.request(host, announce, membership, ANNOUNCE_TIMEOUT_MS),
+    const announcements = this.#otherHosts().map((host) =>
+      this.#peers.request(host, announce, membership, ANNOUNCE_TIMEOUT_MS),
     );
-    await Promise.all([this.update(group), Promise.allSettled(announcements)]);
+    await Promise.all([this.#update(group), Promise.allSettled(announcements)]);
   }
 
   async detach(qp: QueuePair, gid: Buffer): Promise<void> {
-    const group = this.group(qp.client.tenant, gid.toString('hex'));
+    const group = this.#group(qp.client.tenant, gid.toString('hex'));
     if (!group.qps.has(qp)) throw new Refusal('EINVAL', 'bad_multicast', `the QP is not attached to ${ipOfGid(gid)}`);
-    await this.leave(qp, group);
+    await this.#leave(qp, group);
   }
 
   detachAll(qp: QueuePair): void {
-    for (const group of this.byQp.get(qp) ?? []) this.verbs.parts.tenants.report(this.leave(qp, group));
+    for (const group of this.#byQp.get(qp) ?? []) this.#tenants.report(this.#leave(qp, group));
   }
 
-  private leave(qp: QueuePair, group: Group): Promise<void> {
-    const { quotas, peers } = this.verbs.parts;
+  #leave(qp: QueuePair, group: Group): Promise<void> {
     const { tenant, gid } = group;
     group.qps.delete(qp);
-    this.byQp.get(qp)?.delete(group);
-    if (this.byQp.get(qp)?.size === 0) this.byQp.delete(qp);
-    quotas.give(tenant, { multicastAttachments: 1 });
+    this.#byQp.get(qp)?.delete(group);
+    if (this.#byQp.get(qp)?.size === 0) this.#byQp.delete(qp);
+    qp.client.account.give({ multicastAttachments: 1 });
     if (group.qps.size === 0) {
-      for (const host of this.otherHosts()) peers.notify(host, announce, { tenant, gid, member: false });
+      for (const host of this.#otherHosts()) this.#peers.notify(host, announce, { tenant, gid, member: false });
     }
-    return this.update(group);
+    return this.#update(group);
   }
 
-  private async setRemoteMember(tenant: string, gid: string, host: string, member: boolean): Promise<void> {
-    const group = this.group(tenant, gid);
+  async #setRemoteMember(tenant: string, gid: string, host: string, member: boolean): Promise<void> {
+    const group = this.#group(tenant, gid);
     if (group.hosts.has(host) === member) return;
-    const joined = this.byHost.get(host) ?? new Set();
+    const joined = this.#byHost.get(host) ?? new Set();
     if (member && joined.size >= MAX_GROUPS_PER_HOST) throw new Error(`more than ${MAX_GROUPS_PER_HOST} groups`);
     group.hosts[member ? 'add' : 'delete'](host);
     joined[member ? 'add' : 'delete'](group);
-    if (joined.size > 0) this.byHost.set(host, joined);
-    else this.byHost.delete(host);
-    await this.update(group);
+    if (joined.size > 0) this.#byHost.set(host, joined);
+    else this.#byHost.delete(host);
+    await this.#update(group);
   }
 
-  private group(tenant: string, gid: string): Group {
+  #group(tenant: string, gid: string): Group {
     const key = `${tenant}/${gid}`;
-    return this.groups.get(key) ?? { key, tenant, gid, qps: new Set(), hosts: new Set() };
+    return this.#groups.get(key) ?? { key, tenant, gid, qps: new Set(), hosts: new Set() };
   }
 
-  private update(group: Group): Promise<void> {
-    const { engine, tenants, registry } = this.verbs.parts;
+  #update(group: Group): Promise<void> {
     const { key, tenant, qps, hosts } = group;
-    if (qps.size + hosts.size > 0) this.groups.set(key, group);
-    else this.groups.delete(key);
-    if (!registry.tenant(tenant)) return Promise.resolve();
-    return engine.setMulticastGroup(tenants.numberOf(tenant), {
+    if (qps.size + hosts.size > 0) this.#groups.set(key, group);
+    else this.#groups.delete(key);
+    return this.#tenants.setMulticastGroup(tenant, () => ({
       gid: Buffer.from(group.gid, 'hex'),
       qpns: [...qps].map((qp) => qp.qpNum),
-      links: [...hosts].flatMap((host) => this.verbs.links?.idOf(tenant, { host, tenant }) ?? []),
-    });
+      links: [...hosts].flatMap((host) => this.#links()?.idOf(tenant, { host, tenant }) ?? []),
+    }));
   }
 
   /** A tenant can reach this router's store after another host has announced one of its groups. */
   tenantChanged(tenant: string): void {
-    for (const group of this.groups.values()) {
-      if (group.tenant === tenant && group.hosts.size > 0) this.verbs.parts.tenants.report(this.update(group));
+    for (const group of this.#groups.values()) {
+      if (group.tenant === tenant && group.hosts.size > 0) this.#tenants.report(this.#update(group));
     }
   }
 
-  private askHost(host: string): void {
-    const { peers, store } = this.verbs.parts;
-    if (host !== peers.self && store.hosts().has(host)) peers.notify(host, askForGroups, null);
+  #askHost(host: string): void {
+    if (host !== this.#peers.self && this.#store.hosts().has(host)) this.#peers.notify(host, askForGroups, null);
   }
 
-  private otherHosts(): string[] {
-    const { store, peers } = this.verbs.parts;
-    return [...store.hosts().keys()].filter((host) => host !== peers.self);
+  #otherHosts(): string[] {
+    return [...this.#store.hosts().keys()].filter((host) => host !== this.#peers.self);
   }
 }

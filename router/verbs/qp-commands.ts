@@ -9,11 +9,14 @@ import {
 } from '../protocol/commands/verbs.js';
 import { nameOf, QpType } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
+import type { CommandTable } from '../sessions/table.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import { ProtectionDomain } from './memory.js';
+import type { Multicast } from './multicast.js';
+import type { Paths } from './paths.js';
+import type { QpTable } from './qp-table.js';
 import { QueuePair } from './queue-pair.js';
 import { CompletionQueue, SharedReceiveQueue } from './queues.js';
-import type { Verbs } from './verbs.js';
 
 /** A QP with an SRQ has no receive queue, and its receive capacities are ignored. */
 function grantCapacity(asked: QpCapacity, hasSrq: boolean, limits: DeviceLimits): QpCapacity {
@@ -31,37 +34,36 @@ function grantCapacity(asked: QpCapacity, hasSrq: boolean, limits: DeviceLimits)
   return cap;
 }
 
-export function addQpCommands(verbs: Verbs): void {
-  const { table } = verbs.parts;
-
-  table.add(createQp, async (request, { client, context }) => {
+export function addQpCommands(table: CommandTable, qps: QpTable, paths: Paths, multicast: Multicast): void {
+  table.add(createQp, async (request, { context }) => {
     const type = nameOf(QpType, request.qpType);
     if (!type) {
       const message = `QP type ${request.qpType} is not supported; use RC, UC or UD`;
       throw new Refusal('EOPNOTSUPP', 'unsupported', message, { quiet: true });
     }
-    const qp = new QueuePair(verbs, {
+    const pd = context.get(ProtectionDomain, request.pd);
+    const settings = {
       type,
-      pd: context.get(ProtectionDomain, request.pd),
+      pd,
       sendCq: context.get(CompletionQueue, request.sendCq),
       recvCq: context.get(CompletionQueue, request.recvCq),
       srq: request.srq === 0 ? undefined : context.get(SharedReceiveQueue, request.srq),
-      cap: grantCapacity(request.cap, request.srq !== 0, verbs.limitsFor(client)),
-    });
-    await context.add(qp);
+      cap: grantCapacity(request.cap, request.srq !== 0, pd.plane.limits),
+    };
+    const qp = await context.add(new QueuePair(settings, paths, qps));
     return { qp: qp.handle, qpNum: qp.qpNum, slot: qp.slot, cap: qp.settings.cap };
   });
 
   table.add(modifyQp, ({ qp, ...change }, { context }) => context.get(QueuePair, qp).modify(change));
-  table.add(checkQp, ({ qp }, { context }) => context.get(QueuePair, qp).real?.check());
+  table.add(checkQp, ({ qp }, { context }) => context.get(QueuePair, qp).check());
 
   table.add(destroyQp, ({ qp }, { context }) => {
-    if (verbs.multicast.isAttached(context.get(QueuePair, qp, 'ENOENT'))) {
+    if (multicast.isAttached(context.get(QueuePair, qp, 'ENOENT'))) {
       throw new Refusal('EBUSY', 'object_in_use', 'the QP is attached to a multicast group; detach it first');
     }
     return context.destroy(QueuePair, qp);
   });
 
-  table.add(attachMulticast, ({ qp, gid }, { context }) => verbs.multicast.attach(context.get(QueuePair, qp), gid));
-  table.add(detachMulticast, ({ qp, gid }, { context }) => verbs.multicast.detach(context.get(QueuePair, qp), gid));
+  table.add(attachMulticast, ({ qp, gid }, { context }) => multicast.attach(context.get(QueuePair, qp), gid));
+  table.add(detachMulticast, ({ qp, gid }, { context }) => multicast.detach(context.get(QueuePair, qp), gid));
 }

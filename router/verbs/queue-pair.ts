@@ -1,22 +1,14 @@
-import type { Address } from '../engine/addon.js';
-import type { QpOnDevice } from '../nic/nic-path.js';
-import type { RealQp } from '../nic/real-qp.js';
-import type { QpAttributes, QpCapacity } from '../protocol/commands/verbs.js';
-import { nameOf, QpEvent, QpMask, QpState, type QpStateName, QpType, type QpTypeName } from '../protocol/constants.js';
+import type { QpCapacity } from '../protocol/commands/verbs.js';
+import { nameOf, QpMask, QpState, type QpTypeName } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Target } from '../registry/registry.js';
-import { Owned } from '../sessions/context.js';
-import type { Amounts, QpSummary } from '../sessions/resources.js';
+import type { Owned } from '../sessions/context.js';
+import type { Amounts } from '../sessions/resources.js';
+import type { PlacedQp, QpChange, QpPath } from './data-plane.js';
 import type { ProtectionDomain } from './memory.js';
-import { checkSamePath, findPath, NO_LINKS } from './paths.js';
+import { VerbsObject } from './object.js';
+import type { Paths } from './paths.js';
 import type { CompletionQueue, SharedReceiveQueue } from './queues.js';
-import type { PolicyBound, Verbs } from './verbs.js';
-
-export interface QpChange {
-  mask: number;
-  epoch: number;
-  attr: QpAttributes;
-}
 
 export interface QpSettings {
   type: QpTypeName;
@@ -27,26 +19,46 @@ export interface QpSettings {
   cap: QpCapacity;
 }
 
+export interface QpSummary {
+  qpNum: number;
+  endpoint: string;
+  tenant: string;
+  client: number;
+  type: 'RC' | 'UC' | 'UD';
+  state: 'RESET' | 'INIT' | 'RTR' | 'RTS' | 'SQD' | 'SQE' | 'ERR';
+  /** What its requests take now. */
+  path: QpPath;
+  /** Present once an RC or UC QP has reached RTR. `address` is the overlay IP that the program named. */
+  peer?: { address: string; qpNum: number; endpoint: string; tenant: string };
+}
+
+/** Follows the QPs of all clients. */
+export interface QpObserver {
+  added(qp: QueuePair): void;
+  /** Its `target` has changed. */
+  aimed(qp: QueuePair): void;
+  removed(qp: QueuePair): void;
+}
+
 /** The permission to reach one peer, or for UD to send and receive at all. Its queues and its state are the library's. */
-export class QueuePair extends Owned implements PolicyBound {
+export class QueuePair extends VerbsObject<PlacedQp> {
   readonly kind = 'QP';
-  qpNum = 0;
   /** Its place on the board. */
   slot = -1;
-  /** The endpoint that an RC or UC QP is connected to. */
-  target: Target | undefined;
-  private peerQpNum = 0;
-  private hasRoute = false;
-  /** The router has taken its route, whatever its library shows. */
-  private isCut = false;
-  private leaving = false;
-  private onDevice: QpOnDevice | undefined;
+  #peer: { target: Target; qpNum: number } | undefined;
+  /** `cut`: the router has taken its route, whatever its library shows. */
+  #standing: 'usable' | 'cut' | 'leaving' = 'usable';
+  readonly #paths: Paths;
+  readonly #observer: QpObserver;
 
   constructor(
-    private readonly verbs: Verbs,
     readonly settings: QpSettings,
+    paths: Paths,
+    observer: QpObserver,
   ) {
-    super(settings.pd.context);
+    super(settings.pd.client, settings.pd.plane);
+    this.#paths = paths;
+    this.#observer = observer;
   }
 
   get charge(): Partial<Amounts> {
@@ -58,129 +70,86 @@ export class QueuePair extends Owned implements PolicyBound {
     return srq ? [pd, sendCq, recvCq, srq] : [pd, sendCq, recvCq];
   }
 
-  /** Set for RC and UC on the NIC path. */
-  get real(): RealQp | undefined {
-    return this.onDevice?.connection;
+  get qpNum(): number {
+    return this.active.qpNum;
   }
 
-  /** As its library says, so it is for display only. */
-  get state(): QpStateName {
-    return (!this.isCut && nameOf(QpState, this.client.board.qpStatus(this.slot).state)) || 'ERR';
+  /** The endpoint that an RC or UC QP is connected to. */
+  get target(): Target | undefined {
+    return this.#peer?.target;
+  }
+
+  get isUsable(): boolean {
+    return this.#standing === 'usable';
   }
 
   override async activate(): Promise<void> {
+    const { type, pd, srq, cap } = this.settings;
     this.slot = this.client.board.takeQpSlot();
-    this.onDevice = await this.client.nic?.createQp(this, this.verbs.qpNumbers);
-    if (!this.onDevice) this.qpNum = this.verbs.qpNumbers.take();
-    this.verbs.qps.set(this.qpNum, this);
+    this.placed = await this.plane.addQp({ client: this.client, slot: this.slot, type, pd, srq, cap });
+    this.#observer.added(this);
   }
 
   async modify(change: QpChange): Promise<void> {
-    const { mask, attr } = change;
-    if (attr.qpState === QpState.RESET) {
-      await (this.real ? this.real.reset(change.epoch) : this.removeRoute());
-      this.isCut = false;
-      this.setTarget(undefined);
-    } else if (this.settings.type === 'UD') {
-      if (attr.qpState === QpState.RTR) await this.addRoute(change, undefined);
-    } else if (mask & QpMask.AV) {
-      await this.connect(change);
+    if (change.attr.qpState === QpState.RESET) {
+      await this.active.reset(change.epoch);
+      this.#standing = 'usable';
+      this.#peer = undefined;
+      this.#observer.aimed(this);
+    } else if (this.settings.type !== 'UD' && change.mask & QpMask.AV) {
+      await this.#connect(change);
     } else {
-      await (this.real?.modify(change) ?? this.client.parts.engine.catchUp(this.client.rings));
+      await this.active.modify(change);
     }
+  }
+
+  check(): Promise<void> {
+    return this.active.check();
   }
 
   /** Moves it to ERR behind the program's back, with IBV_EVENT_QP_FATAL. */
   fail(): void {
-    if (this.leaving || this.client.closed) return;
-    const { parts, rings } = this.client;
-    this.isCut ||= this.hasRoute || this.real !== undefined;
-    if (this.real) {
-      void this.real.fail(QpEvent.FATAL);
-      return;
-    }
-    parts.tenants.report(parts.engine.postEvent(rings, QpEvent.FATAL, { qpn: this.qpNum }));
-    parts.tenants.report(this.removeRoute());
+    if (this.#standing !== 'leaving' && !this.client.closed && this.active.fail()) this.#standing = 'cut';
   }
 
-  applyPolicy(): void {
-    const { tenant, endpointId: endpoint, parts } = this.client;
-    if (!this.target || this.isCut || parts.registry.mayTalk(tenant, this.target.tenant)) return;
-    const message = `QP ${this.qpNum} to ${this.target.ip} was cut: ${tenant} and ${this.target.tenant} are no longer peers`;
-    parts.refusals.record({ tenant, endpoint, command: 'connection' }, new Refusal('EPERM', 'policy_changed', message));
-    this.fail();
+  /** It has gone to ERR by itself. */
+  stop(): void {
+    this.active.stop();
   }
 
+  /** The state and the path are as its library says, so they are for display only. */
   summary(): QpSummary {
-    const { qpNum, state, client, target } = this;
-    const peer = target && {
-      address: target.ip,
-      qpNum: this.peerQpNum,
-      endpoint: target.endpointId,
-      tenant: target.tenant,
-    };
+    const { qpNum, client } = this;
+    const shown = nameOf(QpState, client.board.qpStatus(this.slot).state);
+    const state = (this.#standing !== 'cut' && shown) || 'ERR';
     const owner = { endpoint: client.endpointId, tenant: client.tenant, client: client.id };
-    const path = this.real ? 'nic' : client.board.qpStatus(this.slot).isDirect ? 'direct' : 'switch';
-    return { qpNum, ...owner, type: this.settings.type, state, path, ...(peer ? { peer } : {}) };
+    const summary = { qpNum, ...owner, type: this.settings.type, state, path: this.active.path };
+    if (!this.#peer) return summary;
+    const { ip: address, endpointId: endpoint, tenant } = this.#peer.target;
+    return { ...summary, peer: { address, qpNum: this.#peer.qpNum, endpoint, tenant } };
   }
 
   override deactivate(): Promise<void> {
-    this.leaving = true;
-    this.verbs.multicast.detachAll(this);
-    this.verbs.channels.forget(this);
-    return this.real?.destroy() ?? this.removeRoute();
+    this.#standing = 'leaving';
+    return super.deactivate();
   }
 
   override async release(): Promise<void> {
-    this.verbs.multicast.detachAll(this);
-    this.verbs.channels.forget(this);
-    this.setTarget(undefined);
-    this.verbs.qps.delete(this.qpNum);
-    await this.onDevice?.release();
-    this.verbs.qpNumbers.release(this.qpNum);
+    if (this.placed) this.#observer.removed(this);
+    await super.release();
     if (this.slot >= 0) this.client.board.freeQpSlot(this.slot);
   }
 
-  private async connect(change: QpChange): Promise<void> {
-    this.real?.checkConnection(change);
-    const { address, target } = await findPath(
-      this.client,
-      change.attr.ahAttr,
-      this.real ? NO_LINKS : this.verbs.links,
-    );
+  async #connect(change: QpChange): Promise<void> {
+    const { active, client } = this;
+    active.checkConnection(change);
+    const withoutLink = active.path === 'nic';
+    const { address, target } = await this.#paths.find(client.endpoint, change.attr.ahAttr, { withoutLink });
     if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');
-    checkSamePath(this.client, target);
-    if (this.isCut) throw new Refusal('EINVAL', 'bad_transition', 'the QP has failed; move it to RESET first');
-    this.setTarget(target);
-    this.peerQpNum = change.attr.destQpNum;
-    await (this.real?.modify(change) ?? this.addRoute(change, address));
-  }
-
-  private addRoute({ epoch, attr }: QpChange, to: Address | undefined): Promise<void> {
-    const { qpNum: qpn, slot, settings, client } = this;
-    this.verbs.channels.revoke(this);
-    this.hasRoute = true;
-    const ends = { qpn, to, peerQpn: attr.destQpNum, receivePsn: attr.rqPsn & 0xffffff };
-    return client.parts.engine.addRoute(client.rings, {
-      ...ends,
-      type: QpType[settings.type],
-      pd: settings.pd.handle,
-      slot,
-      epoch,
-    });
-  }
-
-  private async removeRoute(): Promise<void> {
-    // The switch tells a connected peer. Nobody could tell the senders of datagrams, but by taking their channels.
-    this.verbs.channels[this.settings.type === 'UD' ? 'revoke' : 'forget'](this);
-    if (!this.hasRoute) return;
-    this.hasRoute = false;
-    await this.client.parts.engine.removeRoute(this.client.rings, this.qpNum);
-  }
-
-  private setTarget(target: Target | undefined): void {
-    this.target = target;
-    if (target && target.tenant !== this.client.tenant) this.verbs.betweenTenants.add(this);
-    else this.verbs.betweenTenants.delete(this);
+    this.#paths.checkSameDataPath(client.endpoint, target);
+    if (!this.isUsable) throw new Refusal('EINVAL', 'bad_transition', 'the QP has failed; move it to RESET first');
+    this.#peer = { target, qpNum: change.attr.destQpNum };
+    this.#observer.aimed(this);
+    await active.connect(change, target, address);
   }
 }

@@ -1,12 +1,12 @@
 /** Completion queues and shared receive queues. */
 
-import type { Real } from '../engine/nic.js';
 import { createCq, createSrq, destroyCq, destroySrq } from '../protocol/commands/verbs.js';
 import { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
+import type { CommandTable } from '../sessions/table.js';
 import { checkLimit } from './limits.js';
 import { ProtectionDomain } from './memory.js';
-import type { Verbs } from './verbs.js';
+import { VerbsObject } from './object.js';
 
 /** Its entries live in the library, in the program's own memory. The router only counts it. */
 export class CompletionQueue extends Owned {
@@ -18,17 +18,15 @@ export class CompletionQueue extends Owned {
 }
 
 /** The same, but for the real one on the NIC path. */
-export class SharedReceiveQueue extends Owned {
+export class SharedReceiveQueue extends VerbsObject {
   readonly kind = 'SRQ';
-  real: Real<'srq'> | undefined;
-  private releaseReal: (() => Promise<void>) | undefined;
 
   constructor(
     readonly pd: ProtectionDomain,
     readonly maxWr: number,
     readonly maxSge: number,
   ) {
-    super(pd.context);
+    super(pd.client, pd.plane);
   }
 
   get charge(): Partial<Amounts> {
@@ -40,29 +38,22 @@ export class SharedReceiveQueue extends Owned {
   }
 
   override async activate(): Promise<void> {
-    this.releaseReal = await this.client.nic?.createSrq(this);
-  }
-
-  override async deactivate(): Promise<void> {
-    if (this.real) await this.client.parts.engine.nic.detachSrq(this.client.rings, this.handle);
-  }
-
-  override release(): Promise<void> | undefined {
-    return this.releaseReal?.();
+    this.placed = await this.plane.addSharedQueue(this);
   }
 }
 
-export function addQueueCommands(verbs: Verbs): void {
-  const { table } = verbs.parts;
-
-  table.add(createCq, async (_, { context }) => ({ cq: (await context.add(new CompletionQueue(context))).handle }));
+export function addQueueCommands(table: CommandTable): void {
+  table.add(createCq, async (_, { client, context }) => ({
+    cq: (await context.add(new CompletionQueue(client))).handle,
+  }));
   table.add(destroyCq, ({ cq }, { context }) => context.destroy(CompletionQueue, cq));
 
-  table.add(createSrq, async ({ pd, maxWr, maxSge }, { client, context }) => {
-    const limits = verbs.limitsFor(client);
+  table.add(createSrq, async ({ pd, maxWr, maxSge }, { context }) => {
+    const domain = context.get(ProtectionDomain, pd);
+    const { limits } = domain.plane;
     checkLimit('max_wr', maxWr, limits.maxSrqDepth);
     checkLimit('max_sge', maxSge, limits.maxSrqSge);
-    const srq = new SharedReceiveQueue(context.get(ProtectionDomain, pd), maxWr, Math.max(maxSge, 1));
+    const srq = new SharedReceiveQueue(domain, maxWr, Math.max(maxSge, 1));
     await context.add(srq);
     return { srq: srq.handle, maxWr: srq.maxWr, maxSge: srq.maxSge };
   });

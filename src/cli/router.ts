@@ -21,7 +21,7 @@ export function define(command: Command): void {
     await runRouter(
       config,
       () => loadConfig(flags),
-      ({ registry, log }) => {
+      (registry, log) => {
         const changed = followDevices(config.runDir, (message) => log.warn(message));
         registry.on('tenant-changed', changed).on('tenant-removed', changed);
         for (const event of ['endpoint-added', 'endpoint-removed'] as const) {

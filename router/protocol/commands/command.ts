@@ -10,6 +10,10 @@ export const MAX_PACKET_BYTES = 4096;
 /** The longest explanation in a refusal. It is not NUL-terminated. */
 export const MAX_EXPLANATION_BYTES = 511;
 export const MAX_REPLY_DESCRIPTORS = 4;
+/** A request with this tag is posted: it is served in its turn, even if its process has exited, and gets no reply. */
+export const POSTED_TAG = 0xffff;
+/** That a connection may have sent and not seen served. The library awaits a reply before it would exceed this. */
+export const MAX_QUEUED_COMMANDS = 32;
 
 /** Starts every request packet; the command's request struct follows. */
 export const requestHeader = struct('request_header', {

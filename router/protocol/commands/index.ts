@@ -6,8 +6,10 @@ import {
   type Command,
   MAX_EXPLANATION_BYTES,
   MAX_PACKET_BYTES,
+  MAX_QUEUED_COMMANDS,
   MAX_REPLY_DESCRIPTORS,
   OLDEST_PROTOCOL_VERSION,
+  POSTED_TAG,
   PROTOCOL_MAGIC,
   PROTOCOL_VERSION,
 } from './command.js';
@@ -28,6 +30,8 @@ export const sharedConstants: Readonly<Record<string, number>> = {
   MAX_PACKET_BYTES,
   MAX_EXPLANATION_BYTES,
   MAX_REPLY_DESCRIPTORS,
+  MAX_QUEUED_COMMANDS,
+  POSTED_TAG,
   CM_INCOMING_ID_BIT,
   ...memoryConstants,
 };

@@ -25,7 +25,7 @@ export function addAttachmentRoutes(app: App, { registry, control }: RestParts):
     },
     async ({ body }, reply) => {
       // A pending one is still made, because refusing kubelet would fail the pod for good.
-      if (control.draining && (body.endpoint || body.endpointId)) {
+      if (control.isDraining() && (body.endpoint || body.endpointId)) {
         throw new VerbwayError(
           'draining',
           'the router is draining: try again after its restart or "verbway drain --cancel"',

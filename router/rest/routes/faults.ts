@@ -3,7 +3,7 @@ import { VerbwayError } from '../../../src/common/errors.js';
 import { mergePatch, PatchOf } from '../../../src/common/merge-patch.js';
 import { Faults } from '../../../src/common/report-schemas.js';
 import { Strict } from '../../../src/common/schemas.js';
-import type { EndpointFaults } from '../../sessions/resources.js';
+import type { EndpointFaults } from '../../engine/tenants.js';
 import { visibleEndpoint } from '../http/access.js';
 import type { App, RestParts } from '../http/app.js';
 import { EndpointParams as params } from './endpoints.js';
@@ -19,7 +19,7 @@ export function addFaultRoutes(app: App, { registry, control }: RestParts): void
   const response = { 200: Faults };
 
   async function inject(endpointId: string, faults: Faults): Promise<EndpointFaults> {
-    await control.setFaults(endpointId, { ...NO_FAULTS, ...faults });
+    await control.setFaults(registry.requireEndpoint(endpointId), { ...NO_FAULTS, ...faults });
     return control.faults(endpointId);
   }
 

@@ -15,7 +15,7 @@ export function addRoutes(app: App, parts: RestParts): App {
   addAttachmentRoutes(app, parts);
   app.get('/openapi.json', { config: { access: 'public' }, schema: { summary: 'This description' } }, async () => {
     const { describeApi } = await import('./openapi.js');
-    return describeApi(parts);
+    return describeApi(parts, addRoutes);
   });
   return app;
 }

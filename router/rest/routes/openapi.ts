@@ -2,18 +2,19 @@ import swagger from '@fastify/swagger';
 import { ProblemDocument } from '../../../src/common/report-schemas.js';
 import { VERSION } from '../../../src/common/version.js';
 import { socketOwner } from '../http/access.js';
-import { createApp, type RestParts } from '../http/app.js';
-import { addRoutes } from './index.js';
+import { type App, createApp, type RestParts } from '../http/app.js';
 
 const PROBLEM = {
   description: 'A problem document',
   content: { 'application/problem+json': { schema: ProblemDocument } },
 };
 
+type AddRoutes = (app: App, parts: RestParts) => App;
+
 let description: Promise<object> | undefined;
 
 /** Built from a copy of the routes that never listens, so that a router starts without loading the generator. */
-async function generate(parts: RestParts): Promise<object> {
+async function generate(parts: RestParts, addRoutes: AddRoutes): Promise<object> {
   const app = createApp(parts, socketOwner);
   await app.register(swagger, {
     openapi: {
@@ -37,7 +38,7 @@ async function generate(parts: RestParts): Promise<object> {
   return app.swagger();
 }
 
-export function describeApi(parts: RestParts): Promise<object> {
-  description ??= generate(parts);
+export function describeApi(parts: RestParts, addRoutes: AddRoutes): Promise<object> {
+  description ??= generate(parts, addRoutes);
   return description;
 }

@@ -25,7 +25,7 @@ function addProbes(app: App, { control, store }: RestParts): void {
   }));
 
   app.get('/readyz', { config, schema: { summary: 'A new container could use the device', response } }, async () => {
-    if (control.draining) throw new VerbwayError('draining', 'the router is draining');
+    if (control.isDraining()) throw new VerbwayError('draining', 'the router is draining');
     if (!store.health().reachable) throw new VerbwayError('unavailable', `the ${store.kind} store does not answer`);
     return { status: 'ok' as const };
   });
@@ -95,7 +95,7 @@ function addChecks(app: App, parts: RestParts): void {
 
 function addDraining(app: App, { control }: RestParts): void {
   const response = { 200: DrainView };
-  const view = (): DrainView => ({ draining: control.draining, clients: control.clientCount() });
+  const view = (): DrainView => ({ draining: control.isDraining(), clients: control.clientCount() });
 
   app.get('/v1/drain', { schema: { summary: 'Whether the router is draining', response } }, async () => view());
 

@@ -1,0 +1,32 @@
+import {
+  closeContext,
+  DataPath,
+  hello,
+  MemoryMode,
+  openContext,
+  openRings,
+  queryEndpoint,
+} from '../protocol/commands/session.js';
+import { Refusal } from '../protocol/refusal.js';
+import type { Rings } from './rings.js';
+import type { CommandTable } from './table.js';
+
+export function addSessionCommands(table: CommandTable, rings: Rings): void {
+  table.add(hello, () => {
+    throw new Refusal('EPROTO', 'out_of_order', 'this connection has already said hello');
+  });
+  table.add(queryEndpoint, (_, { client: { endpoint } }) => ({
+    deviceName: endpoint.deviceName,
+    nodeGuid: Buffer.from(endpoint.nodeGuid, 'hex'),
+    memoryMode: MemoryMode[endpoint.memory],
+    dataPath: DataPath[endpoint.dataPath],
+  }));
+  table.add(openRings, async (_, call) => {
+    const { memoryFd, doorbellFd } = await rings.open(call.client);
+    call.sendDescriptor(memoryFd);
+    call.sendDescriptor(doorbellFd);
+    return { memoryBytes: BigInt(rings.bytesPerClient) };
+  });
+  table.add(openContext, (_, { client }) => ({ context: client.openContext().handle }));
+  table.add(closeContext, (_, { client, context }) => client.closeContext(context));
+}

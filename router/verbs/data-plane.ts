@@ -1,0 +1,99 @@
+/** What the verbs objects ask of whatever carries their traffic: ../soft or ../nic. */
+import type { Address } from '../engine/addon.js';
+import type { QpAttributes, QpCapacity } from '../protocol/commands/verbs.js';
+import type { QpTypeName } from '../protocol/constants.js';
+import type { Endpoint, Target } from '../registry/registry.js';
+import type { Client } from '../sessions/client.js';
+import type { ArenaExtent } from './arenas.js';
+import type { DeviceLimits } from './limits.js';
+
+/** A data plane's side of one object. */
+export interface Placed {
+  /** Ends its use by the client. Skipped once the client's port has closed. */
+  deactivate(): Promise<void>;
+  /** Frees what is left. */
+  release(): Promise<void>;
+}
+
+/** For an object of which a data plane keeps nothing. */
+export const UNPLACED: Placed = { deactivate: async () => {}, release: async () => {} };
+
+/** The same object names the domain in every later call, as a `SharedQueue` does its queue. */
+export interface Domain {
+  readonly client: Client;
+  readonly handle: number;
+}
+
+export interface SharedQueue {
+  readonly client: Client;
+  readonly handle: number;
+  readonly pd: Domain;
+  readonly maxWr: number;
+  readonly maxSge: number;
+}
+
+export interface RegionSettings {
+  pd: Domain;
+  address: bigint;
+  length: bigint;
+  iova: bigint;
+  access: number;
+  extents: ArenaExtent[];
+}
+
+export interface PlacedRegion extends Placed {
+  readonly lkey: number;
+  readonly rkey: number;
+  /** The keys may change. A refusal leaves the region as it was. */
+  replace(next: RegionSettings): Promise<void>;
+}
+
+export interface QpSpec {
+  readonly client: Client;
+  /** Its place on the board. */
+  readonly slot: number;
+  readonly type: QpTypeName;
+  readonly pd: Domain;
+  readonly srq: SharedQueue | undefined;
+  readonly cap: QpCapacity;
+}
+
+export interface QpChange {
+  mask: number;
+  epoch: number;
+  attr: QpAttributes;
+}
+
+export type QpPath = 'direct' | 'switch' | 'nic';
+
+export interface PlacedQp extends Placed {
+  readonly qpNum: number;
+  /** What its requests take now. Only on `nic` does it reach other hosts without a link. */
+  readonly path: QpPath;
+  /** Refuses what `connect` would, before the address is looked up. */
+  checkConnection(change: QpChange): void;
+  connect(change: QpChange, target: Target, address: Address): Promise<void>;
+  /** Any change but a connection or a reset. */
+  modify(change: QpChange): Promise<void>;
+  reset(epoch: number): Promise<void>;
+  /** Looks for a failure that raised no event. */
+  check(): Promise<void>;
+  /** Moves it to ERR behind the program's back, with IBV_EVENT_QP_FATAL. True if it now needs a `reset`. */
+  fail(): boolean;
+  /** It has gone to ERR by itself. */
+  stop(): void;
+}
+
+/** A call that rejects leaves nothing behind. */
+export interface DataPlane {
+  readonly limits: DeviceLimits;
+  readonly hasMemoryWindows: boolean;
+  readonly portDown: boolean;
+  addDomain(domain: Domain): Promise<Placed>;
+  /** For `mapped` memory. A plane with keys of its own ignores the library's. */
+  addRegion(settings: RegionSettings, key: number): Promise<PlacedRegion>;
+  addSharedQueue(queue: SharedQueue): Promise<Placed>;
+  addQp(spec: QpSpec): Promise<PlacedQp>;
+}
+
+export type PlaneOf = (endpoint: Endpoint) => DataPlane;

@@ -1,0 +1,69 @@
+import { Refusal } from '../protocol/refusal.js';
+import type { Registry } from '../registry/registry.js';
+import type { RefusalLog } from '../sessions/refusal-log.js';
+import type { Multicast } from './multicast.js';
+import type { QpObserver, QpSummary, QueuePair } from './queue-pair.js';
+
+/** The QPs of all clients. It cuts those that policy no longer allows. */
+export class QpTable implements QpObserver {
+  readonly #byNumber = new Map<number, QueuePair>();
+  readonly #betweenTenants = new Set<QueuePair>();
+  readonly #registry: Registry;
+  readonly #refusals: RefusalLog;
+  readonly #multicast: Multicast;
+
+  constructor(registry: Registry, refusals: RefusalLog, multicast: Multicast) {
+    this.#registry = registry;
+    this.#refusals = refusals;
+    this.#multicast = multicast;
+    registry.on('policy-changed', () => this.#applyPolicy());
+  }
+
+  added(qp: QueuePair): void {
+    this.#byNumber.set(qp.qpNum, qp);
+  }
+
+  aimed(qp: QueuePair): void {
+    this.#betweenTenants[qp.target && qp.target.tenant !== qp.client.tenant ? 'add' : 'delete'](qp);
+  }
+
+  removed(qp: QueuePair): void {
+    this.#multicast.detachAll(qp);
+    this.#betweenTenants.delete(qp);
+    this.#byNumber.delete(qp.qpNum);
+  }
+
+  find(endpointId: string, qpNum: number): QueuePair | undefined {
+    const qp = this.#byNumber.get(qpNum);
+    return qp?.client.endpointId === endpointId ? qp : undefined;
+  }
+
+  /** Of one endpoint, or of all. */
+  summaries(endpointId?: string): QpSummary[] {
+    return [...this.#byNumber.values()]
+      .filter(({ client }) => !client.closed && (endpointId === undefined || client.endpointId === endpointId))
+      .map((qp) => qp.summary());
+  }
+
+  /** The engine reports that a QP has gone to ERR by itself. */
+  failed(ringsId: number, qpNum: number, reason: string): void {
+    const qp = this.#byNumber.get(qpNum);
+    if (qp?.client.rings.id !== ringsId) return;
+    qp.stop();
+    this.#record(qp, 'workRequest', new Refusal('EIO', 'qp_error', `QP ${qpNum} went to ERR: ${reason}`));
+  }
+
+  #applyPolicy(): void {
+    for (const qp of this.#betweenTenants) {
+      const { target, client } = qp;
+      if (!target || !qp.isUsable || this.#registry.mayTalk(client.tenant, target.tenant)) continue;
+      const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${client.tenant} and ${target.tenant} are no longer peers`;
+      this.#record(qp, 'connection', new Refusal('EPERM', 'policy_changed', message));
+      qp.fail();
+    }
+  }
+
+  #record({ client }: QueuePair, command: string, refusal: Refusal): void {
+    this.#refusals.record({ tenant: client.tenant, endpoint: client.endpointId, command }, refusal);
+  }
+}
