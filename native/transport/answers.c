@@ -24,17 +24,24 @@ static void start_timer(struct vw_qp *qp) {
     vw_host_set_timer(qp, qp->requester.retry_at);
 }
 
+// The index of the first request that has `psn`, a later packet, or none.
+static uint32_t request_holding(const struct vw_qp *qp, uint32_t psn) {
+    uint32_t index = qp->requester.queue.head;
+    for (; index != qp->requester.queue.posted; index++) {
+        const struct vw_request *request = vw_request_at(qp, index);
+        if (request->packets == 0 || vw_psn_before(psn, request->first_psn + request->packets)) {
+            break;
+        }
+    }
+    return index;
+}
+
 // Makes `psn` the next packet to send, unless an earlier one has not gone or it has been answered.
 static void go_back(struct vw_qp *qp, uint32_t psn) {
     struct vw_requester *requester = &qp->requester;
     const uint32_t earliest = vw_psn_before(requester->sent, psn) ? requester->sent : psn;
     requester->sent = vw_psn_before(earliest, requester->acked) ? requester->acked : earliest;
-    for (requester->next = requester->queue.head; requester->next != requester->queue.posted; requester->next++) {
-        const struct vw_request *request = vw_request_at(qp, requester->next);
-        if (request->packets == 0 || vw_psn_before(requester->sent, request->first_psn + request->packets)) {
-            break;
-        }
-    }
+    requester->next = request_holding(qp, requester->sent);
     requester->restarting = true;
     vw_host_wake_requester(qp);
 }
@@ -186,7 +193,23 @@ static void take_credit(struct vw_qp *qp, uint32_t psn) {
     struct vw_requester *requester = &qp->requester;
     const uint32_t share = qp->window / (qp->transport->sending_qps > 1 ? qp->transport->sending_qps : 1);
     requester->credit = (requester->credit < share ? requester->credit : share) / 2;
-    go_back(qp, psn);
+    // UC has given that packet up, so some of those that are out may have arrived. Its responder would take them twice.
+    if (qp->type == IBV_QPT_UC && vw_psn_before(psn, requester->acked)) {
+        doubt(qp);
+    } else {
+        go_back(qp, psn);
+    }
+}
+
+// A device completes requests in order. The switch refuses one whose predecessors are still out, so it fails in its
+// turn.
+static void take_status(struct vw_qp *qp, uint32_t psn, enum ibv_wc_status status) {
+    if (qp->carriage == VW_ON_DEVICE) {
+        take_refusal(qp, psn, status, VW_FAILURE_DEVICE);
+    } else {
+        vw_request_at(qp, request_holding(qp, psn))->status = status;
+        go_back(qp, psn);
+    }
 }
 
 void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const uint8_t *payload) {
@@ -206,8 +229,7 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
     } else if (nak == VW_NAK_CREDIT) {
         take_credit(qp, answer->psn);
     } else if (nak == VW_NAK_STATUS && ahead < out) {
-        take_refusal(qp, answer->psn, answer->immediate < VW_STATUS_COUNT ? answer->immediate : IBV_WC_GENERAL_ERR,
-                     qp->carriage == VW_ON_DEVICE ? VW_FAILURE_DEVICE : VW_FAILURE_LOCAL_KEY);
+        take_status(qp, answer->psn, answer->immediate < VW_STATUS_COUNT ? answer->immediate : IBV_WC_GENERAL_ERR);
     } else if (qp->type != IBV_QPT_RC) {
         doubt(qp);
     } else if (nak == VW_NAK_RESEND) {
