@@ -19,9 +19,22 @@ class Carrier : public Exit {
 public:
     using Exit::Exit;
     [[nodiscard]] virtual bool connected() const = 0;
-    // Copies the frame and its payload. Never blocks and never calls back. A frame without a payload need not have been
-    // admitted.
+    // Copies the frame and its payload. Never blocks and never calls back. The switch's own notices need not
+    // have been admitted.
     virtual void send(const Frame &frame, const uint8_t *payload) = 0;
+
+protected:
+    // Senders that have waited long enough may fill its queue to this.
+    static constexpr uint64_t kFullBytes = 4U << 20;
+
+    // Acknowledgements and refusals have room of their own beyond that.
+    static Room room_behind(uint64_t queued, uint64_t crowded_bytes, const vw_packet &packet) {
+        constexpr uint64_t kHeadroom = 1U << 20;
+        if (packet.type == VW_ACK || packet.type == VW_NAK) {
+            return queued < kFullBytes + kHeadroom ? Room::kFree : Room::kFull;
+        }
+        return queued < crowded_bytes ? Room::kFree : queued < kFullBytes ? Room::kCrowded : Room::kFull;
+    }
 };
 
 // Where a link hands its frames.

@@ -1,12 +1,8 @@
 #include "engine/base/exit.h"
 
-#include <algorithm>
-
 namespace verbway {
 
 namespace {
-// A datagram cannot be sent again, so it waits until the reader has taken nothing for this long.
-constexpr Nanoseconds kDatagramPatience = 200 * kMillisecond;
 // Refused senders come back a few at a time, or they would all be refused again.
 constexpr int kCallsAtOnce = 16;
 constexpr Nanoseconds kCallInterval = 100 * kMicrosecond;
@@ -16,7 +12,7 @@ Admission Exit::hold(const vw_packet &packet, Room found, Waiter *waiter) {
     const Nanoseconds now = loop_.now();
     if (waiter != nullptr) {
         full_since_ = std::min(full_since_, now);
-        const Nanoseconds until = full_since_ + (packet.type == VW_DATAGRAM ? kDatagramPatience : patience_);
+        const Nanoseconds until = full_since_ + (packet.type == VW_DATAGRAM ? datagram_patience_ : patience_).left;
         if (now < until) {
             in_place_.push_back(waiter->waiting);
             loop_.timers().set_no_later(*this, until);
@@ -33,10 +29,10 @@ void Exit::call_when_free(Waiter &waiter) {
     on_waiter();
 }
 
-// It earns a nanosecond of patience for each byte, so waiting for it never halves another's speed.
 void Exit::drained(uint64_t bytes) {
     const Nanoseconds waited = full_since_ == kNever ? 0 : loop_.now() - std::exchange(full_since_, kNever);
-    patience_ = std::min(patience_ - std::min(patience_, waited) + bytes, kMostPatience);
+    patience_.settle(waited, bytes);
+    datagram_patience_.settle(waited, bytes);
     while (Waiter *waiter = in_place_.pop_front()) {
         waiter->on_room();
     }

@@ -5,6 +5,8 @@
 // destination costs a fixed amount, and holds up only its own traffic.
 #pragma once
 
+#include <algorithm>
+
 #include "abi/packet.h"
 #include "engine/base/list.h"
 #include "engine/base/loop.h"
@@ -50,7 +52,15 @@ protected:
     Loop &loop_;
 
 private:
-    static constexpr Nanoseconds kMostPatience = 5 * kMillisecond;
+    // How long a packet may wait in place. Waiting uses it up, and each byte that the reader takes earns some back.
+    struct Patience {
+        void settle(Nanoseconds waited, uint64_t bytes) {
+            left = std::min(left - std::min(left, waited) + bytes * per_byte, most);
+        }
+        Nanoseconds per_byte;
+        Nanoseconds most;
+        Nanoseconds left = most;
+    };
 
     Admission hold(const vw_packet &packet, Room found, Waiter *waiter);
     void on_timer() override;
@@ -58,8 +68,9 @@ private:
 
     List<Waiter> in_place_;
     List<Waiter> refused_;
-    Nanoseconds patience_ = kMostPatience;
-    Nanoseconds full_since_ = kNever; // with nothing drained
+    Patience patience_{1, 5 * kMillisecond};             // waiting for this exit never halves another's speed
+    Patience datagram_patience_{64, 200 * kMillisecond}; // more, because a datagram cannot be sent again
+    Nanoseconds full_since_ = kNever;                    // with nothing drained
     Nanoseconds next_call_at_ = 0;
 };
 

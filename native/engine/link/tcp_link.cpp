@@ -16,8 +16,6 @@ namespace {
 // From this size, a system call of its own costs less than copying the payload into the backlog.
 constexpr uint32_t kDirectBytes = 24 * 1024;
 constexpr size_t kBatchBytes = size_t{128} * 1024;
-// Senders wait from one batch on, if the socket is full. Those that have waited long enough may add this much.
-constexpr size_t kFullBytes = size_t{4} << 20;
 // Whoever sent a request this recently is taken to answer the next at once.
 constexpr Nanoseconds kConversation = 200 * kMicrosecond;
 // In a conversation, a lone acknowledgement waits this long to share a segment with the answer.
@@ -85,10 +83,9 @@ void TcpLink::set_dscp(uint8_t dscp) const {
     }
 }
 
-Exit::Room TcpLink::room(const vw_packet & /*packet*/) {
-    return writable() || backlog_.size() < kBatchBytes ? Room::kFree
-           : backlog_.size() < kFullBytes              ? Room::kCrowded
-                                                       : Room::kFull;
+// Senders wait from one batch on, if the socket is full.
+Exit::Room TcpLink::room(const vw_packet &packet) {
+    return writable() ? Room::kFree : room_behind(backlog_.size(), kBatchBytes, packet);
 }
 
 bool TcpLink::is_ample() {

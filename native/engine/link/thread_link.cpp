@@ -6,13 +6,12 @@ namespace verbway::link {
 
 namespace {
 constexpr uint64_t kCrowdedBytes = 1U << 20;
-constexpr uint64_t kMostQueuedBytes = 4U << 20;
 // The other thread does not say when it has caught up.
 constexpr Nanoseconds kRecheck = 50 * kMicrosecond;
 } // namespace
 
-Exit::Room ThreadLink::room(const vw_packet & /*packet*/) {
-    return queued() < kCrowdedBytes ? Room::kFree : queued() < kMostQueuedBytes ? Room::kCrowded : Room::kFull;
+Exit::Room ThreadLink::room(const vw_packet &packet) {
+    return room_behind(queued(), kCrowdedBytes, packet);
 }
 
 bool ThreadLink::is_ample() {

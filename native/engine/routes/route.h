@@ -99,7 +99,7 @@ struct Route {
     uint64_t peer_version = 0; // as of this change of the routes
 
     // An answer passes only against a request that this route has been given.
-    uint64_t answers_allowed = 0;
+    uint32_t answers_allowed = 0;
     uint32_t response_bytes_allowed = 0;
     uint32_t next_new_psn = 0;
     uint32_t requests = 0; // that it has sent, up to the number that makes it busy
@@ -121,8 +121,12 @@ struct Route {
 };
 
 struct Client {
+    // Its datagrams can go to ever new QPs, and each report costs the router's main thread.
+    static constexpr uint64_t kBusyReportsPerSecond = 1000;
+
     Client(Loop &loop, List<Port> &active, Endpoint &device, ClientId client, bool is_mapped, PortMemory memory)
         : endpoint(device), id(client), mapped(is_mapped), port(loop, active, device.share, client, std::move(memory)) {
+        busy_reports.set_rate(kBusyReportsPerSecond, 0);
     }
 
     Route *find(uint32_t qpn) {
@@ -149,6 +153,7 @@ struct Client {
     std::unordered_map<uint32_t, AddressHandle> address_handles;
     std::unordered_map<uint32_t, Route> routes;
     Route *recent = nullptr;
+    qos::TokenBucket busy_reports;
     vw_counters reported{}; // by its library, as far as the endpoint's include them
 };
 

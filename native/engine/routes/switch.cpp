@@ -16,6 +16,10 @@ constexpr uint32_t kBusyAgainDatagrams = 256;
 constexpr size_t kMostDatagramPeers = 256;
 // Far above what an honest requester has out. Colluding ends cannot save up more for a burst.
 constexpr uint32_t kMostResponseBytes = 16U << 20;
+// An acknowledgement or a response, a refusal, and the word to go on after it.
+constexpr uint32_t kAnswersPerRequest = 3;
+// For all the requests that a port's rings can hold, or hold the answers to.
+constexpr uint32_t kMostAnswers = kAnswersPerRequest * (VW_PORT_BYTES / VW_LINE_BYTES);
 constexpr size_t kIpv4Offset = 12;
 
 bool is_group(const uint8_t *gid) {
@@ -164,8 +168,7 @@ bool Switch::carry(Carrier &carrier, const Parcel &parcel) {
     if (hold != nullptr && hold->drops(packet)) {
         return true;
     }
-    const bool passes = packet.type == VW_ACK || packet.type == VW_NAK;
-    const Admission admission = passes ? Admission::kGo : carrier.admit(packet, parcel.waiter);
+    const Admission admission = carrier.admit(packet, parcel.waiter);
     if (admission == Admission::kGo) {
         carrier.send(parcel.frame, parcel.payload);
     } else if (admission == Admission::kRefuse && hold != nullptr) {
@@ -246,7 +249,7 @@ bool Switch::deliver_request(Route &to, const Parcel &parcel) {
     const void *result = to.serving ? mapped::stamp(*to.serving, request) : nullptr;
     request.epoch = to.spec.epoch;
     port.write(request, result != nullptr ? result : parcel.payload);
-    to.answers_allowed += 3; // an acknowledgement or a response, a refusal, and the word to go on after it
+    to.answers_allowed = std::min(to.answers_allowed + kAnswersPerRequest, kMostAnswers);
     const uint32_t response_bytes = vw_is_atomic(request.type)                         ? sizeof(uint64_t)
                                     : request.type == VW_READ && vw_is_chunk(&request) ? vw_chunk_bytes(&request)
                                                                                        : 0;
@@ -330,7 +333,7 @@ bool Switch::deliver_datagram(Route &to, const Parcel &parcel) {
 
 // The router decides whether the two get a channel. It hears only of those that could.
 void Switch::count_busy(Route &from, const Route &to, uint32_t address_handle) {
-    const Client &client = from.client;
+    Client &client = from.client;
     if (&client == &to.client || &client.endpoint.tenant != &to.client.endpoint.tenant || client.mapped ||
         to.client.mapped) {
         return;
@@ -349,6 +352,12 @@ void Switch::count_busy(Route &from, const Route &to, uint32_t address_handle) {
             if (place->second.until_busy == 0 || --place->second.until_busy != 0) {
                 return;
             }
+            const auto now = static_cast<qos::Nanos>(loop_.now());
+            if (client.busy_reports.ready_at() > now) {
+                place->second.until_busy = 1;
+                return;
+            }
+            client.busy_reports.take(1, now);
         }
         loop_.report({Event::Kind::kBusy, client.id, from.spec.qpn, to.spec.qpn, address_handle});
     } catch (const std::bad_alloc &) { // NOLINT(bugprone-empty-catch): they stay on the switch
