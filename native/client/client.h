@@ -17,6 +17,7 @@ struct vw_call {
     void *response;
     size_t response_size; // Room in `response`. What the router does not fill is zeroed.
     const char *verb;     // Names the call on standard error if the router explains a refusal.
+    bool post;            // The command cannot fail and has no answer, so the call need not wait for it.
 
     size_t received_size;
     unsigned fd_count;

@@ -20,6 +20,7 @@ static _Atomic int router_socket = -1;
 static _Atomic bool lost;
 static _Atomic uint32_t generation = 1;
 static uint16_t last_tag;
+static unsigned posted; // Since the last reply, which showed all earlier commands to be served.
 
 static const char *socket_path(void) {
     const char *path = getenv("VERBWAY_SOCKET");
@@ -27,7 +28,10 @@ static const char *socket_path(void) {
 }
 
 static bool send_request(int fd, const struct vw_call *call, uint32_t context) {
-    struct vw_request_header header = {.command = (uint16_t)call->command, .tag = ++last_tag, .context = context};
+    posted = call->post && posted + 1 < VW_MAX_QUEUED_COMMANDS ? posted + 1 : 0;
+    last_tag = (last_tag + 1) % VW_POSTED_TAG;
+    struct vw_request_header header = {
+        .command = (uint16_t)call->command, .tag = posted > 0 ? VW_POSTED_TAG : last_tag, .context = context};
     struct iovec parts[] = {{&header, sizeof header}, {(void *)call->request, call->request_size}};
     const struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     ssize_t sent;
@@ -176,7 +180,7 @@ static int exchange(struct vw_call *call, uint32_t context) {
     }
     int error = router_socket < 0 ? connect_to_router() : 0;
     if (error == 0) {
-        error = send_request(router_socket, call, context) ? receive_reply(router_socket, call) : -1;
+        error = !send_request(router_socket, call, context) ? -1 : posted > 0 ? 0 : receive_reply(router_socket, call);
     }
     if (error < 0) {
         vw_connection_mark_lost();

@@ -48,7 +48,7 @@ void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route) {
     memcpy(addresses->addr.ibaddr.sgid.raw, route->local_gid, sizeof route->local_gid);
     addresses->addr.ibaddr.pkey = htons(CM_DEFAULT_PKEY);
     id->gid_index = (uint8_t)route->gid_index;
-    id->public.verbs = cm_device()->context;
+    id->public.verbs = cm_device_for_program()->context;
     id->public.port_num = CM_PORT;
     if (!id->public.pd)
         id->public.pd = cm_device()->pd;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "client/peek.h"
+#include "client/syscalls.h"
 #include "cm/cm.h"
 
 // Programs destroy a channel while a thread still waits on it, so a waiter checks here on waking.
@@ -18,12 +19,13 @@ static struct cm_channel **link_to(const struct cm_channel *channel) {
 }
 
 struct rdma_event_channel *rdma_create_event_channel(void) {
-    if (cm_result(cm_session_open()))
+    if (cm_result(cm_session_hold()))
         return NULL;
     struct cm_channel *channel = calloc(1, sizeof *channel);
     int ends[2];
     if (!channel || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
         free(channel);
+        cm_session_release();
         return NULL;
     }
     channel->public.fd = ends[0];
@@ -37,9 +39,11 @@ struct rdma_event_channel *rdma_create_event_channel(void) {
     return &channel->public;
 }
 
+// Each event makes an edge for EPOLLET, as the kernel's do.
 static void append(struct cm_channel *channel, struct cm_event *event) {
-    if (!channel->head)
-        (void)send(channel->signal_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    vw_send_byte(channel->signal_fd);
+    if (channel->head)
+        vw_discard_bytes(channel->public.fd, 1);
     event->next = NULL;
     *channel->tail = event;
     channel->tail = &event->next;
@@ -50,9 +54,8 @@ static struct cm_event *remove_at(struct cm_channel *channel, struct cm_event **
     *link = event->next;
     if (!event->next)
         channel->tail = link;
-    char signal = 0;
     if (!channel->head)
-        (void)recv(channel->public.fd, &signal, 1, MSG_DONTWAIT);
+        vw_discard_bytes(channel->public.fd, 1);
     return event;
 }
 
@@ -70,7 +73,8 @@ void rdma_destroy_event_channel(struct rdma_event_channel *public) {
     struct cm_channel *channel = cm_channel_of(public);
     cm_lock();
     struct cm_channel **link = link_to(channel);
-    if (*link)
+    const bool is_inherited = !*link;
+    if (!is_inherited)
         *link = channel->next;
     channel->serial = 0;
     if (channel->id_count > 0)
@@ -84,6 +88,8 @@ void rdma_destroy_event_channel(struct rdma_event_channel *public) {
     close(channel->public.fd);
     cm_unlock();
     free(channel);
+    if (!is_inherited)
+        cm_session_release();
 }
 
 void cm_channel_forget_all(void) {
@@ -185,8 +191,13 @@ int cm_channel_wait(struct cm_channel *channel, struct cm_event **event) {
         }
     }
     *event = remove_at(channel, &channel->head);
-    (*event)->owner->queued_events--;
-    (*event)->owner->unacknowledged_events++;
+    struct cm_id *owner = (*event)->owner;
+    owner->queued_events--;
+    owner->unacknowledged_events++;
+    if (introduced_by(*event)) {
+        owner->last_request = introduced_by(*event)->handle;
+        owner->unreported_requests++;
+    }
     cm_unlock();
     return 0;
 }

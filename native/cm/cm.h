@@ -14,6 +14,9 @@
 // Events of RDMACM_1.4, which older headers lack.
 enum { CM_EVENT_ADDRINFO_RESOLVED = 16, CM_EVENT_ADDRINFO_ERROR = 17, CM_EVENT_USER = 18 };
 
+// The router's limits: the kernel's for a backlog, and the InfiniBand CM's for a request's private data.
+enum { CM_MAX_BACKLOG = 1024, CM_REQUEST_DATA_BYTES = 56 };
+
 enum { CM_PORT = 1, CM_HOP_LIMIT = 64, CM_DEFAULT_PKEY = 0xffff, CM_MAX_RETRIES = 7 };
 
 // How far the program has seen an id get. The state machine proper is the router's.
@@ -50,10 +53,16 @@ struct cm_id {
     bool known_to_router;
     struct cm_group *groups;
     struct rdma_addrinfo *resolved_info;
+    unsigned backlog;
+    unsigned unreported_requests; // That the program has seen, and the router still counts against the backlog.
+    uint32_t last_request;        // The handle of the latest of them.
 
     enum cm_progress progress;
     bool failed_to_establish; // CONNECT_ERROR was reported, and is the last word.
     bool accepted;
+    bool established; // The router has been told so, but may have ended the attempt first.
+    bool has_failed;  // Its attempt is known to have ended.
+    bool names_port;  // So another process may be waiting to bind it.
     bool seen_disconnected;
     bool reuse_address;
     bool family_only;
@@ -133,11 +142,20 @@ void cm_wait_for_acknowledgement(void);
 void cm_announce_acknowledgement(void);
 
 // session.c
-int cm_session_open(void);
+// A channel holds the session. It ends with the last channel and id, unless the program has been given the device.
+int cm_session_hold(void);
+void cm_session_release(void);
+void cm_session_end_if_unused(void);
 const struct cm_device *cm_device(void);
+// The same, for handing its context to the program, which may then use it for as long as the process lasts.
+const struct cm_device *cm_device_for_program(void);
 // Sends a command about `id`. Returns zero or an errno.
 int cm_command(const struct cm_id *id, const char *verb, uint32_t command, const void *request, size_t request_size,
                void *reply, size_t reply_size);
+// The same for a command whose reply has no fields. One that `is_certain` is posted: it can only lose a race with the
+// peer, and then an event says so.
+int cm_tell(const struct cm_id *id, const char *verb, uint32_t command, const void *request, size_t request_size,
+            bool is_certain);
 bool cm_is_inherited(const struct cm_id *id);
 
 // table.c, all under the lock. A `handle` of zero asks for a new one.
@@ -148,6 +166,7 @@ void cm_id_set_channel(struct cm_id *id, struct rdma_event_channel *channel);
 void cm_id_unlist(struct cm_id *id);
 void cm_id_for_each(void (*visit)(struct cm_id *id));
 void cm_id_forget_all(void);
+bool cm_id_any(void);
 
 // channel.c, under the lock but for cm_channel_wait.
 struct cm_event *cm_event_new(struct cm_id *id, int type, int status);
@@ -175,6 +194,9 @@ struct ibv_ah_attr cm_address_vector(const struct cm_id *id, const union ibv_gid
 // id.c
 int cm_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context, enum rdma_port_space space,
                  enum ibv_qp_type type);
+
+// Frees the backlog of the requests that the program has seen, if there are `least` or more.
+void cm_report_seen_requests(struct cm_id *listener, unsigned least);
 
 // qp.c. Both do nothing for an id without a QP.
 int cm_qp_connect(struct cm_id *id);

@@ -64,14 +64,14 @@ int rdma_connect(struct rdma_cm_id *public, struct rdma_conn_param *conn_param) 
     id->responder_resources = cm_device()->max_responder_resources;
     id->initiator_depth = cm_device()->max_initiator_depth;
     struct vw_cm_connect_request request = {.id = id->handle};
-    struct vw_cm_connect_reply reply;
     int error = offer(id, conn_param, &request.parameters);
     if (error)
         return cm_result(error);
     id->retry_count = request.parameters.retry_count;
     id->progress = CM_CONNECTING;
     const bool synchronous = id->synchronous;
-    error = cm_command(id, "rdma_connect", VW_CMD_CM_CONNECT, &request, sizeof request, &reply, sizeof reply);
+    const bool fits = request.parameters.private_data_bytes <= CM_REQUEST_DATA_BYTES;
+    error = cm_tell(id, "rdma_connect", VW_CMD_CM_CONNECT, &request, sizeof request, fits);
     if (!error)
         return synchronous ? cm_await(id) : 0;
     id->progress = CM_ROUTE_RESOLVED;
@@ -83,7 +83,6 @@ int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *conn_param) {
     if (!(id->handle & VW_CM_INCOMING_ID_BIT) || id->accepted)
         return cm_result(EINVAL);
     struct vw_cm_accept_request request = {.id = id->handle};
-    struct vw_cm_accept_reply reply;
     int error = offer(id, conn_param, &request.parameters);
     if (error)
         return cm_result(error);
@@ -94,7 +93,7 @@ int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *conn_param) {
     if (!datagram)
         error = cm_qp_connect(id);
     if (!error)
-        error = cm_command(id, "rdma_accept", VW_CMD_CM_ACCEPT, &request, sizeof request, &reply, sizeof reply);
+        error = cm_tell(id, "rdma_accept", VW_CMD_CM_ACCEPT, &request, sizeof request, !datagram && !id->has_failed);
     if (error) {
         id->accepted = false;
         (void)cm_qp_fail(id);
@@ -111,10 +110,11 @@ int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *conn_param) {
 
 static int reject(struct cm_id *id, const void *data, uint8_t size, bool unsupported_option) {
     struct vw_cm_reject_request request = {.id = id->handle, .unsupported_option = unsupported_option};
-    struct vw_cm_reject_reply reply;
     int error = id->progress == CM_PEER_KNOWN ? copy_private_data(&request.parameters, data, size) : EINVAL;
     if (!error)
-        error = cm_command(id, "rdma_reject", VW_CMD_CM_REJECT, &request, sizeof request, &reply, sizeof reply);
+        error = cm_tell(id, "rdma_reject", VW_CMD_CM_REJECT, &request, sizeof request, false);
+    if (!error)
+        id->has_failed = true;
     return cm_result(error);
 }
 
@@ -130,8 +130,9 @@ int cm_establish(struct cm_id *id) {
     if (id->progress != CM_PEER_KNOWN)
         return EINVAL;
     const struct vw_cm_establish_request request = {.id = id->handle};
-    struct vw_cm_establish_reply reply;
-    return cm_command(id, "rdma_establish", VW_CMD_CM_ESTABLISH, &request, sizeof request, &reply, sizeof reply);
+    const bool is_certain = !(id->handle & VW_CM_INCOMING_ID_BIT) && !id->has_failed;
+    id->established |= is_certain;
+    return cm_tell(id, "rdma_establish", VW_CMD_CM_ESTABLISH, &request, sizeof request, is_certain);
 }
 
 int rdma_establish(struct rdma_cm_id *id) {
@@ -150,12 +151,14 @@ int rdma_disconnect(struct rdma_cm_id *public) {
     const struct vw_cm_disconnect_request request = {.id = id->handle};
     struct vw_cm_disconnect_reply reply;
     int error = cm_qp_fail(id);
-    if (!error) {
-        error = cm_command(id, "rdma_disconnect", VW_CMD_CM_DISCONNECT, &request, sizeof request, &reply, sizeof reply);
-    }
     if (error)
         return cm_result(error);
-    return awaits && reply.disconnected ? cm_await(id) : 0;
+    if (!awaits)
+        return cm_result(cm_tell(id, "rdma_disconnect", VW_CMD_CM_DISCONNECT, &request, sizeof request, true));
+    error = cm_command(id, "rdma_disconnect", VW_CMD_CM_DISCONNECT, &request, sizeof request, &reply, sizeof reply);
+    if (error)
+        return cm_result(error);
+    return reply.disconnected ? cm_await(id) : 0;
 }
 
 int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece) {

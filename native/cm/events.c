@@ -43,7 +43,7 @@ static void learn_peer(struct cm_id *id, const struct vw_cm_event *record) {
 }
 
 static int take_request(struct cm_event *event) {
-    const struct cm_id *listener = event->owner;
+    struct cm_id *listener = event->owner;
     struct cm_id *id = cm_id_of(event->public.id);
     id->public.context = listener->public.context;
     id->type_of_service = listener->type_of_service;
@@ -53,13 +53,12 @@ static int take_request(struct cm_event *event) {
     cm_apply_route(id, &event->record.route);
     cm_fill_path(id);
 
-    const struct vw_cm_take_request request = {.id = id->handle};
-    struct vw_cm_take_reply reply;
-    int error = cm_command(id, NULL, VW_CMD_CM_TAKE, &request, sizeof request, &reply, sizeof reply);
-    if (!error && listener->synchronous && rdma_migrate_id(&id->public, NULL))
-        error = errno;
-    if (error)
-        rdma_destroy_id(&id->public);
+    // Half a backlog at a time, so that there is always room for the next.
+    cm_report_seen_requests(listener, (listener->backlog + 1) / 2);
+    if (!listener->synchronous || rdma_migrate_id(&id->public, NULL) == 0)
+        return 0;
+    const int error = errno;
+    rdma_destroy_id(&id->public);
     return error;
 }
 
@@ -91,6 +90,14 @@ static void take_datagram_answer(struct cm_event *event) {
 // Returns whether the program is to see the event.
 static bool take(struct cm_event *event) {
     struct cm_id *id = event->owner;
+    const bool is_failure =
+        event->public.event == RDMA_CM_EVENT_REJECTED || event->public.event == RDMA_CM_EVENT_UNREACHABLE;
+    id->has_failed |= is_failure;
+    // The attempt ended while the last step was on its way. To the program, that ends a connection.
+    if (is_failure && id->established) {
+        event->public.event = RDMA_CM_EVENT_DISCONNECTED;
+        event->public.status = 0;
+    }
     if ((int)event->public.event < CM_EVENT_ADDRINFO_RESOLVED)
         show_parameters(event);
     switch (event->public.event) {

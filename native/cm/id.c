@@ -40,6 +40,17 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
     return cm_create_id(channel, id, context, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC);
 }
 
+void cm_report_seen_requests(struct cm_id *listener, unsigned least) {
+    cm_lock();
+    const struct vw_cm_take_request request = {.id = listener->handle, .last = listener->last_request};
+    const bool is_due = listener->unreported_requests >= least;
+    if (is_due)
+        listener->unreported_requests = 0;
+    cm_unlock();
+    if (is_due)
+        (void)cm_tell(listener, NULL, VW_CMD_CM_TAKE, &request, sizeof request, true);
+}
+
 int rdma_destroy_id(struct rdma_cm_id *public) {
     struct cm_id *id = cm_id_of(public);
     // Its memory is left too: the parent's queues, copied by fork, still point to it.
@@ -58,13 +69,15 @@ int rdma_destroy_id(struct rdma_cm_id *public) {
     cm_unlock();
 
     if (id->known_to_router) {
+        cm_report_seen_requests(id, 1);
         // This fails only when the router has gone, and the id with it.
         const struct vw_cm_destroy_request request = {.id = id->handle};
-        struct vw_cm_destroy_reply reply;
-        (void)cm_command(id, NULL, VW_CMD_CM_DESTROY, &request, sizeof request, &reply, sizeof reply);
+        (void)cm_tell(id, NULL, VW_CMD_CM_DESTROY, &request, sizeof request, !id->names_port);
     }
     if (id->synchronous)
         rdma_destroy_event_channel(channel);
+    else if (!channel)
+        cm_session_end_if_unused();
     cm_free_groups(id);
     rdma_freeaddrinfo(id->resolved_info);
     free(id);
@@ -128,8 +141,16 @@ int rdma_bind_addr(struct rdma_cm_id *public, struct sockaddr *addr) {
         return cm_result(error);
     note_known_to_router(id, true);
     id->progress = CM_BOUND;
+    id->names_port |= request.binding.local.port != 0;
     cm_apply_local_route(id, &reply.route);
     return 0;
+}
+
+static int report_resolved(struct cm_id *id, const struct vw_cm_route *route) {
+    struct cm_event *event = cm_event_new(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+    if (event)
+        event->record.route = *route;
+    return cm_report(id, event);
 }
 
 int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, struct sockaddr *dst_addr, int timeout_ms) {
@@ -151,9 +172,12 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
 
     // Set first, and not touched after: another thread may handle the event before the command returns.
     id->progress = CM_RESOLVING;
+    id->names_port |= request.binding.local.port != 0;
     note_known_to_router(id, true);
     const bool synchronous = id->synchronous;
     error = cm_command(id, "rdma_resolve_addr", VW_CMD_CM_RESOLVE, &request, sizeof request, &reply, sizeof reply);
+    if (!error && reply.resolved)
+        return report_resolved(id, &reply.route);
     if (!error)
         return synchronous ? cm_await(id) : 0;
     id->progress = before;
@@ -177,9 +201,13 @@ int rdma_listen(struct rdma_cm_id *public, int backlog) {
     struct sockaddr_in wildcard = {.sin_family = AF_INET};
     if (id->progress == CM_IDLE && rdma_bind_addr(public, (struct sockaddr *)&wildcard))
         return -1;
+    cm_lock();
+    id->backlog = backlog > 0 && backlog < CM_MAX_BACKLOG ? backlog : CM_MAX_BACKLOG;
+    cm_unlock();
+    id->names_port = true;
+    cm_report_seen_requests(id, 1);
     const struct vw_cm_listen_request request = {.id = id->handle, .backlog = backlog};
-    struct vw_cm_listen_reply reply;
-    const int error = cm_command(id, "rdma_listen", VW_CMD_CM_LISTEN, &request, sizeof request, &reply, sizeof reply);
+    const int error = cm_tell(id, "rdma_listen", VW_CMD_CM_LISTEN, &request, sizeof request, false);
     if (!error)
         id->progress = CM_LISTENING;
     return cm_result(error);

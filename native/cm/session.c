@@ -1,6 +1,7 @@
 // The process's device, and the thread that sorts the router's events into channels.
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,8 +15,16 @@ static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct cm_device device;
 static int events_fd = -1;
 static bool reader_running;
+static pthread_t reader;
+static unsigned holds;
+static atomic_bool program_has_device;
 
 const struct cm_device *cm_device(void) {
+    return &device;
+}
+
+const struct cm_device *cm_device_for_program(void) {
+    program_has_device = true;
     return &device;
 }
 
@@ -23,13 +32,29 @@ bool cm_is_inherited(const struct cm_id *id) {
     return id->generation != vw_client_generation();
 }
 
+static int call_about(const struct cm_id *id, struct vw_call *call) {
+    if (!cm_is_inherited(id))
+        return vw_client_call(call);
+    vw_explain("%s: this rdma_cm id belongs to the parent process; create ids after fork", call->verb);
+    return EIO;
+}
+
 int cm_command(const struct cm_id *id, const char *verb, uint32_t command, const void *request, size_t request_size,
                void *reply, size_t reply_size) {
-    if (cm_is_inherited(id)) {
-        vw_explain("%s: this rdma_cm id belongs to the parent process; create ids after fork", verb);
-        return EIO;
-    }
-    return vw_client_command(verb, command, request, request_size, reply, reply_size);
+    return call_about(id, &(struct vw_call){.command = command,
+                                            .request = request,
+                                            .request_size = request_size,
+                                            .response = reply,
+                                            .response_size = reply_size,
+                                            .verb = verb});
+}
+
+int cm_tell(const struct cm_id *id, const char *verb, uint32_t command, const void *request, size_t request_size,
+            bool is_certain) {
+    return call_about(
+        id,
+        &(struct vw_call){
+            .command = command, .request = request, .request_size = request_size, .verb = verb, .post = is_certain});
 }
 
 // An event for an id that is gone crossed its destruction, and the router has dropped it too.
@@ -94,11 +119,8 @@ static int start_reader(void) {
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    const int error = pthread_create(&thread, NULL, read_events, NULL);
+    const int error = pthread_create(&reader, NULL, read_events, NULL);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (error == 0)
-        pthread_detach(thread);
     reader_running = error == 0;
     return error;
 }
@@ -125,7 +147,6 @@ static uint8_t depth_limit(int depth) {
     return depth < RDMA_MAX_RESP_RES ? depth : RDMA_MAX_RESP_RES - 1;
 }
 
-// The context and its default PD last as long as the process: programs keep objects in them.
 static int open_device(void) {
     struct ibv_device **list = ibv_get_device_list(NULL);
     if (!list)
@@ -158,7 +179,8 @@ static void start_afresh_in_child(void) {
     if (events_fd >= 0)
         close(events_fd);
     events_fd = -1;
-    reader_running = false;
+    reader_running = program_has_device = false;
+    holds = 0;
     device = (struct cm_device){0};
     cm_id_forget_all();
     cm_channel_forget_all();
@@ -169,26 +191,79 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(cm_lock, cm_unlock, start_afresh_in_child);
 }
 
-int cm_session_open(void) {
+// Returns the cancellation state, for `finish_change`.
+static int begin_change(void) {
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&opening);
+    return cancel_state;
+}
+
+static bool is_used(void) {
+    if (holds > 0 || program_has_device)
+        return true;
+    cm_lock();
+    const bool has_ids = cm_id_any();
+    cm_unlock();
+    return has_ids;
+}
+
+static void close_all(void) {
+    if (reader_running) {
+        shutdown(events_fd, SHUT_RD);
+        pthread_join(reader, NULL);
+    }
+    if (events_fd >= 0)
+        close(events_fd);
+    if (device.context) {
+        ibv_dealloc_pd(device.pd);
+        ibv_close_device(device.context);
+    }
+    reader_running = false;
+    events_fd = -1;
+    device = (struct cm_device){0};
+}
+
+// A program with nothing open may close every descriptor.
+static void finish_change(int cancel_state) {
+    const int saved_errno = errno;
+    if (!is_used())
+        close_all();
+    pthread_mutex_unlock(&opening);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
+int cm_session_hold(void) {
+    const int cancel_state = begin_change();
     int error = device.context ? 0 : open_device();
     if (!error && events_fd < 0)
         error = open_event_socket();
     if (!error && !reader_running)
         error = start_reader();
-    pthread_mutex_unlock(&opening);
-    pthread_setcancelstate(cancel_state, NULL);
+    holds += !error;
+    finish_change(cancel_state);
     return error;
 }
 
+void cm_session_release(void) {
+    const int cancel_state = begin_change();
+    holds--;
+    finish_change(cancel_state);
+}
+
+void cm_session_end_if_unused(void) {
+    finish_change(begin_change());
+}
+
 struct ibv_context **rdma_get_devices(int *num_devices) {
+    const int cancel_state = begin_change();
     struct ibv_context **list = NULL;
-    if (cm_result(cm_session_open()) == 0)
+    if (device.context || cm_result(open_device()) == 0)
         list = (struct ibv_context **)calloc(2, sizeof *list);
     if (list)
-        list[0] = device.context;
+        list[0] = cm_device_for_program()->context;
+    finish_change(cancel_state);
     if (num_devices)
         *num_devices = list ? 1 : 0;
     return list;

@@ -11,6 +11,7 @@ enum {
 
 static struct cm_id *buckets[BUCKET_COUNT];
 static uint32_t last_handle;
+static size_t listed;
 
 static struct cm_id **link_to(uint32_t handle) {
     struct cm_id **link = &buckets[handle % BUCKET_COUNT];
@@ -50,13 +51,20 @@ struct cm_id *cm_id_new(uint32_t handle, struct rdma_event_channel *channel, enu
     id->generation = vw_client_generation();
     id->ack_timeout = DEFAULT_ACK_TIMEOUT;
     *link_to(id->handle) = id;
+    listed++;
     return id;
 }
 
 void cm_id_unlist(struct cm_id *id) {
     struct cm_id **link = link_to(id->handle);
-    if (*link == id)
+    if (*link == id) {
         *link = id->next_in_bucket;
+        listed--;
+    }
+}
+
+bool cm_id_any(void) {
+    return listed > 0;
 }
 
 void cm_id_for_each(void (*visit)(struct cm_id *id)) {
@@ -68,4 +76,5 @@ void cm_id_for_each(void (*visit)(struct cm_id *id)) {
 
 void cm_id_forget_all(void) {
     memset((void *)buckets, 0, sizeof buckets);
+    listed = 0;
 }

@@ -37,7 +37,8 @@ struct vw_verbs_qp {
     uint32_t opcodes;                    // A bit for each ibv_wr_opcode that the QP's type allows.
     struct vw_builder *builder;          // For ibv_wr_*, if the QP was created with send_ops_flags.
     struct vw_hosted_qp hosted;
-    bool has_route; // In the switch.
+    uint32_t handle; // The program can change the public one.
+    bool has_route;  // In the switch.
     struct vw_owned owned;
 };
 

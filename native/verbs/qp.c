@@ -102,6 +102,7 @@ static int create_in_router(struct ibv_context *context, const struct ibv_qp_ini
                                         .qp_num = reply.qp_num,
                                         .state = IBV_QPS_RESET,
                                         .qp_type = attr->qp_type};
+    qp->handle = reply.qp;
     pthread_mutex_init(&qp->verbs.qp_base.mutex, NULL);
     pthread_cond_init(&qp->verbs.qp_base.cond, NULL);
     qp->hosted.status = &vw_session_of(context)->port->board.qps[reply.slot % VW_MAX_QP_SLOTS];
@@ -258,6 +259,11 @@ static int change(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int ma
     struct vw_hosted_qp *hosted = &qp->hosted;
     struct vw_qp *core = &hosted->core;
     struct vw_refusal refusal;
+    if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_ERR) {
+        vw_enter(hosted->session);
+        vw_move_traffic(hosted->session, VW_EVERYTHING); // What has been acknowledged is not to be flushed.
+        vw_leave(hosted->session);
+    }
     vw_enter_qp(hosted);
     const struct ibv_qp_attr before = core->attributes;
     const enum ibv_qp_state from = core->state;
@@ -362,7 +368,14 @@ int ibv_destroy_qp(struct ibv_qp *verbs) {
     }
     const struct vw_destroy_qp_request request = {.qp = verbs->handle};
     vw_finish_answers(hosted->session);
-    const int error = VW_DESTROY(verbs->context, "ibv_destroy_qp", VW_CMD_DESTROY_QP, &request);
+    // The router may refuse a UD QP, for its groups, and only its reply shows that nobody else uses the buffers.
+    struct vw_call call = {.command = VW_CMD_DESTROY_QP,
+                           .request = &request,
+                           .request_size = sizeof request,
+                           .verb = "ibv_destroy_qp",
+                           .post = hosted->core.carriage == VW_COPIED && hosted->core.type != IBV_QPT_UD &&
+                                   verbs->handle == qp->handle};
+    const int error = vw_context_call_destroy(verbs->context, &call);
     if (error != 0) {
         return error;
     }

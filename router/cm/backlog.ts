@@ -19,6 +19,11 @@ export class Backlog<Request> {
     return this.#unchecked.size + this.#held.size >= MAX_HELD;
   }
 
+  /** Oldest first. */
+  get announced(): Request[] {
+    return [...this.#announced];
+  }
+
   resize(size: number): void {
     this.#size = size > 0 && size < MAX_BACKLOG ? size : MAX_BACKLOG;
     this.#fill();

@@ -14,22 +14,23 @@ const SPARE_UNREAD_EVENTS = 4096;
  * close on the event loop whatever descriptors the process sent.
  */
 export class EventStream {
-  closed = false;
+  #closed = false;
   readonly #watcher: Watcher;
   #batch: CmEvent[] = [];
   readonly #unsent: Buffer[] = [];
   #unsentBytes = 0;
+  #awaitsRoom = false;
 
-  /** Owns `fd`. `onEnd` runs once, when the process has closed its end or has let too much pile up. */
+  /** Owns `fd`. It closes itself when the process has closed its end, or has let too much pile up. */
   constructor(
     private readonly addon: Pick<Addon, 'watch' | 'setNonBlocking' | 'closeClientSocket'>,
     private readonly fd: number,
     private readonly idCount: () => number,
-    private readonly onEnd: () => void,
+    private readonly onEnd: (why: 'hangUp' | 'overflow') => void,
   ) {
     addon.setNonBlocking(fd);
     // The library never writes here.
-    this.#watcher = addon.watch(fd, (readable) => (readable ? this.close() : this.#write()));
+    this.#watcher = addon.watch(fd, (readable) => (readable ? this.#end('hangUp') : this.#write()));
   }
 
   send(event: CmEvent): void {
@@ -37,19 +38,23 @@ export class EventStream {
   }
 
   close(): void {
-    if (this.closed) return;
-    this.closed = true;
+    if (this.#closed) return;
+    this.#closed = true;
     this.#watcher.close();
     this.addon.closeClientSocket(this.fd);
-    process.nextTick(this.onEnd);
+  }
+
+  #end(why: 'hangUp' | 'overflow'): void {
+    this.close();
+    this.onEnd(why);
   }
 
   #flush(): void {
     const batch = this.#batch;
     this.#batch = [];
-    if (this.closed) return;
+    if (this.#closed) return;
     if (this.#unsentBytes / cmEvent.size > this.idCount() * UNREAD_EVENTS_PER_ID + SPARE_UNREAD_EVENTS) {
-      this.close();
+      this.#end('overflow');
       return;
     }
     const records = Buffer.allocUnsafe(batch.length * cmEvent.size).fill(0);
@@ -67,8 +72,10 @@ export class EventStream {
         else this.#unsent.shift();
       }
     } catch (error) {
-      if (errnoOf(error) !== 'EAGAIN') this.close();
+      if (errnoOf(error) !== 'EAGAIN') this.#end('hangUp');
     }
-    this.#watcher.want(true, this.#unsent.length > 0);
+    if (this.#awaitsRoom === this.#unsent.length > 0) return;
+    this.#awaitsRoom = !this.#awaitsRoom;
+    this.#watcher.want(true, this.#awaitsRoom);
   }
 }

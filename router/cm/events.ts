@@ -13,7 +13,13 @@ const LOOKUP_REJECTED = 2;
 
 const NO_GID = Buffer.alloc(16);
 const NO_ADDRESS = { ip: NO_GID, port: 0 };
-const NO_ROUTE: WireRoute = { local: NO_ADDRESS, remote: NO_ADDRESS, localGid: NO_GID, remoteGid: NO_GID, gidIndex: 0 };
+export const NO_ROUTE: WireRoute = {
+  local: NO_ADDRESS,
+  remote: NO_ADDRESS,
+  localGid: NO_GID,
+  remoteGid: NO_GID,
+  gidIndex: 0,
+};
 
 export function routeOf({ session, local, peer }: Id): WireRoute {
   const table = gidTableOf(session.endpoint.addresses);

@@ -1,6 +1,12 @@
 import { randomBytes, randomInt } from 'node:crypto';
 import { ipOfGid, isIpv6, isLoopback } from '../../src/common/addresses.js';
-import type { WireAddress, WireBinding, WireParameters, WireRoute } from '../protocol/commands/cm.js';
+import {
+  CM_INCOMING_ID_BIT,
+  type WireAddress,
+  type WireBinding,
+  type WireParameters,
+  type WireRoute,
+} from '../protocol/commands/cm.js';
 import { Refusal } from '../protocol/refusal.js';
 import { Backlog } from './backlog.js';
 import { Connections } from './connections.js';
@@ -35,6 +41,91 @@ export class ConnectionManager {
   }
 
   bind(session: Session, handle: number, wanted: WireBinding): WireRoute {
+    return routeOf(this.#bind(session, handle, wanted));
+  }
+
+  /** Binds the id first, if `binding` is given. Gives the route if it is known at once; otherwise an event follows. */
+  resolve(
+    session: Session,
+    handle: number,
+    remote: WireAddress,
+    timeoutMs: number,
+    binding?: WireBinding,
+  ): WireRoute | undefined {
+    const ip = ipOfGid(remote.ip);
+    const localIp = binding ? ipOfGid(binding.local.ip) : this.#idOf(session, handle).local.ip;
+    if (isIpv6(localIp) !== isIpv6(ip) && localIp !== '::') {
+      throw new Refusal('EINVAL', 'mixed_families', `an id bound to ${localIp} cannot reach ${ip}; use one IP version`);
+    }
+    if (binding) this.#bind(session, handle, binding);
+    const id = this.#ready(session, handle, 'resolve');
+    this.#connections.feed(id, 'resolve');
+    resolveAddress(this.parts, this.#connections, id, { ip, port: remote.port }, timeoutMs);
+    return id.state === 'resolved' ? routeOf(id) : undefined;
+  }
+
+  listen(session: Session, handle: number, backlog: number): void {
+    const id = this.#ready(session, handle, 'listen');
+    if (id.binding) this.#connections.ports.makeExclusive(id.binding);
+    this.#connections.feed(id, 'listen');
+    id.backlog ??= new Backlog<Id>((request) => this.#incoming.announce(request));
+    id.backlog.resize(backlog);
+  }
+
+  take(session: Session, listener: number, last: number): void {
+    for (const id of this.#idOf(session, listener).backlog?.announced ?? []) {
+      // Incoming handles rise, and wrap.
+      if (((last - id.handle) & (CM_INCOMING_ID_BIT - 1)) >= CM_INCOMING_ID_BIT / 2) return;
+      this.#connections.leaveBacklog(id);
+    }
+  }
+
+  connect(session: Session, handle: number, offered: WireParameters): void {
+    const id = this.#ready(session, handle, 'connect');
+    const parameters = checked(id, 'request', offered);
+    id.connection = `${this.#runName}.${++this.#lastConnection}`;
+    id.psn = randomInt(PSN_COUNT);
+    this.#connections.feed(id, 'connect', { parameters });
+  }
+
+  accept(session: Session, handle: number, offered: WireParameters): void {
+    const id = this.#idOf(session, handle);
+    const parameters = checked(id, 'response', offered);
+    this.#call(session, handle, id.datagram ? 'acceptLookup' : 'accept', { parameters });
+    this.#connections.leaveBacklog(id);
+  }
+
+  reject(session: Session, handle: number, offered: WireParameters, unsupportedOption: boolean): void {
+    const parameters = checked(this.#idOf(session, handle), 'refusal', offered);
+    const reason = unsupportedOption ? RejectReason.unsupportedOption : RejectReason.consumer;
+    this.#call(session, handle, 'reject', { parameters, reason });
+  }
+
+  establish(session: Session, handle: number): void {
+    this.#call(session, handle, 'establish');
+  }
+
+  /** Returns whether the id has had its DISCONNECTED event. */
+  disconnect(session: Session, handle: number): boolean {
+    const { state } = this.#call(session, handle, 'disconnect');
+    return state === 'timewait' || state === 'disconnected';
+  }
+
+  destroy(session: Session, handle: number): void {
+    this.#connections.feed(this.#idOf(session, handle), 'destroy');
+  }
+
+  /** The process is going. Its ids last until its final commands are served, but a successor can have its ports. */
+  releasePorts(session: Session): void {
+    for (const { binding } of session.ids.values()) if (binding) this.#connections.ports.release(binding);
+  }
+
+  /** The process has gone. Listeners come first in the map, so their held requests are not announced meanwhile. */
+  closeSession(session: Session): void {
+    for (const id of session.ids.values()) this.#connections.feed(id, 'destroy');
+  }
+
+  #bind(session: Session, handle: number, wanted: WireBinding): Id {
     const { endpoint } = session;
     const ip = ipOfGid(wanted.local.ip);
     if (session.ids.has(handle)) throw new Refusal('EINVAL', 'bad_cm_state', `rdma_cm id ${handle} is already bound`);
@@ -64,71 +155,7 @@ export class ConnectionManager {
       throw error;
     }
     session.ids.set(handle, id);
-    return routeOf(id);
-  }
-
-  /** Binds the id first, if `binding` is given. */
-  resolve(session: Session, handle: number, remote: WireAddress, timeoutMs: number, binding?: WireBinding): void {
-    const ip = ipOfGid(remote.ip);
-    const localIp = binding ? ipOfGid(binding.local.ip) : this.#idOf(session, handle).local.ip;
-    if (isIpv6(localIp) !== isIpv6(ip) && localIp !== '::') {
-      throw new Refusal('EINVAL', 'mixed_families', `an id bound to ${localIp} cannot reach ${ip}; use one IP version`);
-    }
-    if (binding) this.bind(session, handle, binding);
-    const id = this.#ready(session, handle, 'resolve');
-    this.#connections.feed(id, 'resolve');
-    resolveAddress(this.parts, this.#connections, id, { ip, port: remote.port }, timeoutMs);
-  }
-
-  listen(session: Session, handle: number, backlog: number): void {
-    const id = this.#ready(session, handle, 'listen');
-    if (id.binding) this.#connections.ports.makeExclusive(id.binding);
-    this.#connections.feed(id, 'listen');
-    id.backlog ??= new Backlog<Id>((request) => this.#incoming.announce(request));
-    id.backlog.resize(backlog);
-  }
-
-  take(session: Session, handle: number): void {
-    this.#connections.leaveBacklog(this.#idOf(session, handle));
-  }
-
-  connect(session: Session, handle: number, offered: WireParameters): void {
-    const id = this.#ready(session, handle, 'connect');
-    const parameters = checked(id, 'request', offered);
-    id.connection = `${this.#runName}.${++this.#lastConnection}`;
-    id.psn = randomInt(PSN_COUNT);
-    this.#connections.feed(id, 'connect', { parameters });
-  }
-
-  accept(session: Session, handle: number, offered: WireParameters): void {
-    const id = this.#idOf(session, handle);
-    const parameters = checked(id, 'response', offered);
-    this.#call(session, handle, id.datagram ? 'acceptLookup' : 'accept', { parameters });
-  }
-
-  reject(session: Session, handle: number, offered: WireParameters, unsupportedOption: boolean): void {
-    const parameters = checked(this.#idOf(session, handle), 'refusal', offered);
-    const reason = unsupportedOption ? RejectReason.unsupportedOption : RejectReason.consumer;
-    this.#call(session, handle, 'reject', { parameters, reason });
-  }
-
-  establish(session: Session, handle: number): void {
-    this.#call(session, handle, 'establish');
-  }
-
-  /** Returns whether the id has had its DISCONNECTED event. */
-  disconnect(session: Session, handle: number): boolean {
-    const { state } = this.#call(session, handle, 'disconnect');
-    return state === 'timewait' || state === 'disconnected';
-  }
-
-  destroy(session: Session, handle: number): void {
-    this.#connections.feed(this.#idOf(session, handle), 'destroy');
-  }
-
-  /** The process has gone. Listeners come first in the map, so their held requests are not announced meanwhile. */
-  closeSession(session: Session): void {
-    for (const id of session.ids.values()) this.#connections.feed(id, 'destroy');
+    return id;
   }
 
   #idOf(session: Session, handle: number): Id {

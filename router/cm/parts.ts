@@ -5,7 +5,7 @@ import type { Endpoint, Registry } from '../registry/registry.js';
 /** What the connection manager needs from the rest of the router. */
 export interface CmParts {
   peers: Pick<Peers, 'self' | 'notify' | 'handle' | 'onHostLost'>;
-  registry: Pick<Registry, 'endpoint' | 'resolve' | 'mayTalk'> & { resolver: Pick<Registry['resolver'], 'resolvesTo'> };
+  registry: Pick<Registry, 'endpoint' | 'mayTalk'> & { resolver: Pick<Registry['resolver'], 'resolve' | 'resolvesTo'> };
   /** Catches up with other routers' writes. */
   refresh(): Promise<void>;
   /** Counts one id against the tenant's quota, or throws a `Refusal`. Returns the function that gives it back. */

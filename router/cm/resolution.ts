@@ -18,25 +18,31 @@ function isMulticast(ip: string): boolean {
   return isIpv6(ip) ? /^ff[0-9a-f]{2}:/.test(ip) : Number.parseInt(ip, 10) >> 4 === 0b1110;
 }
 
-async function findTarget({ registry }: CmParts, id: Id, ip: string): Promise<Target> {
+/** From what this router knows now. */
+function findTarget({ registry }: CmParts, id: Id, ip: string): Target | Refusal {
   const { endpoint } = id.session;
   const isOwn = isLoopback(ip) || endpoint.addresses.includes(ip);
   const chosen = isOwn ? ip : sourceAddressFor(endpoint, ip);
   const sourceIp = isWildcard(id.local.ip) ? chosen : id.local.ip;
   if (isIpv6(sourceIp) !== isIpv6(ip)) {
-    throw new Refusal('ENETUNREACH', 'no_source_address', `this endpoint has no address of the same family as ${ip}`);
+    return new Refusal('ENETUNREACH', 'no_source_address', `this endpoint has no address of the same family as ${ip}`);
   }
-  if (!isOwn && !isMulticast(ip)) return registry.resolve(endpoint, ip, sourceIp);
-  return { tenant: endpoint.tenant, endpointId: endpoint.id, host: endpoint.host, ip, sourceIp, local: endpoint };
+  if (isOwn || isMulticast(ip)) {
+    return { tenant: endpoint.tenant, endpointId: endpoint.id, host: endpoint.host, ip, sourceIp, local: endpoint };
+  }
+  try {
+    return registry.resolver.resolve(endpoint, ip, sourceIp);
+  } catch (error) {
+    return refusalFor(error);
+  }
 }
 
 function refusalFor(error: unknown): Refusal {
-  if (error instanceof Refusal) return error;
   if (!(error instanceof Unreachable)) return new Refusal('EIO', 'store_failed', messageOf(error));
   return new Refusal(error.reason === 'unknown_address' ? 'ETIMEDOUT' : 'EHOSTUNREACH', error.reason, error.message);
 }
 
-/** Ends, within `timeoutMs`, in `found` or `notFound` for an id that is `resolving`. */
+/** Ends, within `timeoutMs`, in `known`, `found` or `notFound` for an id that is `resolving`. */
 export function resolveAddress(
   parts: CmParts,
   connections: Connections,
@@ -46,6 +52,17 @@ export function resolveAddress(
 ): void {
   const loopback = isIpv6(remote.ip) ? '::1' : LOOPBACK_ADDRESS;
   const ip = isWildcard(remote.ip) ? loopback : remote.ip;
+  const tie = ({ sourceIp, host, tenant, endpointId }: Target, input: 'known' | 'found'): void => {
+    id.local = { ip: sourceIp, port: id.local.port };
+    id.peer = { host, tenant, endpointId, ip, port: remote.port };
+    connections.feed(id, input);
+  };
+  const known = findTarget(parts, id, ip);
+  if (!(known instanceof Refusal)) {
+    tie(known, 'known');
+    return;
+  }
+
   let failure = new Refusal('ETIMEDOUT', 'store_slow', `the store did not say in time who has ${ip}`);
   const giveUp = (): void => {
     parts.noteFailure(id.session.endpoint, 'cmResolve', failure);
@@ -56,7 +73,7 @@ export function resolveAddress(
   id.timer = deadline;
 
   const attempt = async (): Promise<void> => {
-    const outcome = await findTarget(parts, id, ip).catch(refusalFor);
+    const outcome = await parts.refresh().then(() => findTarget(parts, id, ip), refusalFor);
     if (id.timer !== deadline) return;
     if (outcome instanceof Refusal) {
       failure = outcome;
@@ -64,9 +81,7 @@ export function resolveAddress(
       else setTimeout(() => id.timer === deadline && void attempt(), RETRY_MS).unref();
       return;
     }
-    id.local = { ip: outcome.sourceIp, port: id.local.port };
-    id.peer = { host: outcome.host, tenant: outcome.tenant, endpointId: outcome.endpointId, ip, port: remote.port };
-    connections.feed(id, 'found');
+    tie(outcome, 'found');
   };
   void attempt();
 }

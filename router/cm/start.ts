@@ -1,5 +1,4 @@
 import type { RouterConfig } from '../../src/common/config.js';
-import type { Peers } from '../cluster/peers.js';
 import type { Addon, Engine } from '../engine/addon.js';
 import * as commands from '../protocol/commands/cm.js';
 import type { Command } from '../protocol/commands/command.js';
@@ -8,30 +7,32 @@ import type { Registry } from '../registry/registry.js';
 import type { Client } from '../sessions/client.js';
 import type { Quotas } from '../sessions/quotas.js';
 import type { RefusalLog } from '../sessions/refusal-log.js';
-import type { Call, CommandTable } from '../sessions/table.js';
+import type { Call, CommandTable, Handler } from '../sessions/table.js';
 import type { Store } from '../store/store.js';
 import { EventStream } from './event-stream.js';
+import { NO_ROUTE } from './events.js';
 import { ConnectionManager } from './manager.js';
 import type { Session } from './model.js';
+import type { CmParts } from './parts.js';
 
 /** The router's end of the event socket, and the client's for as long as it is left unread in the reply. */
 const DESCRIPTORS_PER_SESSION = 2;
 
-export interface CmNeeds {
-  addon: Addon;
+interface Surroundings {
+  addon: Pick<Addon, 'socketPair' | 'watch' | 'setNonBlocking' | 'closeClientSocket'>;
   config: Pick<RouterConfig, 'connectTimeout'>;
   engine: Pick<Engine, 'catchUp'>;
-  peers: Peers;
-  quotas: Quotas;
-  refusals: RefusalLog;
+  peers: CmParts['peers'];
+  quotas: Pick<Quotas, 'charge'>;
+  refusals: Pick<RefusalLog, 'record'>;
   registry: Registry;
   store: Pick<Store, 'refresh'>;
   table: CommandTable;
 }
 
 /** Adds rdma_cm's commands to the table. Everything it holds belongs to a client, and goes with that client. */
-export function startConnectionManager(parts: CmNeeds): void {
-  const { addon, config, peers, quotas, refusals, registry, store, table } = parts;
+export function startConnectionManager(surroundings: Surroundings): void {
+  const { addon, config, engine, peers, quotas, refusals, registry, store, table } = surroundings;
   const manager = new ConnectionManager({
     peers,
     registry,
@@ -42,71 +43,81 @@ export function startConnectionManager(parts: CmNeeds): void {
   });
   registry.on('policy-changed', () => manager.enforcePolicy());
 
-  const opened = new WeakMap<Client, { session: Session; events: EventStream }>();
+  const opened = new WeakMap<Client, { session: Session; close(): void }>();
 
   table.add(commands.cmOpen, (_, call: Call) => {
     const { client } = call;
-    if (opened.has(client)) throw new Refusal('EINVAL', 'out_of_order', 'this connection has already opened rdma_cm');
-    client.onClose(quotas.charge(client.tenant, 'descriptors', DESCRIPTORS_PER_SESSION));
+    opened.get(client)?.close();
+    const release = quotas.charge(client.tenant, 'descriptors', DESCRIPTORS_PER_SESSION);
+    const cancelRelease = client.onClose(release);
     const [ours, theirs] = addon.socketPair('stream');
     call.sendDescriptor(theirs);
     const session: Session = {
-      endpoint: client.endpoint,
+      get endpoint() {
+        return registry.endpoint(client.endpointId) ?? client.endpoint;
+      },
       ids: new Map(),
       lastIncomingHandle: 0,
       report: (event) => events.send(event),
     };
-    // The socket shows a process's death before its verbs objects are gone, so its ports are free for a restart.
+    // The socket shows a process's death before its verbs objects are gone.
     const events = new EventStream(
       addon,
       ours,
       () => session.ids.size,
-      () => manager.closeSession(session),
+      (why) => (why === 'hangUp' ? manager.releasePorts(session) : close()),
     );
-    opened.set(client, { session, events });
-    client.onClose(() => {
+    const close = (): void => {
+      opened.delete(client);
       events.close();
       manager.closeSession(session);
-    });
-    return {};
+      release();
+      cancelRelease();
+      cancelClose();
+    };
+    const cancelClose = client.onClose(close);
+    opened.set(client, { session, close });
   });
+
+  function sessionOf(client: Client): Session {
+    const entry = opened.get(client);
+    if (entry) return entry.session;
+    const message = 'cmOpen must come before this command, or this process stopped reading its rdma_cm events';
+    throw new Refusal('EINVAL', 'out_of_order', message);
+  }
 
   function add<Request, Reply>(
     command: Command<Request, Reply>,
-    handler: (session: Session, request: Request) => NoInfer<Reply>,
+    handler: (session: Session, request: Request) => ReturnType<Handler<Request, NoInfer<Reply>>>,
   ): void {
-    table.add(command, (request, { client }) => {
-      const entry = opened.get(client);
-      if (!entry) throw new Refusal('EINVAL', 'out_of_order', 'cmOpen must come before this command');
-      if (entry.events.closed) {
-        throw new Refusal('ENODEV', 'cm_closed', 'this process closed its rdma_cm event socket, or stopped reading it');
-      }
-      return handler(entry.session, request);
-    });
+    table.add(command, (request, { client }) => handler(sessionOf(client), request));
   }
 
-  function addAction<Request>(
-    command: Command<Request, object>,
-    action: (session: Session, request: Request) => void,
-  ): void {
-    add(command, (session, request) => {
-      action(session, request);
-      return {};
-    });
+  /** A peer that hears of the end may flush its QP, so the acknowledgements of what it delivered go first. */
+  async function sendAcknowledgements(client: Client, id: number): Promise<void> {
+    const state = sessionOf(client).ids.get(id)?.state;
+    if ((state === 'established' || state === 'accepted') && client.hasRings) await engine.catchUp(client.rings);
   }
 
   add(commands.cmBind, (session, { id, binding }) => ({ route: manager.bind(session, id, binding) }));
-  addAction(commands.cmResolve, (session, { id, remote, timeoutMs, bind, binding }) =>
-    manager.resolve(session, id, remote, timeoutMs, bind ? binding : undefined),
-  );
-  addAction(commands.cmListen, (session, { id, backlog }) => manager.listen(session, id, backlog));
-  addAction(commands.cmTake, (session, { id }) => manager.take(session, id));
-  addAction(commands.cmConnect, (session, { id, parameters }) => manager.connect(session, id, parameters));
-  addAction(commands.cmAccept, (session, { id, parameters }) => manager.accept(session, id, parameters));
-  addAction(commands.cmReject, (session, { id, parameters, unsupportedOption }) =>
+  add(commands.cmResolve, (session, { id, remote, timeoutMs, bind, binding }) => {
+    const route = manager.resolve(session, id, remote, timeoutMs, bind ? binding : undefined);
+    return { resolved: route !== undefined, route: route ?? NO_ROUTE };
+  });
+  add(commands.cmListen, (session, { id, backlog }) => manager.listen(session, id, backlog));
+  add(commands.cmTake, (session, { id, last }) => manager.take(session, id, last));
+  add(commands.cmConnect, (session, { id, parameters }) => manager.connect(session, id, parameters));
+  add(commands.cmAccept, (session, { id, parameters }) => manager.accept(session, id, parameters));
+  add(commands.cmReject, (session, { id, parameters, unsupportedOption }) =>
     manager.reject(session, id, parameters, unsupportedOption),
   );
-  addAction(commands.cmEstablish, (session, { id }) => manager.establish(session, id));
-  add(commands.cmDisconnect, (session, { id }) => ({ disconnected: manager.disconnect(session, id) }));
-  addAction(commands.cmDestroy, (session, { id }) => manager.destroy(session, id));
+  add(commands.cmEstablish, (session, { id }) => manager.establish(session, id));
+  table.add(commands.cmDisconnect, async ({ id }, { client }) => {
+    await sendAcknowledgements(client, id);
+    return { disconnected: manager.disconnect(sessionOf(client), id) };
+  });
+  table.add(commands.cmDestroy, async ({ id }, { client }) => {
+    await sendAcknowledgements(client, id);
+    manager.destroy(sessionOf(client), id);
+  });
 }

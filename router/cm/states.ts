@@ -32,6 +32,8 @@ export type Input =
   | Call
   | 'destroy'
   | `peer:${Exclude<Message, 'request'>}`
+  /** The address is resolved in time for the command's reply, or later. */
+  | 'known'
   | 'found'
   | 'notFound'
   /** There is room in the backlog. */
@@ -77,6 +79,7 @@ const TABLE: Record<State, Partial<Record<Input, Step>>> = {
   bound: { listen: { next: 'listening' }, resolve: { next: 'resolving' }, destroy },
   listening: { listen: { next: 'listening' }, destroy },
   resolving: {
+    known: { next: 'resolved' },
     found: { next: 'resolved', event: 'addrResolved' },
     notFound: { next: 'bound', event: 'addrError' },
     destroy,

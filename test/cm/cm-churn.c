@@ -9,16 +9,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "must.h"
+
 enum { CYCLES_PER_PROCESS = 10, PROCESSES_AT_ONCE = 4, CELLS = 4096 };
 enum step { BEFORE_ANSWER, BEFORE_WRITE, DURING_WRITE, BEFORE_DISCONNECT, STEP_COUNT };
-
-#define MUST(condition)                                                                                                \
-    do {                                                                                                               \
-        if (!(condition)) {                                                                                            \
-            perror(#condition);                                                                                        \
-            exit(1);                                                                                                   \
-        }                                                                                                              \
-    } while (0)
 
 struct window {
     uint64_t address;

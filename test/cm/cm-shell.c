@@ -1,13 +1,16 @@
 // Makes one rdma_cm call for each line "COMMAND SLOT [TEXT [NUMBER [NUMBER]]]" and answers with a
 // line of JSON, so that a test can step both ends of a connection in any order.
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,6 +33,8 @@ struct arguments {
 static struct slot slots[SLOTS];
 static struct rdma_event_channel *channels[CHANNELS];
 static int next_incoming = FIRST_INCOMING_SLOT;
+static int first_descriptors;
+static int first_threads;
 
 static struct sockaddr *address_of(const struct arguments *given) {
     static struct sockaddr_in ipv4 = {.sin_family = AF_INET};
@@ -80,6 +85,15 @@ static int create_qp(const struct arguments *given) {
     return slot->mr ? rdma_post_recv(slot->id, NULL, slot->inbox, sizeof slot->inbox, slot->mr) : -1;
 }
 
+// From the second call on, this is one command to the router.
+static int create_bare_qp(struct rdma_cm_id *id) {
+    static struct ibv_cq *cq;
+    if (!cq)
+        cq = ibv_create_cq(id->verbs, 1, NULL, NULL, 0);
+    struct ibv_qp_init_attr attr = {.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
+    return ibv_create_qp(id->pd, &attr) ? 0 : -1;
+}
+
 static int destroy(const struct arguments *given) {
     struct slot *slot = given->slot;
     rdma_destroy_ep(slot->id);
@@ -125,6 +139,16 @@ static int qp_attributes(const struct arguments *given) {
 static int wait_readable(const struct arguments *given) {
     struct pollfd watched = {.fd = channels[given->first]->fd, .events = POLLIN};
     printf("\"readable\":%s,", poll(&watched, 1, given->second) == 1 ? "true" : "false");
+    return 0;
+}
+
+// The same under edge-triggered epoll, for the first channel.
+static int wait_edge(const struct arguments *given) {
+    static int epoll = -1;
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    if (epoll < 0 && ((epoll = epoll_create1(0)) < 0 || epoll_ctl(epoll, EPOLL_CTL_ADD, channels[0]->fd, &event)))
+        return -1;
+    printf("\"edge\":%s,", epoll_wait(epoll, &event, 1, given->second) == 1 ? "true" : "false");
     return 0;
 }
 
@@ -193,6 +217,38 @@ static int destroy_in_child(const struct arguments *given) {
     return 0;
 }
 
+static int count_entries(const char *folder) {
+    DIR *listing = opendir(folder);
+    int count = 0;
+    while (listing && readdir(listing))
+        count++;
+    if (listing)
+        closedir(listing);
+    return count;
+}
+
+static int open_channels(void) {
+    for (int index = 0; index < CHANNELS; index++) {
+        channels[index] = rdma_create_event_channel();
+        if (!channels[index] || fcntl(channels[index]->fd, F_SETFL, O_NONBLOCK))
+            return -1;
+    }
+    return 0;
+}
+
+static int close_channels(void) {
+    for (int index = 0; index < CHANNELS; index++)
+        rdma_destroy_event_channel(channels[index]);
+    return 0;
+}
+
+// What the process has more than when it started.
+static int print_holdings(void) {
+    printf("\"descriptors\":%d,\"threads\":%d,", count_entries("/proc/self/fd") - first_descriptors,
+           count_entries("/proc/self/task") - first_threads);
+    return 0;
+}
+
 static int dispatch(const char *command, const struct arguments *given) {
     struct rdma_cm_id *id = given->slot->id;
 #define ON(name, call)                                                                                                 \
@@ -216,6 +272,14 @@ static int dispatch(const char *command, const struct arguments *given) {
     ON("join", rdma_join_multicast(id, address_of(given), NULL));
     ON("leave", rdma_leave_multicast(id, address_of(given)));
     ON("readable", wait_readable(given));
+    ON("edge", wait_edge(given));
+    ON("open", open_channels());
+    ON("close", close_channels());
+    ON("holdings", print_holdings());
+    ON("device", ibv_open_device(ibv_get_device_list(NULL)[0]) ? 0 : -1);
+    ON("exit", raise(SIGKILL));
+    ON("bare-qp", create_bare_qp(id));
+    ON("drop-qp", ibv_destroy_qp(id->qp));
     ON("event", next_event(given));
     ON("send", send_text(given));
     ON("receive", receive_text(given));
@@ -225,12 +289,11 @@ static int dispatch(const char *command, const struct arguments *given) {
 }
 
 int main(void) {
-    for (int index = 0; index < CHANNELS; index++) {
-        channels[index] = rdma_create_event_channel();
-        if (!channels[index] || fcntl(channels[index]->fd, F_SETFL, O_NONBLOCK)) {
-            perror("rdma_create_event_channel");
-            return 1;
-        }
+    first_descriptors = count_entries("/proc/self/fd");
+    first_threads = count_entries("/proc/self/task");
+    if (open_channels()) {
+        perror("rdma_create_event_channel");
+        return 1;
     }
     char line[2 * TEXT_BYTES];
     while (fgets(line, sizeof line, stdin)) {

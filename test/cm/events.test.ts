@@ -1,6 +1,7 @@
 import { constants } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { needs, oneHost, pairWith, type SitePair, twoHosts } from '../support/index.js';
+import { built, eventually, needs, oneHost, pairWith, type SitePair, twoHosts } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
 import { connect, freshPort, idsHeld, OPTION, QP_STATE, Shell } from './shell.js';
 
@@ -129,6 +130,22 @@ describe.runIf(needs('userns', 'etcd')).each(Object.entries(LAYOUTS))('rdma_cm o
     await client.destroy(...callers);
   });
 
+  it('keeps room in the backlog for a program that takes requests and answers none', async () => {
+    const port = freshPort();
+    const listener = await server.listen(port, { backlog: 5 });
+    const callers = [];
+    const taken = [];
+    for (let count = 0; count < 13; count++) callers.push(await client.dial(ip, port, `${count}`));
+    for (const index of callers.keys()) taken.push((await server.event('CONNECT_REQUEST', { data: `${index}` })).slot);
+    await server.destroy(listener);
+    const last = taken.at(-1);
+    await server.call('accept', last, '', 1, 5);
+    await client.event('ESTABLISHED', { slot: callers.at(-1) });
+    await server.event('ESTABLISHED', { slot: last });
+    await server.destroy(...taken);
+    await client.destroy(...callers);
+  });
+
   it('looks up datagram services, and ends failures in UNREACHABLE', async () => {
     const port = freshPort();
     const stream = await server.listen(port);
@@ -164,8 +181,11 @@ describe.runIf(needs('userns', 'etcd')).each(Object.entries(LAYOUTS))('rdma_cm o
     const waiting = await red.client.dial(ip, port);
     await red.server.event('CONNECT_REQUEST');
     await red.server.program.stop('SIGKILL');
-    await red.client.event('DISCONNECTED', { slot: red.active });
-    await red.client.event('REJECTED', { slot: waiting });
+    const nextEvent = () => red.client.call('event', 0, '', 0, 60_000);
+    expect([await nextEvent(), await nextEvent()].sort((one, other) => one.slot - other.slot)).toMatchObject([
+      { event: 'DISCONNECTED', slot: red.active },
+      { event: 'REJECTED', slot: waiting },
+    ]);
     await blue.client.call('send', blue.active, 'unharmed');
     expect(await blue.server.call('receive', blue.passive)).toMatchObject({ data: 'unharmed' });
     await blue.client.program.stop('SIGKILL');
@@ -217,6 +237,88 @@ describe.runIf(needs('userns'))('one endpoint', () => {
     await shell.call('route', slot);
     await shell.destroy(slot);
     expect(await shell.attempt('event', 0, '', 1)).toEqual({ readable: false, error: 'EAGAIN' });
+  });
+
+  it('gives edge-triggered epoll an edge for each event, and is readable exactly while there are some', async () => {
+    const own = await Shell.start(hosts.server);
+    for (let count = 0; count < 3; count++) {
+      expect(await own.call('edge')).toMatchObject({ edge: false });
+      await own.call('resolve', await own.create(), '127.0.0.1', 1, 3000);
+      expect(await own.call('edge', 0, '', 0, 5000)).toMatchObject({ edge: true });
+    }
+    for (let count = 0; count < 3; count++) await own.event('ADDR_RESOLVED', { readable: true });
+    expect(await own.attempt('event')).toEqual({ readable: false, error: 'EAGAIN' });
+  });
+
+  it('holds nothing in the process once the last channel and id have gone, and starts again', async () => {
+    const own = await Shell.start(hosts.server);
+    const port = freshPort();
+    const listener = await own.listen(port);
+    await own.call('close');
+    expect((await own.call('holdings')).threads).toBeGreaterThan(0);
+    await own.destroy(listener);
+    await eventually(async () => expect(await own.call('holdings')).toMatchObject({ descriptors: 0, threads: 0 }));
+
+    // The program's own device keeps the connection to the router.
+    await own.call('device');
+    await own.call('open');
+    await own.call('close');
+    await own.call('open');
+    await own.listen(port);
+    await connect(own, shell, hosts.server.address, port).then(({ active }) => shell.destroy(active));
+  });
+
+  it.each([true, false])('acknowledges what a parting receiver took, with direct: %s', async (direct) => {
+    const tenant = `parting-${direct}`;
+    await hosts.server.router.api('PUT', `/v1/tenants/${tenant}`, { direct });
+    const { server, client } = pairWith(hosts, { tenant });
+    const receiver = server.start([built('cm-parting'), '1']);
+    await receiver.printed(/listening/);
+    expect(await client.run([built('cm-parting'), '1', server.address])).toBe('');
+    await receiver.succeeded();
+  });
+
+  /** What returns meanwhile has cost no round trip. */
+  async function whileRouterIsStopped(action: () => Promise<unknown>) {
+    const { pid } = hosts.server.router.program;
+    process.kill(pid, 'SIGSTOP');
+    await action().finally(() => process.kill(pid, 'SIGCONT'));
+  }
+
+  it('does not wait for the steps of a handshake, and keeps those of a process that exits at once', async () => {
+    const { server, client, ip, port } = await shells(hosts);
+    await server.listen(port);
+    const active = await client.route(ip, port);
+    await whileRouterIsStopped(() => client.call('connect', active, '', 1, 5));
+    await server.call('readable', 0, '', 0, 60_000);
+    await whileRouterIsStopped(async () =>
+      server.call('accept', (await server.event('CONNECT_REQUEST')).slot, '', 1, 6),
+    );
+    await client.event('CONNECT_RESPONSE');
+    await whileRouterIsStopped(async () => {
+      await client.call('establish', active);
+      await expect(client.call('exit')).rejects.toThrow('ended during exit');
+    });
+    await server.event('ESTABLISHED');
+    await server.event('DISCONNECTED');
+  });
+
+  it('gives the quota of a destroyed QP to the next process that asks, however busy the router is', async () => {
+    await hosts.server.router.api('PUT', '/v1/tenants/tight', { quota: { qps: 1 } });
+    const { server: first, client: second, ip, port } = await shells(hosts, 'tight');
+    const spare = [];
+    for (let count = 0; count < 20; count++) spare.push(await first.route(ip, port));
+    const [held, wanted] = [await first.route(ip, port), await second.route(ip, port)];
+    await first.call('qp', held);
+    expect(await second.attempt('bare-qp', wanted)).toEqual({ error: 'ENOMEM' });
+    let created: unknown;
+    await whileRouterIsStopped(async () => {
+      await first.destroy(...spare);
+      await first.call('drop-qp', held);
+      created = second.attempt('bare-qp', wanted);
+      await sleep(20);
+    });
+    expect(await created).toEqual({ error: '' });
   });
 
   it('reaches itself over loopback, which no other endpoint can, and survives a fork', async () => {

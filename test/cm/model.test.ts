@@ -51,8 +51,10 @@ function createWorld(datagram: boolean) {
       },
       registry: {
         endpoint: () => endpoint,
-        resolve: async (_, ip, sourceIp) => ({ ...other, endpointId: other.id, ip, sourceIp }),
-        resolver: { resolvesTo: () => true },
+        resolver: {
+          resolve: (_, ip, sourceIp) => ({ ...other, endpointId: other.id, ip, sourceIp }),
+          resolvesTo: () => true,
+        },
       },
       chargeId: () => {
         host.charged++;
@@ -73,7 +75,7 @@ function createWorld(datagram: boolean) {
 
 const CALLS = {
   connect: (manager, session, id) => manager.connect(session, id, parameters),
-  take: (manager, session, id) => manager.take(session, id),
+  take: (manager, session, id) => manager.take(session, LISTENER, id),
   accept: (manager, session, id) => manager.accept(session, id, parameters),
   reject: (manager, session, id) => manager.reject(session, id, parameters, false),
   establish: (manager, session, id) => manager.establish(session, id),
@@ -127,9 +129,11 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
         const [client, server] = hosts;
         server.manager.bind(server.session, LISTENER, binding(PORT));
         server.manager.listen(server.session, LISTENER, backlog);
-        for (const id of [1, 2, 3])
-          client.manager.resolve(client.session, id, address('10.0.0.2', PORT), 1000, binding(0));
-        await vi.advanceTimersByTimeAsync(0);
+        for (const id of [1, 2, 3]) {
+          // The library makes this event from the reply.
+          if (client.manager.resolve(client.session, id, address('10.0.0.2', PORT), 1000, binding(0)))
+            client.events.set(id, ['addrResolved']);
+        }
 
         for (const { kind, side, pick } of actions) {
           const host = hosts[side];

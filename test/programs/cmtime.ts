@@ -14,4 +14,5 @@ export async function runCmtime(pair: SitePair, connections: number) {
   assert.doesNotMatch(client.output, /error|fail/);
   assert.equal(server.status, undefined, server.output);
   await server.stop();
+  return client.stdout;
 }

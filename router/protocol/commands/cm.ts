@@ -80,7 +80,7 @@ export type WireBinding = ValueOf<typeof binding>;
 export type WireParameters = ValueOf<typeof parameters>;
 export type WireRoute = ValueOf<typeof route>;
 
-/** Once for a connection, before its other rdma_cm commands. `events` is a stream socket. */
+/** Comes before the other rdma_cm commands, and ends the ids of an earlier one. `events` is a stream socket. */
 export const cmOpen = command('cmOpen', { code: 64, request: {}, reply: {}, descriptors: ['events'] });
 
 /** Creates the id: until it is bound, only the library knows of it. */
@@ -90,13 +90,14 @@ export const cmBind = command('cmBind', { code: 65, request: { id: ownId, bindin
 export const cmResolve = command('cmResolve', {
   code: 66,
   request: { id: ownId, timeoutMs: u32(), remote: address, bind: bool(), binding },
-  reply: {},
+  /** An address that the router knows is resolved at once, and then no event follows. */
+  reply: { resolved: bool(), route },
 });
 
 export const cmListen = command('cmListen', { code: 67, request: { id: ownId, backlog: i32() }, reply: {} });
 
-/** The program has seen this incoming id, which no longer counts against its listener's backlog. */
-export const cmTake = command('cmTake', { code: 68, request: { id }, reply: {} });
+/** The program has seen this listener's incoming ids up to `last`, which no longer count against its backlog. */
+export const cmTake = command('cmTake', { code: 68, request: { id: ownId, last: id }, reply: {} });
 
 export const cmConnect = command('cmConnect', { code: 69, request: { id: ownId, parameters }, reply: {} });
 
