@@ -5,6 +5,7 @@
 
 #include "abi/commands.h"
 #include "client/connection.h"
+#include "session/doorbells.h"
 #include "session/traffic.h"
 #include "session/waiting.h"
 #include "transport/answers.h"
@@ -42,7 +43,7 @@ static void open_channel(struct vw_session *session, struct vw_path *channel, ui
         .side = side,
         .header = header,
         .outlet.path = channel,
-        .last_position = UINT64_MAX,
+        .last_position = INT64_MAX, // Responses still add to it.
         .inbound = {memory + VW_CHANNEL_RING_OFFSET(side), &header->cursors[side], 0, 0, VW_CHANNEL_RING_BYTES}};
     vw_ring_init(&outlet->ring, memory + VW_CHANNEL_RING_OFFSET(!side), VW_CHANNEL_RING_BYTES, &header->cursors[!side]);
     vw_node_init(&outlet->waiting);
@@ -122,7 +123,7 @@ static void close_channel(struct vw_session *session, struct vw_path *channel) {
     vw_resume(session);
     vw_leave(session);
     (void)map_slot(channel, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    close(channel->doorbell);
+    vw_close_doorbell(session, channel);
 }
 
 static bool give_back(struct vw_path *channel) {
@@ -151,7 +152,7 @@ bool vw_tend_channels(struct vw_session *session) {
 void vw_hang_up_channels(struct vw_session *session) {
     VW_EACH_CHANNEL(channel, session, atomic_exchange(&session->open_channels, 0)) {
         channel->state = VW_PATH_CLOSED;
-        close(channel->doorbell);
+        vw_close_doorbell(session, channel);
     }
     session->touched_channels = 0;
 }

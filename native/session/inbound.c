@@ -159,20 +159,28 @@ static bool take_direct_datagram(struct vw_session *session, struct vw_path *cha
     return take_request(qp, channel, packet, payload, envelope, depth);
 }
 
-// An honest end enforces a withdrawal alone. The responses that it has asked for do not count against the peer.
-static bool is_beyond_withdrawal(struct vw_path *channel, const struct vw_hosted_qp *qp,
-                                 const struct vw_packet *packet) {
-    if (packet->type == VW_RESPONSE && qp != NULL && qp->path == channel && !vw_requester_is_answered(&qp->core) &&
-        packet->psn == qp->core.requester.acked) {
-        channel->last_position += 2 * vw_packet_span(packet->payload_bytes);
-    }
+// An honest end enforces a withdrawal alone.
+static bool is_beyond_withdrawal(const struct vw_path *channel) {
     return channel->inbound.position > channel->last_position;
+}
+
+// The responses that this end has asked for do not count against the peer.
+static void take_direct_answer(struct vw_path *channel, struct vw_hosted_qp *qp, struct vw_packet *answer,
+                               const uint8_t *payload) {
+    const uint32_t acked = qp->core.requester.acked;
+    const bool was_here = qp->path == channel;
+    answer->code = answer->code <= VW_NAK_LOST ? answer->code : VW_NAK_LOST;
+    take_answer(qp, answer, payload);
+    if (VW_UNLIKELY(channel->state != VW_PATH_OPEN) && answer->type == VW_RESPONSE && was_here &&
+        qp->core.requester.acked != acked) {
+        channel->last_position += 2 * (uint64_t)vw_packet_span(answer->payload_bytes);
+    }
 }
 
 static bool take_from_channel(struct vw_session *session, struct vw_path *channel, struct vw_hosted_qp *qp,
                               struct vw_packet *packet, const uint8_t *payload, enum vw_depth depth) {
     packet->flags &= ~(VW_BY_REFERENCE | VW_SERVED);
-    if (VW_UNLIKELY(channel->state != VW_PATH_OPEN) && is_beyond_withdrawal(channel, qp, packet)) {
+    if (VW_UNLIKELY(channel->state != VW_PATH_OPEN) && is_beyond_withdrawal(channel)) {
         vw_end_channel(session, channel);
         return true;
     }
@@ -186,8 +194,7 @@ static bool take_from_channel(struct vw_session *session, struct vw_path *channe
         return take_request(qp, channel, packet, payload, NULL, depth);
     }
     if (vw_is_answer(packet->type)) {
-        packet->code = packet->code <= VW_NAK_LOST ? packet->code : VW_NAK_LOST;
-        take_answer(qp, packet, payload);
+        take_direct_answer(channel, qp, packet, payload);
     }
     return true;
 }

@@ -9,6 +9,7 @@
 #include "client/connection.h"
 #include "client/syscalls.h"
 #include "session/channels.h"
+#include "session/doorbells.h"
 #include "session/traffic.h"
 #include "session/waiting.h"
 #include "transport/answers.h"
@@ -138,7 +139,7 @@ static bool sleep_for(struct vw_session *session, uint64_t limit) {
     }
     count = OWN;
     VW_EACH_CHANNEL(channel, session, session->open_channels) {
-        if (watched[count++].revents != 0 && !vw_discard_bytes(channel->doorbell, SIZE_MAX)) {
+        if (watched[count++].revents != 0 && !vw_hear_doorbell(session, channel)) {
             vw_enter(session);
             channel->state = VW_PATH_ENDED;
             vw_leave(session);

@@ -54,6 +54,13 @@ export class RawRing {
     return offset;
   }
 
+  /** Fills it with packets that no gap follows, so that its reader never comes to an end. */
+  makeEndless() {
+    for (let offset = this.bytes.length; offset > 0; offset -= LINE_BYTES) {
+      this.#mark(offset - LINE_BYTES, BigInt(Type.VOID) << 32n);
+    }
+  }
+
   /** Takes what is there now, and gives its space back. */
   read() {
     const packets: Packet[] = [];

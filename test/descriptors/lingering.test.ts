@@ -1,15 +1,19 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, readFileSync } from 'node:fs';
+import { closeSync, readdirSync, readFileSync, writeSync } from 'node:fs';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { cmOpen } from '../../router/protocol/commands/cm.js';
 import { openRings } from '../../router/protocol/commands/session.js';
 import { MAX_UNADMITTED_CONNECTIONS } from '../../router/sessions/listener.js';
 import { closing, routerFixture } from '../clients/fixture.js';
+import { Puppet } from '../clients/puppet.js';
+import { Type } from '../clients/raw-abi.js';
 import { RawClient } from '../clients/raw-client.js';
 import type { Place } from '../clients/raw-device.js';
 import { RawRings } from '../clients/raw-rings.js';
+import { directPair } from '../hostile/direct-pair.js';
 import { built, eventually, needs } from '../support/index.js';
+import { testScope } from '../support/vitest.js';
 
 const MSG_OOB = 1;
 
@@ -19,9 +23,8 @@ describe.runIf(needs('userns')).each([
 ])('a descriptor whose close would block, on %s', (_, env) => {
   const fixture = routerFixture({ env });
 
-  /** Gives the lingering socket's inode. The router is stopped meanwhile, so that it holds the last reference. */
-  async function sendLingering(socket: number, { bytes = 8, flags = 0 } = {}) {
-    const { program } = fixture.router;
+  /** Gives the lingering socket's inode. The receiver is stopped meanwhile, so that it holds the last reference. */
+  async function sendLingering(socket: number, { bytes = 8, flags = 0, program = fixture.router.program } = {}) {
     program.signalGroup('SIGSTOP');
     try {
       const sender = spawn(built('send-lingering'), [`${bytes}`, `${flags}`], {
@@ -85,6 +88,29 @@ describe.runIf(needs('userns')).each([
     const inode = await sendLingering(doorbell, { bytes: 1, flags });
     if (leaves) client.close();
     await expectNobodyWaits(inode, () => rings.ring());
+  });
+
+  it.each([
+    ['as the library reads it', 0],
+    ['as the library leaves the channel', 1000],
+  ])("on a direct channel's doorbell, %s", async (_, bytesAhead) => {
+    const device = await fixture.open();
+    const honest = new Puppet(testScope(), device.place);
+    const { qp, card, channel } = await directPair(device, honest);
+    if (bytesAhead > 0) {
+      honest.program.signalGroup('SIGSTOP');
+      const tasks = `/proc/${honest.program.pid}/task`;
+      await eventually(() =>
+        readdirSync(tasks).every((task) => /\) T /.test(readFileSync(`${tasks}/${task}/stat`, 'utf8'))),
+      );
+      writeSync(channel.doorbell, Buffer.alloc(bytesAhead));
+      channel.send({ type: Type.WRAP });
+    }
+    const inode = await sendLingering(channel.doorbell, { bytes: 1, program: honest.program });
+    if (inode) await eventually(() => channel.isAbandoned);
+    // The program is not polling, so only its progress thread can answer.
+    device.transport.request(qp, { type: Type.READ, messageBytes: 8, key: card.rkey, address: card.address });
+    expect((await device.transport.next({ type: Type.RESPONSE })).payloadBytes).toBe(8);
   });
 
   it('on the socket for rdma_cm events', async () => {

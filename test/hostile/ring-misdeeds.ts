@@ -5,6 +5,7 @@ import { Access } from '../../router/protocol/constants.js';
 import { BOARD, CHUNK_BYTES, Flag, Lane, Nak, PORT, Status, Type } from '../clients/raw-abi.js';
 import { ALL_ACCESS, connectedPair, type RawDevice, vectorTo } from '../clients/raw-device.js';
 import { BASE, MEMORY_BYTES, referencesTo } from '../clients/raw-transport.js';
+import { eventually } from '../support/index.js';
 import { junkLike } from './junk.js';
 import { busyPair, type Misdeeds } from './kit.js';
 
@@ -144,6 +145,14 @@ export const RING_MISDEEDS: Misdeeds = {
       }
       await serve(3);
     }
+  },
+
+  async 'makes its lanes endless'({ open }) {
+    const [{ rings }, near, far] = [await open(), await open(), await open()];
+    for (const lane of rings.lanes) lane.makeEndless();
+    rings.ring();
+    await eventually(() => rings.lanes.every(({ cursor, bytes }) => cursor > bytes.length));
+    await near.write((await connectedPair(near, far))[0], far, MEMORY_BYTES);
   },
 
   async 'refers to bytes outside its regions'({ open, victims }) {
