@@ -29,17 +29,20 @@ export interface CqPlace {
 }
 
 export class CqPool {
-  private readonly queues: PooledCq[] = [];
+  readonly #queues: PooledCq[] = [];
+  readonly #calls: NicCalls;
+  readonly #device: HostDevice;
+  readonly #client: Client;
 
-  constructor(
-    private readonly calls: NicCalls,
-    private readonly device: HostDevice,
-    private readonly client: Client,
-  ) {}
+  constructor(calls: NicCalls, device: HostDevice, client: Client) {
+    this.#calls = calls;
+    this.#device = device;
+    this.#client = client;
+  }
 
   async reserve(entries: number, shared: SharedQueue | undefined): Promise<CqPlace> {
     const needed = (cq?: PooledCq): number => entries + (!shared || cq?.sharedQueues.has(shared) ? 0 : shared.maxWr);
-    const cq = this.queues.find((each) => each.room >= needed(each)) ?? (await this.grow(needed()));
+    const cq = this.#queues.find((each) => each.room >= needed(each)) ?? (await this.#grow(needed()));
     cq.room -= needed(cq);
     if (shared) cq.sharedQueues.set(shared, (cq.sharedQueues.get(shared) ?? 0) + 1);
     const leave = (): void => {
@@ -51,22 +54,22 @@ export class CqPool {
     return { cq: cq.handle, leave };
   }
 
-  private async grow(least: number): Promise<PooledCq> {
-    const { account } = this.client;
-    const usual = Math.min(FIRST_ENTRIES * 4 ** this.queues.length, LARGEST_USUAL_ENTRIES);
-    const room = Math.min(Math.max(least, usual), this.device.description.maxCqe);
+  async #grow(least: number): Promise<PooledCq> {
+    const { account } = this.#client;
+    const usual = Math.min(FIRST_ENTRIES * 4 ** this.#queues.length, LARGEST_USUAL_ENTRIES);
+    const room = Math.min(Math.max(least, usual), this.#device.description.maxCqe);
     const charge = { descriptors: 1, mappings: 1, sharedBytes: room * ENTRY_BYTES };
     account.take(charge);
-    const { handle } = await onDevice(this.calls.createCq(this.device.handle, room)).catch((error: unknown) => {
+    const { handle } = await onDevice(this.#calls.createCq(this.#device.handle, room)).catch((error: unknown) => {
       account.give(charge);
       throw error;
     });
-    this.client.onClose(async () => {
-      await this.calls.release(handle);
+    this.#client.onClose(async () => {
+      await this.#calls.release(handle);
       account.give(charge);
     });
     const cq = { handle, room, sharedQueues: new Map() };
-    this.queues.push(cq);
+    this.#queues.push(cq);
     return cq;
   }
 }

@@ -90,53 +90,55 @@ function refusalFor(denial: Static<typeof Denial>, qpn: number): Refusal {
 }
 
 export class Grants {
-  private readonly standings = new Map<number, Standing>();
-  private readonly holders = new Map<string, Standing>();
-  private leaseHeld = true;
-  private closed = false;
+  readonly #standings = new Map<number, Standing>();
+  readonly #holders = new Map<string, Standing>();
+  #leaseHeld = true;
+  #closed = false;
+  readonly #options: GrantOptions;
 
-  constructor(private readonly options: GrantOptions) {
+  constructor(options: GrantOptions) {
+    this.#options = options;
     const { peers } = options;
-    peers.handle(grantMethod, (request, from) => this.decide(request, from));
+    peers.handle(grantMethod, (request, from) => this.#decide(request, from));
     peers.handle(releaseMethod, ({ id, qpn }, from) => {
-      const standing = this.standings.get(qpn);
+      const standing = this.#standings.get(qpn);
       if (standing?.given?.id === id && standing.given.host === from) standing.given = undefined;
     });
     peers.handle(revokeMethod, async ({ id }, from) => {
-      const holder = this.holders.get(id);
+      const holder = this.#holders.get(id);
       if (holder?.held?.host === from) await holder.party.sever();
       return {};
     });
     peers.onHostLost((host) => {
-      for (const standing of this.standings.values()) {
+      for (const standing of this.#standings.values()) {
         if (standing.given?.host === host) standing.given = undefined;
       }
-      this.severWhere((held) => held.host === host);
+      this.#severWhere((held) => held.host === host);
     });
   }
 
   /** Whether a QP on another host may still be aimed at one here. */
   get hasRemoteGrantees(): boolean {
-    const { self } = this.options.peers;
-    return [...this.standings.values()].some(({ given }) => given !== undefined && given.host !== self);
+    const { self } = this.#options.peers;
+    return [...this.#standings.values()].some(({ given }) => given !== undefined && given.host !== self);
   }
 
   add(party: Party): void {
-    this.standings.set(party.qpn, { party, leaving: false });
+    this.#standings.set(party.qpn, { party, leaving: false });
   }
 
   /** Gets the grant that a move to RTR needs, and the address to use. If the move is not made, call `stopped`. */
   async acquire(party: Party, target: QpName): Promise<HostAddress> {
-    const { peers, settled, timeoutMs } = this.options;
-    const standing = this.standingOf(party);
+    const { peers, settled, timeoutMs } = this.#options;
+    const standing = this.#standingOf(party);
     await settled;
-    if (!this.leaseHeld && target.host !== peers.self) {
+    if (!this.#leaseHeld && target.host !== peers.self) {
       throw new Refusal('EHOSTUNREACH', 'no_lease', 'this host has lost touch with the cluster; try again later');
     }
     const grant = { ...target, id: randomUUID() };
     standing.held = grant;
-    this.holders.set(grant.id, standing);
-    if (standing.given && !same(standing.given, target)) await this.revokeInTime(standing);
+    this.#holders.set(grant.id, standing);
+    if (standing.given && !same(standing.given, target)) await this.#revokeInTime(standing);
     const request = {
       id: grant.id,
       qpType: party.type,
@@ -155,90 +157,90 @@ export class Grants {
 
   /** The real QP sends no more. */
   stopped(party: Party): void {
-    const standing = this.standingOf(party);
+    const standing = this.#standingOf(party);
     if (!standing.held) return;
     const { id, host, qpn } = standing.held;
     standing.held = undefined;
-    this.holders.delete(id);
-    this.options.peers.notify(host, releaseMethod, { id, qpn });
+    this.#holders.delete(id);
+    this.#options.peers.notify(host, releaseMethod, { id, qpn });
   }
 
   /** The QP will answer no more. Its peer hears so now, rather than when its retries run out, if they ever do. */
   hangUp(party: Party): void {
-    const standing = this.standingOf(party);
-    if (standing.given === standing.connection?.served) void this.revoke(standing, Date.now());
+    const standing = this.#standingOf(party);
+    if (standing.given === standing.connection?.served) void this.#revoke(standing, Date.now());
   }
 
   /** Stops the QP of the connection that is ending. One that has already begun the next keeps its grant. */
   async beforeReset(party: Party): Promise<void> {
-    const standing = this.standingOf(party);
-    if (standing.given && standing.given === standing.connection?.served) await this.revokeInTime(standing);
+    const standing = this.#standingOf(party);
+    if (standing.given && standing.given === standing.connection?.served) await this.#revokeInTime(standing);
     standing.connection = undefined;
   }
 
   /** Resolves, however late, once nothing is aimed at the QP, so that its number may be used again. */
   async remove(party: Party): Promise<void> {
-    const standing = this.standingOf(party);
+    const standing = this.#standingOf(party);
     standing.leaving = true;
-    if (await this.revoke(standing, Number.POSITIVE_INFINITY)) this.standings.delete(party.qpn);
+    if (await this.#revoke(standing, Number.POSITIVE_INFINITY)) this.#standings.delete(party.qpn);
   }
 
   /** Without a lease, other routers will take this one for dead and reuse the numbers that its QPs are aimed at. */
   setLease(held: boolean): void {
-    this.leaseHeld = held;
-    if (!held) this.severWhere(({ host }) => host !== this.options.peers.self);
+    this.#leaseHeld = held;
+    if (!held) this.#severWhere(({ host }) => host !== this.#options.peers.self);
   }
 
   /** Gives up on routers that do not answer. */
   close(): void {
-    this.closed = true;
+    this.#closed = true;
   }
 
-  private standingOf(party: Party): Standing {
-    const standing = this.standings.get(party.qpn);
+  #standingOf(party: Party): Standing {
+    const standing = this.#standings.get(party.qpn);
     if (standing?.party !== party) throw new Error(`QP ${party.qpn} is unknown to the grants`);
     return standing;
   }
 
-  private severWhere(matches: (held: Grant) => boolean): void {
-    for (const { held, party } of [...this.holders.values()]) {
+  #severWhere(matches: (held: Grant) => boolean): void {
+    for (const { held, party } of [...this.#holders.values()]) {
       if (held && matches(held)) void party.sever();
     }
   }
 
-  private async decide(request: Static<typeof GrantRequest>, from: string): Promise<Static<typeof GrantReply>> {
-    await this.options.settled;
-    const standing = this.standings.get(request.target.qpn);
+  async #decide(request: Static<typeof GrantRequest>, from: string): Promise<Static<typeof GrantReply>> {
+    await this.#options.settled;
+    const standing = this.#standings.get(request.target.qpn);
     if (
       standing?.party.endpointId !== request.target.endpointId ||
       standing.leaving ||
       standing.party.type !== request.qpType ||
-      !this.options.mayTalk(request.tenant, standing.party.tenant)
+      !this.#options.mayTalk(request.tenant, standing.party.tenant)
     ) {
       return { denial: 'no_such_qp' };
     }
     const grant = { id: request.id, host: from, endpointId: request.source.endpointId, qpn: request.source.qpn };
     if ([standing.held, standing.given].some((other) => other && !same(other, grant))) return { denial: 'qp_taken' };
-    const address = this.options.address();
+    const address = this.#options.address();
     standing.given = grant;
     if (standing.connection) standing.connection.served ??= grant;
     return { address };
   }
 
-  private async revokeInTime(standing: Standing): Promise<void> {
-    if (await this.revoke(standing, Date.now() + this.options.timeoutMs)) return;
+  async #revokeInTime(standing: Standing): Promise<void> {
+    if (await this.#revoke(standing, Date.now() + this.#options.timeoutMs)) return;
     const message = "the router of this QP's former peer has not confirmed that it stopped; try again, or use a new QP";
     throw new Refusal('ETIMEDOUT', 'peer_unreachable', message);
   }
 
-  private async revoke(standing: Standing, deadline: number): Promise<boolean> {
+  async #revoke(standing: Standing, deadline: number): Promise<boolean> {
     const grant = standing.given;
     while (grant && standing.given === grant) {
       try {
-        await this.options.peers.request(grant.host, revokeMethod, { id: grant.id });
+        await this.#options.peers.request(grant.host, revokeMethod, { id: grant.id });
         if (standing.given === grant) standing.given = undefined;
       } catch {
-        if (this.closed || Date.now() > deadline) return standing.given !== grant;
+        if (this.#closed || Date.now() > deadline) return standing.given !== grant;
         await sleep(REVOKE_RETRY_MS, undefined, { ref: false });
       }
     }

@@ -51,45 +51,49 @@ export class NicPath implements DataPlane, QpHost {
   readonly connections = new Map<number, RealQp>();
   /** By the tag that the device's events carry. */
   readonly sharedQueues = new Map<number, SharedQueue>();
-  private readonly realPds = new WeakMap<Domain, Real<'pd'>>();
-  private readonly realSrqs = new WeakMap<SharedQueue, Real<'srq'>>();
-  private lastTag = 0;
-  private readonly pools = new WeakMap<Client, CqPool>();
+  readonly #realPds = new WeakMap<Domain, Real<'pd'>>();
+  readonly #realSrqs = new WeakMap<SharedQueue, Real<'srq'>>();
+  #lastTag = 0;
+  readonly #pools = new WeakMap<Client, CqPool>();
   /** Halted QPs that wait for their peer's router before their number is freed. */
-  private readonly lingering = new Set<Promise<void>>();
+  readonly #lingering = new Set<Promise<void>>();
+  readonly #device: HostDevice;
+  readonly #soft: SoftPath;
 
   /** `soft` carries its datagrams, and tells the engine of its regions. */
   constructor(
-    private readonly device: HostDevice,
+    device: HostDevice,
     readonly grants: Grants,
-    private readonly soft: SoftPath,
+    soft: SoftPath,
     readonly engine: Engine,
     readonly dscpOf: (tenant: string) => number,
     readonly log: Logger,
   ) {
+    this.#device = device;
+    this.#soft = soft;
     this.calls = engine.nic;
     this.port = device.port;
   }
 
   get limits(): DeviceLimits {
-    return this.device.limits;
+    return this.#device.limits;
   }
 
   async addDomain(domain: Domain): Promise<Placed> {
-    const { handle } = await onDevice(this.calls.allocatePd(this.device.handle));
-    this.realPds.set(domain, handle);
+    const { handle } = await onDevice(this.calls.allocatePd(this.#device.handle));
+    this.#realPds.set(domain, handle);
     return { ...UNPLACED, release: () => this.calls.release(handle) };
   }
 
   addRegion(settings: RegionSettings): Promise<PlacedRegion> {
-    return NicRegion.add(settings, this.soft, {
-      register: (next) => this.register(next),
+    return NicRegion.add(settings, this.#soft, {
+      register: (next) => this.#register(next),
       release: (mr) => this.calls.release(mr),
     });
   }
 
   /** The application's address is the iova, so peers' requests need no translation. */
-  private register({ pd, address, length, iova, access, extents }: RegionSettings): Promise<RealRegion> {
+  #register({ pd, address, length, iova, access, extents }: RegionSettings): Promise<RealRegion> {
     const region = {
       extents: extents.map(({ arena, offset, length }) => ({ fd: arena.fd ?? -1, offset, length })),
       skip: length === 0n ? 0 : pageOffset(address),
@@ -101,22 +105,22 @@ export class NicPath implements DataPlane, QpHost {
       const message = 'on the NIC path the iova and the address must be at the same offset in their pages';
       throw new Refusal('EINVAL', 'bad_range', message);
     }
-    return onDevice(this.calls.register(realOf(this.realPds, pd), region));
+    return onDevice(this.calls.register(realOf(this.#realPds, pd), region));
   }
 
   async addSharedQueue(srq: SharedQueue): Promise<Placed> {
     const { client, handle: id, pd, maxWr, maxSge } = srq;
-    const tag = ++this.lastTag;
+    const tag = ++this.#lastTag;
     const uncharge = client.account.charge('sharedBytes', queueBytes(maxWr, maxSge));
     const release = async (): Promise<void> => {
       this.sharedQueues.delete(tag);
-      const real = this.realSrqs.get(srq);
+      const real = this.#realSrqs.get(srq);
       if (real) await this.calls.release(real);
       uncharge();
     };
     try {
-      const { handle } = await onDevice(this.calls.createSrq(realOf(this.realPds, pd), tag, { maxWr, maxSge }));
-      this.realSrqs.set(srq, handle);
+      const { handle } = await onDevice(this.calls.createSrq(realOf(this.#realPds, pd), tag, { maxWr, maxSge }));
+      this.#realSrqs.set(srq, handle);
       await this.calls.attachSrq(client.rings, { id, pd: pd.handle, maxWr, maxSge }, handle);
     } catch (error) {
       await release();
@@ -133,7 +137,7 @@ export class NicPath implements DataPlane, QpHost {
       const message = 'on the NIC path a UD QP cannot use an SRQ; give it a receive queue, or the tenant dataPath soft';
       throw new Refusal('EOPNOTSUPP', 'unsupported', message);
     }
-    const sending = sendingOn(this.device, cap.maxSendWr);
+    const sending = sendingOn(this.#device, cap.maxSendWr);
     const size = type === 'UD' ? IDLE_CAPACITY : { ...cap, maxSendWr: sending.realSendDepth };
     const bytes =
       queueBytes(size.maxSendWr, size.maxSendSge, size.maxInlineData) + queueBytes(size.maxRecvWr, size.maxRecvSge);
@@ -143,25 +147,25 @@ export class NicPath implements DataPlane, QpHost {
     };
     try {
       undo.push(client.account.charge('sharedBytes', bytes));
-      const { cq, leave } = await this.poolOf(client).reserve(size.maxSendWr + size.maxRecvWr, srq);
+      const { cq, leave } = await this.#poolOf(client).reserve(size.maxSendWr + size.maxRecvWr, srq);
       undo.push(leave);
       const spec = {
         ...size,
         type: QpType[type === 'UC' ? 'UC' : 'RC'],
-        pd: realOf(this.realPds, pd),
+        pd: realOf(this.#realPds, pd),
         cq,
-        srq: srq && realOf(this.realSrqs, srq),
+        srq: srq && realOf(this.#realSrqs, srq),
       };
-      const { handle, qpn } = await this.createNumbered(spec);
-      undo.unshift(() => this.soft.qpNumbers.release(qpn));
+      const { handle, qpn } = await this.#createNumbered(spec);
+      undo.unshift(() => this.#soft.qpNumbers.release(qpn));
       if (type === 'UD') {
         undo.push(() => this.calls.release(handle));
-        return this.soft.addNumberedQp(owner, qpn, release);
+        return this.#soft.addNumberedQp(owner, qpn, release);
       }
       const connection = new RealQp(this, owner, handle, qpn);
       this.grants.add(connection);
       this.connections.set(qpn, connection);
-      undo.push(() => this.retire(connection, handle));
+      undo.push(() => this.#retire(connection, handle));
       const virtual = { ...cap, qpn, type: spec.type, pd: pd.handle, ...(srq ? { srq: srq.handle } : {}) };
       await this.calls.attachQp(client.rings, { ...virtual, ...sending }, handle, cq);
       return placeQp(connection, release);
@@ -174,31 +178,31 @@ export class NicPath implements DataPlane, QpHost {
   /** After the last client has closed. */
   async close(): Promise<void> {
     this.grants.close();
-    await Promise.all(this.lingering);
-    await this.calls.release(this.device.handle);
+    await Promise.all(this.#lingering);
+    await this.calls.release(this.#device.handle);
   }
 
-  private poolOf(client: Client): CqPool {
-    const pool = this.pools.get(client) ?? new CqPool(this.calls, this.device, client);
-    this.pools.set(client, pool);
+  #poolOf(client: Client): CqPool {
+    const pool = this.#pools.get(client) ?? new CqPool(this.calls, this.#device, client);
+    this.#pools.set(client, pool);
     return pool;
   }
 
   /** A QP of the soft path may have the number; holding this QP makes the device choose another. */
-  private async createNumbered(spec: RealQpSpec): Promise<{ handle: Real<'qp'>; qpn: number }> {
+  async #createNumbered(spec: RealQpSpec): Promise<{ handle: Real<'qp'>; qpn: number }> {
     const made = await onDevice(this.calls.createQp(spec));
-    if (this.soft.qpNumbers.claim(made.qpn)) return made;
-    return this.createNumbered(spec).finally(() => this.calls.release(made.handle));
+    if (this.#soft.qpNumbers.claim(made.qpn)) return made;
+    return this.#createNumbered(spec).finally(() => this.calls.release(made.handle));
   }
 
-  private async retire(connection: RealQp, handle: Real<'qp'>): Promise<void> {
+  async #retire(connection: RealQp, handle: Real<'qp'>): Promise<void> {
     await connection.end();
     this.connections.delete(connection.qpn);
     const freed = this.grants
       .remove(connection)
       .then(() => this.calls.release(handle))
       .catch((err: unknown) => this.log.error({ err }, 'could not free a real QP'))
-      .finally(() => this.lingering.delete(freed));
-    this.lingering.add(freed);
+      .finally(() => this.#lingering.delete(freed));
+    this.#lingering.add(freed);
   }
 }

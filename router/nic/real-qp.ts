@@ -66,31 +66,35 @@ export class RealQp implements Party {
   readonly type: number;
   readonly endpointId: string;
   readonly tenant: string;
-  private readonly client: Client;
-  private readonly calls: NicCalls;
-  private realState: number = QpState.RESET;
+  readonly #client: Client;
+  readonly #calls: NicCalls;
+  #realState: number = QpState.RESET;
   /** Being reset or destroyed: its requests are discarded, not flushed. */
-  private ending = false;
-  private resets = 0;
-  private lastStep: Promise<unknown> = Promise.resolve();
+  #ending = false;
+  #resets = 0;
+  #lastStep: Promise<unknown> = Promise.resolve();
+  readonly #path: QpHost;
+  readonly #handle: Real<'qp'>;
 
   constructor(
-    private readonly path: QpHost,
+    path: QpHost,
     readonly owner: QpSpec,
-    private readonly handle: Real<'qp'>,
+    handle: Real<'qp'>,
     readonly qpn: number,
   ) {
-    this.client = owner.client;
-    this.calls = path.calls;
+    this.#path = path;
+    this.#handle = handle;
+    this.#client = owner.client;
+    this.#calls = path.calls;
     this.type = QpType[owner.type];
-    this.endpointId = this.client.endpointId;
-    this.tenant = this.client.tenant;
+    this.endpointId = this.#client.endpointId;
+    this.tenant = this.#client.tenant;
   }
 
   /** For a change with an address. A second grant would replace the one that the real QP is using. */
   checkConnection(change: QpChange): void {
-    this.checkChange(change);
-    if (this.realState === QpState.INIT && change.attr.qpState === QpState.RTR) return;
+    this.#checkChange(change);
+    if (this.#realState === QpState.INIT && change.attr.qpState === QpState.RTR) return;
     throw new Refusal('EINVAL', 'bad_transition', 'a QP takes its address on the way from INIT to RTR');
   }
 
@@ -99,23 +103,23 @@ export class RealQp implements Party {
     const { qpState: state } = change.attr;
     if (state === QpState.ERR) {
       await this.sever();
-      this.path.grants.hangUp(this);
+      this.#path.grants.hangUp(this);
       return;
     }
-    this.checkChange(change);
+    this.#checkChange(change);
     const connects = (change.mask & QpMask.AV) !== 0;
-    if (!connects && NEXT_STATES[this.realState]?.includes(state) === false) {
+    if (!connects && NEXT_STATES[this.#realState]?.includes(state) === false) {
       throw new Refusal('EINVAL', 'bad_transition', 'a QP goes from RESET to INIT, with an address to RTR, and to RTS');
     }
     const realState = state === QpState.SQD ? QpState.RTS : state;
-    const port = this.realState === QpState.RESET ? { port: this.path.port.number } : {};
+    const port = this.#realState === QpState.RESET ? { port: this.#path.port.number } : {};
     try {
-      const address = connects ? await this.connect(change, target) : {};
+      const address = connects ? await this.#connect(change, target) : {};
       // The receives that were posted before must be on the device by the time it takes messages.
-      if (connects) await this.path.engine.catchUp(this.client.rings);
-      await this.inTurn(() => this.move({ ...maskedAttributes(change), ...port, ...address, state: realState }));
+      if (connects) await this.#path.engine.catchUp(this.#client.rings);
+      await this.#inTurn(() => this.#move({ ...maskedAttributes(change), ...port, ...address, state: realState }));
     } catch (error) {
-      if (connects) this.path.grants.stopped(this);
+      if (connects) this.#path.grants.stopped(this);
       throw error;
     }
   }
@@ -123,123 +127,123 @@ export class RealQp implements Party {
   async reset(epoch: number): Promise<void> {
     try {
       await this.end();
-      await this.drain();
-      await this.path.grants.beforeReset(this);
-      await this.inTurn(async () => {
-        await this.move({ state: QpState.RESET });
-        await this.calls.resetQp(this.client.rings, this.qpn, epoch);
-        this.resets++;
+      await this.#drain();
+      await this.#path.grants.beforeReset(this);
+      await this.#inTurn(async () => {
+        await this.#move({ state: QpState.RESET });
+        await this.#calls.resetQp(this.#client.rings, this.qpn, epoch);
+        this.#resets++;
       });
     } catch (error) {
-      this.ending = false;
+      this.#ending = false;
       await this.sever();
       throw error;
     }
-    this.ending = false;
+    this.#ending = false;
   }
 
   /** A device need not raise an event when a responder fails, so it is asked. */
   async check(): Promise<void> {
-    const failed = await this.inTurn(
-      async () => this.realState !== QpState.ERR && (await this.calls.qpState(this.handle)) >= QpState.SQE,
+    const failed = await this.#inTurn(
+      async () => this.#realState !== QpState.ERR && (await this.#calls.qpState(this.#handle)) >= QpState.SQE,
     );
     if (failed) await this.fail(QpEvent.SILENT_FAILURE);
   }
 
   /** Moves it to ERR behind the program's back, with `event`. */
   async fail(event: number): Promise<void> {
-    if (this.ending || this.client.closed) return;
-    const { rings } = this.client;
-    await Promise.allSettled([this.path.engine.postEvent(rings, event, { qpn: this.qpn }), this.sever()]);
+    if (this.#ending || this.#client.closed) return;
+    const { rings } = this.#client;
+    await Promise.allSettled([this.#path.engine.postEvent(rings, event, { qpn: this.qpn }), this.sever()]);
   }
 
   async destroy(): Promise<void> {
     await this.end();
-    await this.drain();
-    await this.calls.detachQp(this.client.rings, this.qpn);
+    await this.#drain();
+    await this.#calls.detachQp(this.#client.rings, this.qpn);
   }
 
   /** Also what the engine's report of a failure asks for. It never rejects. */
   sever(): Promise<void> {
-    const { resets } = this;
-    return this.inTurn(async () => {
-      if (resets !== this.resets) return;
-      await this.halt();
-      if (!this.ending) await this.tellEngine((rings) => this.calls.finishHalt(rings, this.qpn));
+    const resets = this.#resets;
+    return this.#inTurn(async () => {
+      if (resets !== this.#resets) return;
+      await this.#halt();
+      if (!this.#ending) await this.#tellEngine((rings) => this.#calls.finishHalt(rings, this.qpn));
     });
   }
 
   /** Once this resolves, the device has stopped using the QP's memory. */
   end(): Promise<void> {
-    this.ending = true;
-    return this.inTurn(() => this.halt());
+    this.#ending = true;
+    return this.#inTurn(() => this.#halt());
   }
 
   /** Steps on the device run one at a time, and never wait for another router, which may be waiting for one. */
-  private inTurn<T>(step: () => Promise<T>): Promise<T> {
-    const result = this.lastStep.then(step);
-    this.lastStep = result.catch(() => {});
+  #inTurn<T>(step: () => Promise<T>): Promise<T> {
+    const result = this.#lastStep.then(step);
+    this.#lastStep = result.catch(() => {});
     return result;
   }
 
   /** A halted QP stays in ERR, whatever the program believes. */
-  private async move(change: RealQpChange & { state: number }): Promise<void> {
-    const idle = change.state === this.realState && Object.keys(change).length === 1;
-    if (idle || (this.realState === QpState.ERR && change.state !== QpState.RESET)) return;
-    await onDevice(this.calls.modifyQp(this.handle, change));
-    this.realState = change.state;
+  async #move(change: RealQpChange & { state: number }): Promise<void> {
+    const idle = change.state === this.#realState && Object.keys(change).length === 1;
+    if (idle || (this.#realState === QpState.ERR && change.state !== QpState.RESET)) return;
+    await onDevice(this.#calls.modifyQp(this.#handle, change));
+    this.#realState = change.state;
     if (change.state in NEXT_STATES && change.state !== QpState.RESET) {
-      await this.tellEngine((rings) => this.calls.setQpState(rings, this.qpn, change.state));
+      await this.#tellEngine((rings) => this.#calls.setQpState(rings, this.qpn, change.state));
     }
   }
 
   /** Its last receives hold slots of its SRQ until the library has heard of them. One that reads nothing loses those. */
-  private async drain(): Promise<void> {
-    for (let tries = 0; this.owner.srq && !this.client.closed && tries < DRAIN_TRIES; tries++) {
-      if ((await this.calls.drainQp(this.client.rings, this.qpn).catch(errnoOf)) !== 'EAGAIN') return;
+  async #drain(): Promise<void> {
+    for (let tries = 0; this.owner.srq && !this.#client.closed && tries < DRAIN_TRIES; tries++) {
+      if ((await this.#calls.drainQp(this.#client.rings, this.qpn).catch(errnoOf)) !== 'EAGAIN') return;
       await sleep(DRAIN_RETRY_MS);
     }
   }
 
-  private async halt(): Promise<void> {
-    if (this.realState !== QpState.RESET && this.realState !== QpState.ERR) {
-      await this.tellEngine((rings) => this.calls.beginHalt(rings, this.qpn));
+  async #halt(): Promise<void> {
+    if (this.#realState !== QpState.RESET && this.#realState !== QpState.ERR) {
+      await this.#tellEngine((rings) => this.#calls.beginHalt(rings, this.qpn));
       // Only a device that has died refuses this, and that sends nothing.
-      await this.move({ state: QpState.ERR }).catch((err: unknown) => {
-        this.path.log.error({ err, qpn: this.qpn }, 'the device did not halt a QP');
+      await this.#move({ state: QpState.ERR }).catch((err: unknown) => {
+        this.#path.log.error({ err, qpn: this.qpn }, 'the device did not halt a QP');
       });
     }
-    this.path.grants.stopped(this);
+    this.#path.grants.stopped(this);
   }
 
   /** The engine may have dropped the client already, and then has nothing to do. */
-  private async tellEngine(call: (rings: ClientRef) => Promise<void>): Promise<void> {
-    if (!this.client.closed) await call(this.client.rings).catch(() => {});
+  async #tellEngine(call: (rings: ClientRef) => Promise<void>): Promise<void> {
+    if (!this.#client.closed) await call(this.#client.rings).catch(() => {});
   }
 
-  private checkChange({ mask }: QpChange): void {
-    if (this.realState !== QpState.RTS || !(mask & FIXED_ONCE_CONNECTED)) return;
+  #checkChange({ mask }: QpChange): void {
+    if (this.#realState !== QpState.RTS || !(mask & FIXED_ONCE_CONNECTED)) return;
     const message = 'on the NIC path a QP in SQD keeps its address, retries and read depths; reset it to change them';
     throw new Refusal('EOPNOTSUPP', 'unsupported', message);
   }
 
   /** Of the program's address vector only the destination counts: the rest is the host's and the operator's. */
-  private async connect(
+  async #connect(
     { attr: { destQpNum: destinationQpn, pathMtu } }: QpChange,
     target: Target | undefined,
   ): Promise<RealQpChange> {
     if (!target) throw new Error('a connection has no target');
-    if (this.path.portDown) {
+    if (this.#path.portDown) {
       throw new Refusal('ENETDOWN', 'port_down', "the host's RDMA port is down; tell the operator");
     }
     const { host, endpointId } = target;
-    const remote = await this.path.grants.acquire(this, { host, endpointId, qpn: destinationQpn });
-    const { number: port, gidIndex, address: own } = this.path.port;
+    const remote = await this.#path.grants.acquire(this, { host, endpointId, qpn: destinationQpn });
+    const { number: port, gidIndex, address: own } = this.#path.port;
     if (remote.ethernet !== own.ethernet) {
       const message = `the host of ${target.ip} is on another kind of fabric; give the tenant dataPath soft`;
       throw new Refusal('EHOSTUNREACH', 'other_fabric', message);
     }
-    const dscp = this.path.dscpOf(this.tenant);
+    const dscp = this.#path.dscpOf(this.tenant);
     // The first half of an InfiniBand GID is its subnet, inside which a LID is enough.
     const global = own.ethernet || remote.gid.slice(0, 16) !== own.gid.slice(0, 16);
     const gid = Buffer.from(remote.gid, 'hex');

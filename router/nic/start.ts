@@ -57,32 +57,36 @@ export interface RunningNic {
 }
 
 class DeviceEvents {
-  private lastLook: Promise<void> = Promise.resolve();
+  #lastLook: Promise<void> = Promise.resolve();
+  readonly #path: NicPath;
+  readonly #device: HostDevice;
+  readonly #config: RouterConfig;
+  readonly #listener: NicListener;
 
-  constructor(
-    private readonly path: NicPath,
-    private readonly device: HostDevice,
-    private readonly config: RouterConfig,
-    private readonly listener: NicListener,
-  ) {}
+  constructor(path: NicPath, device: HostDevice, config: RouterConfig, listener: NicListener) {
+    this.#path = path;
+    this.#device = device;
+    this.#config = config;
+    this.#listener = listener;
+  }
 
   handle({ type, subject }: NicEvent): void {
-    const { engine, log } = this.path;
+    const { engine, log } = this.#path;
     // The client may have closed meanwhile.
     const ignore = (): void => {};
     switch (type) {
       case Event.QP_FATAL:
       case Event.QP_REQ_ERR:
       case Event.QP_ACCESS_ERR:
-        void this.path.connections.get(subject)?.fail(type);
+        void this.#path.connections.get(subject)?.fail(type);
         break;
       case Event.COMM_EST: {
-        const client = this.path.connections.get(subject)?.owner.client;
+        const client = this.#path.connections.get(subject)?.owner.client;
         if (client?.hasRings) engine.postEvent(client.rings, type, { qpn: subject }).catch(ignore);
         break;
       }
       case Event.SRQ_ERR: {
-        const srq = this.path.sharedQueues.get(subject);
+        const srq = this.#path.sharedQueues.get(subject);
         if (srq?.client.hasRings) engine.postEvent(srq.client.rings, type, { srq: srq.handle }).catch(ignore);
         break;
       }
@@ -90,32 +94,32 @@ class DeviceEvents {
       case PortEvent.ERR:
       case Event.GID_CHANGE:
       case Event.LID_CHANGE:
-        if (subject === this.path.port.number) this.lastLook = this.lastLook.then(() => this.lookAtPort());
+        if (subject === this.#path.port.number) this.#lastLook = this.#lastLook.then(() => this.#lookAtPort());
         break;
       case Event.DEVICE_FATAL:
-        log.error({ device: this.path.port.device }, 'the RDMA device has failed; restart the router once it is back');
-        this.setPortDown(true);
-        this.listener.deviceLost();
+        log.error({ device: this.#path.port.device }, 'the RDMA device has failed; restart the router once it is back');
+        this.#setPortDown(true);
+        this.#listener.deviceLost();
         break;
     }
   }
 
-  private async lookAtPort(): Promise<void> {
-    const { device, number } = this.path.port;
+  async #lookAtPort(): Promise<void> {
+    const { device, number } = this.#path.port;
     try {
-      const description = await this.path.calls.describe(this.device.handle);
-      this.path.port = choosePort(device, description, { ...this.config, device: `${device}:${number}` });
-      this.setPortDown(false);
+      const description = await this.#path.calls.describe(this.#device.handle);
+      this.#path.port = choosePort(device, description, { ...this.#config, device: `${device}:${number}` });
+      this.#setPortDown(false);
     } catch (error) {
-      if (!this.path.portDown) this.path.log.warn(messageOf(error));
-      this.setPortDown(true);
+      if (!this.#path.portDown) this.#path.log.warn(messageOf(error));
+      this.#setPortDown(true);
     }
   }
 
-  private setPortDown(down: boolean): void {
-    if (this.path.portDown === down) return;
-    this.path.portDown = down;
-    this.listener.portChanged();
+  #setPortDown(down: boolean): void {
+    if (this.#path.portDown === down) return;
+    this.#path.portDown = down;
+    this.#listener.portChanged();
   }
 }
 

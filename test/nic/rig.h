@@ -56,7 +56,8 @@ public:
     void submit() { offload.finish(VW_LANE_REQUESTS); }
     std::vector<vw_packet> read() {
         std::vector<vw_packet> packets;
-        for (vw_packet packet; vw_ring_peek(&inbound_, &packet) == VW_PEEK_PACKET; vw_ring_consume(&inbound_, &packet)) {
+        for (vw_packet packet; vw_ring_peek(&inbound_, &packet) == VW_PEEK_PACKET;
+             vw_ring_consume(&inbound_, &packet)) {
             packets.push_back(packet);
         }
         vw_ring_release(&inbound_);
