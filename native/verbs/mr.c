@@ -59,7 +59,7 @@ static void add_key(struct vw_mr *mr) {
                               .access = mr->access,
                               .iova = mr->access & IBV_ACCESS_ZERO_BASED ? 0 : mr->iova,
                               .length = mr->verbs.length,
-                              .bytes = mr->verbs.addr};
+                              .bytes = vw_mapped_bytes(mr->pages, mr->verbs.addr)};
     vw_keys_add(&vw_session_of(mr->verbs.context)->transport.keys, &mr->key);
     vw_pd_of(mr->verbs.pd)->protection->users++;
 }

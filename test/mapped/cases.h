@@ -28,6 +28,7 @@ void overlapping_ranges(void);
 void read_only_memory(void);
 void scattered_region(void);
 void reused_addresses(void);
+void messages_after_unmapping(void);
 void realloc_while_registered(void);
 void moved_pages(void);
 void shared_memory_is_refused(void);

@@ -13,10 +13,21 @@ static const struct {
     const char *name;
     void (*run)(void);
 } cases[] = {
-    CASE(any_private_memory), CASE(overlapping_ranges),       CASE(read_only_memory),    CASE(scattered_region),
-    CASE(reused_addresses),   CASE(realloc_while_registered), CASE(moved_pages),         CASE(shared_memory_is_refused),
-    CASE(truncated_file),     CASE(neighbours_lose_nothing),  CASE(threads_come_and_go), CASE(fork_copies),
-    CASE(fork_under_traffic), CASE(fork_without_handlers),
+    CASE(any_private_memory),
+    CASE(overlapping_ranges),
+    CASE(read_only_memory),
+    CASE(scattered_region),
+    CASE(reused_addresses),
+    CASE(realloc_while_registered),
+    CASE(moved_pages),
+    CASE(shared_memory_is_refused),
+    CASE(truncated_file),
+    CASE(neighbours_lose_nothing),
+    CASE(threads_come_and_go),
+    CASE(fork_copies),
+    CASE(fork_under_traffic),
+    CASE(fork_without_handlers),
+    CASE(messages_after_unmapping),
 };
 
 int rounds(int usual) {
@@ -63,10 +74,15 @@ size_t shared_bytes(void) {
     FILE *maps = fopen("/proc/self/maps", "r");
     CHECK(maps);
     size_t total = 0;
+    bool is_in_view = false; // The library's own mappings lie between two pages with no access.
     for (char line[512]; fgets(line, sizeof line, maps);) {
         char *rest;
         size_t start = strtoull(line, &rest, 16);
-        if (strstr(line, "verbway-arena"))
+        if (!strstr(line, "verbway-arena"))
+            continue;
+        if (strstr(line, " ---s "))
+            is_in_view = !is_in_view;
+        else if (!is_in_view)
             total += strtoull(rest + 1, NULL, 16) - start;
     }
     OK(fclose(maps));

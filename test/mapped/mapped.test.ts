@@ -38,7 +38,7 @@ describe.runIf(needs('userns', MAPPED_PROGRAM))('mapped memory', () => {
   });
 
   it('counts arenas against the quota of shared bytes', async () => {
-    await host.router.api('PUT', '/v1/tenants/small', { quota: { sharedBytes: '3MiB' } });
+    await host.router.api('PUT', '/v1/tenants/small', { quota: { sharedBytes: '5MiB' } });
     const program = mapped().server.start([MAPPED_PROGRAM, 'moved_pages'], { tenant: 'small' });
     await program.finished();
     expect(program.stderr).toMatch(/ibv_reg_mr: tenant small is at its quota of sharedBytes.*quota\.sharedBytes/);

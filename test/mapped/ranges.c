@@ -119,6 +119,29 @@ void reused_addresses(void) {
     CHECK(msync(pages, length, MS_ASYNC) == -1 && errno == ENOMEM);
 }
 
+// The library, not the switch, carries out a SEND, the first request of a connection and what follows a SEND closely.
+void messages_after_unmapping(void) {
+    const size_t length = 2 * PAGE;
+    for (int scattered = 0; scattered < 2; scattered++) {
+        uint8_t *pages = new_pages(length);
+        struct ibv_mr *island = scattered ? register_range(pages + PAGE, 1) : NULL;
+        struct peer receiver = target;
+        receiver.mr = register_range(receiver.memory = pages, length);
+        CHECK(mmap(pages, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == pages);
+        memset(pages, 3, length);
+        post_receive(&receiver, 0, 0, length);
+        fill_pattern(sender.memory, length, 5);
+        post(&sender, IBV_WR_SEND, 0, length, 0);
+        CHECK_EQ(next_completion(sender.cq).status, IBV_WC_SUCCESS);
+        CHECK_EQ(next_completion(target.cq).status, IBV_WC_SUCCESS);
+        memset(sender.memory, 0, length);
+        CHECK(has_pattern(read_remotely(receiver.mr), length, 5));
+        OK(ibv_dereg_mr(receiver.mr));
+        OK(island ? ibv_dereg_mr(island) : 0);
+        CHECK(is_filled(pages, length, 3));
+    }
+}
+
 void realloc_while_registered(void) {
     CHECK(mallopt(M_MMAP_THRESHOLD, 128 * 1024));
     uint8_t *block = malloc(MIB);

@@ -60,6 +60,7 @@ void vw_fence_pages(const struct vw_arena *arena, uint32_t first_page, uintptr_t
 static void close_arena(struct vw_arena *arena) {
     if (arena->file.status.inode == 0 || vw_file_is_open(&arena->file))
         VW_RAW(SYS_close, arena->file.fd, 0, 0, 0);
+    vw_view_close(arena->view);
     if (arena->pages)
         vw_raw_unmap((uintptr_t)arena->pages, arena->page_count * sizeof *arena->pages);
 }
@@ -101,6 +102,11 @@ static int add_arena(size_t least_pages) {
         .pages = vw_raw_allocate(reply.pages * sizeof *arena.pages),
     };
     error = arena.pages ? vw_identify_file(arena.file.fd, &arena.file) : ENOMEM;
+    const size_t length = arena.page_count * VW_MAPPED_PAGE;
+    if (!error && (!(arena.view = vw_view_reserve(arena.file.fd, length)) ||
+                   !vw_view_show(arena.view, 0, length, arena.file.fd, 0))) {
+        error = ENOMEM;
+    }
     if (error) {
         close_arena(&arena);
         return error;
@@ -142,13 +148,16 @@ struct vw_arena *vw_arena_of(const struct vw_mapping *mapping) {
     for (size_t index = 0; index < vw_arena_count; index++) {
         struct vw_arena *arena = &vw_arenas[index];
         if (vw_same_file(mapping->file, arena->file.identity))
-            return arena;
+            return vw_is_in_a_view(mapping->start) ? NULL : arena;
     }
     return NULL;
 }
 
 void vw_arenas_forget(void) {
     vw_arena_epoch++;
-    while (vw_arena_count > 0)
-        close_arena(&vw_arenas[--vw_arena_count]);
+    vw_views_forget();
+    while (vw_arena_count > 0) {
+        vw_arenas[--vw_arena_count].view = NULL;
+        close_arena(&vw_arenas[vw_arena_count]);
+    }
 }

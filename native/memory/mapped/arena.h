@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "memory/mapped/maps.h"
+#include "memory/mapped/views.h"
 
 // A page's state: the number of regions that cover it, and these. Zero is a free page.
 #define VW_PAGE_LEAVING 0x80000000U // Its last region has gone, but it may still be mapped.
@@ -27,6 +28,7 @@ struct vw_arena {
     uint32_t page_count;
     uint32_t first_free; // No page below this is free.
     uint32_t *pages;
+    struct vw_view *view; // Of all its pages.
 };
 
 // Guards all of mapped/.
@@ -39,7 +41,7 @@ extern uint32_t vw_arena_epoch;
 // Finds `count` free pages in a row, asking the router for another arena if there are none.
 int vw_arena_find_room(size_t count, struct vw_arena **arena, uint32_t *first_page);
 
-// The arena that `mapping` shows, or NULL.
+// The arena that `mapping` shows to the program, or NULL.
 struct vw_arena *vw_arena_of(const struct vw_mapping *mapping);
 
 // Learns how `fd` appears among the mappings. A sandbox's fstat need not agree with that.

@@ -13,6 +13,10 @@ struct vw_mapped_range;
 // command. Returns 0 or a positive errno. May run in several threads at once.
 int vw_mapped_acquire(void *address, size_t length, bool writable, struct vw_mapped_range **range, uint32_t *backing);
 
+// Where the library reaches the byte that was at `address`, whatever the program maps there later. Without a range,
+// that is `address`.
+void *vw_mapped_bytes(const struct vw_mapped_range *range, void *address);
+
 // Undoes vw_mapped_acquire, once the router has deregistered the region or refused to register it. Takes NULL.
 void vw_mapped_release(struct vw_mapped_range *range);
 

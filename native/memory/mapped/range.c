@@ -27,6 +27,8 @@ struct vw_mapped_range {
     uintptr_t end;
     uint32_t epoch;
     size_t count;
+    uintptr_t viewed_at;
+    struct vw_view *patchwork; // Unless its pages lie in a row in one arena.
     struct part parts[];
 };
 
@@ -225,6 +227,33 @@ static void explain_swap_failure(int error) {
     vw_explain("ibv_reg_mr: `mapped` memory cannot take the range, because %s: " USE_STAGED, cause);
 }
 
+static bool follows(struct vw_run run, struct vw_run before) {
+    return run.arena == before.arena && run.first_page == before.first_page + before.page_count;
+}
+
+static int open_view(struct vw_mapped_range *range) {
+    const struct vw_run first = range->parts[0].run;
+    size_t in_a_row = 1;
+    while (in_a_row < range->count && follows(range->parts[in_a_row].run, range->parts[in_a_row - 1].run))
+        in_a_row++;
+    if (in_a_row == range->count) {
+        range->viewed_at = first.arena->view->start + first.first_page * VW_MAPPED_PAGE;
+        return 0;
+    }
+    if (!(range->patchwork = vw_view_reserve(first.arena->file.fd, range->end - range->start)))
+        return ENOMEM;
+    range->viewed_at = range->patchwork->start;
+    for (size_t index = 0; index < range->count; index++) {
+        const struct vw_run run = range->parts[index].run;
+        if (!vw_file_is_open(&run.arena->file) ||
+            !vw_view_show(range->patchwork, run.address - range->start, run.page_count * VW_MAPPED_PAGE,
+                          run.arena->file.fd, run.first_page * VW_MAPPED_PAGE)) {
+            return ENOMEM;
+        }
+    }
+    return 0;
+}
+
 static int share(uintptr_t start, uintptr_t end, bool writable, struct vw_mapped_range **shared) {
     struct vw_mappings mappings;
     int error = vw_read_mappings(start, end, &mappings);
@@ -235,8 +264,10 @@ static int share(uintptr_t start, uintptr_t end, bool writable, struct vw_mapped
     struct vw_mapped_range *range = malloc(sizeof *range + mappings.count * sizeof(struct part));
     if (!range)
         return ENOMEM;
-    *range = (struct vw_mapped_range){start, end, vw_arena_epoch, 0};
+    *range = (struct vw_mapped_range){.start = start, .end = end, .epoch = vw_arena_epoch};
     error = plan(range, mappings, writable);
+    if (!error)
+        error = open_view(range);
     if (!error && count_users(range)) {
         extend_stack();
         error = vw_run_alone(swap_in_fresh_parts, range);
@@ -246,6 +277,7 @@ static int share(uintptr_t start, uintptr_t end, bool writable, struct vw_mapped
         }
     }
     if (error) {
+        vw_view_close(range->patchwork);
         free(range);
         return error;
     }
@@ -305,12 +337,18 @@ int vw_mapped_acquire(void *address, size_t length, bool writable, struct vw_map
     return error;
 }
 
+void *vw_mapped_bytes(const struct vw_mapped_range *range, void *address) {
+    return range ? (void *)(range->viewed_at + ((uintptr_t)address - range->start)) : address;
+}
+
 void vw_mapped_release(struct vw_mapped_range *range) {
     if (!range)
         return;
     pthread_mutex_lock(&vw_arena_lock);
-    if (range->epoch == vw_arena_epoch)
+    if (range->epoch == vw_arena_epoch) {
+        vw_view_close(range->patchwork);
         drop_users(range);
+    }
     pthread_mutex_unlock(&vw_arena_lock);
     free(range);
 }
