@@ -6,6 +6,7 @@
 #include "abi/commands.h"
 #include "client/connection.h"
 #include "session/doorbells.h"
+#include "session/paths.h"
 #include "session/traffic.h"
 #include "session/waiting.h"
 #include "transport/answers.h"
@@ -50,6 +51,12 @@ static void open_channel(struct vw_session *session, struct vw_path *channel, ui
     vw_node_init(&outlet->blocked);
     session->open_channels |= bit_of(session, channel);
     vw_review_channels(session);
+    // A poller may have taken a grant for it already.
+    for (struct vw_hosted_qp *qp = NULL; (qp = vw_next_qp(session, qp)) != NULL;) {
+        if (qp->sends_on.path == channel && !qp->is_busy) {
+            vw_settle_path(qp);
+        }
+    }
     vw_leave(session);
 }
 

@@ -100,6 +100,16 @@ static void take_answer(struct vw_hosted_qp *qp, const struct vw_packet *answer,
     }
 }
 
+// UC and UD leave a withdrawn channel without waiting long for its reader. What they left there comes first.
+static bool has_leftovers(struct vw_session *session) {
+    VW_EACH_CHANNEL(channel, session, session->open_channels) {
+        if (channel->state == VW_PATH_WITHDRAWN && channel->awaits_switch == 0 && vw_ring_pending(&channel->inbound)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // These return false to leave the packet on its ring.
 
 static bool take_from_switch(struct vw_session *session, struct vw_hosted_qp *qp, const struct vw_packet *packet,
@@ -109,6 +119,9 @@ static bool take_from_switch(struct vw_session *session, struct vw_hosted_qp *qp
     } else if (qp == NULL || packet->epoch != qp->epoch) {
         session->transport.counters->datagrams_dropped += packet->type == VW_DATAGRAM;
     } else if (vw_is_request(packet->type)) {
+        if (qp->core.type != IBV_QPT_RC && has_leftovers(session)) {
+            return false;
+        }
         const size_t lead = packet->type == VW_DATAGRAM ? sizeof(struct vw_envelope) : 0;
         return take_request(qp, &session->to_switch, packet, payload + lead, (const struct vw_envelope *)payload,
                             depth);
@@ -191,6 +204,16 @@ static bool take_from_channel(struct vw_session *session, struct vw_path *channe
         return qp == NULL || switch_has_caught_up(session, channel);
     }
     if (vw_is_request(packet->type)) {
+        // A UC sender that tires of waiting changes its path with packets still out. They must not come out of order.
+        const struct vw_responder *responder = &qp->core.responder;
+        if (VW_UNLIKELY(qp->core.type == IBV_QPT_UC && packet->psn != responder->expected)) {
+            if (responder->established && vw_psn_before(packet->psn, responder->expected)) {
+                return true;
+            }
+            if (!switch_has_caught_up(session, channel)) {
+                return false;
+            }
+        }
         return take_request(qp, channel, packet, payload, NULL, depth);
     }
     if (vw_is_answer(packet->type)) {

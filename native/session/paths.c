@@ -5,8 +5,8 @@
 #include "transport/requester.h"
 
 enum {
-    // A datagram waits this long for a reader that takes nothing, and then leaves the matter to the switch.
-    DATAGRAM_PATIENCE_NS = 200000000,
+    // UC and UD wait this long for a reader that takes nothing, and then leave the matter to the switch.
+    READER_PATIENCE_NS = 200000000,
     CHANNEL_WINDOW_BYTES = 4 * VW_CHANNEL_RING_BYTES,
 };
 
@@ -68,18 +68,24 @@ void vw_forget_paths(struct vw_hosted_qp *qp) {
     vw_table_init(&qp->shortcuts);
 }
 
-// Whether the channel's reader is behind, and has taken nothing for too long to wait for it.
-static bool is_stuck(struct vw_hosted_qp *qp, struct vw_path *channel) {
-    const uint64_t now = vw_host_now(&qp->core);
-    if (channel->stuck_since == 0 || channel->stuck_position != channel->outlet.ring.consumed) {
+bool vw_reader_is_stuck(struct vw_hosted_qp *qp, struct vw_path *channel) {
+    struct vw_ring *ring = &channel->outlet.ring;
+    if (channel->stuck_since != 0 && ring->position - vw_ring_unread(ring) != channel->stuck_position) {
+        channel->stuck_since = 0;
+    }
+    return channel->stuck_since != 0 && vw_host_now(&qp->core) - channel->stuck_since >= READER_PATIENCE_NS;
+}
+
+bool vw_await_reader(struct vw_hosted_qp *qp, struct vw_path *channel) {
+    if (vw_reader_is_stuck(qp, channel)) {
+        return true;
+    }
+    if (channel->stuck_since == 0) {
         channel->stuck_position = channel->outlet.ring.consumed;
-        channel->stuck_since = now;
+        channel->stuck_since = vw_host_now(&qp->core);
     }
-    const bool stuck = now - channel->stuck_since >= DATAGRAM_PATIENCE_NS;
-    if (!stuck) {
-        vw_host_set_timer(&qp->core, channel->stuck_since + DATAGRAM_PATIENCE_NS);
-    }
-    return stuck;
+    vw_host_set_timer(&qp->core, channel->stuck_since + READER_PATIENCE_NS);
+    return false;
 }
 
 struct vw_path *vw_datagram_path(struct vw_hosted_qp *qp, const struct vw_packet *datagram, bool *must_wait) {
@@ -90,8 +96,8 @@ struct vw_path *vw_datagram_path(struct vw_hosted_qp *qp, const struct vw_packet
         return &qp->session->to_switch;
     }
     if (channel->state != VW_PATH_OPEN) {
-        *must_wait =
-            channel->state == VW_PATH_WITHDRAWN && vw_ring_unread(&channel->outlet.ring) != 0 && !is_stuck(qp, channel);
+        *must_wait = channel->state == VW_PATH_WITHDRAWN && vw_ring_unread(&channel->outlet.ring) != 0 &&
+                     !vw_await_reader(qp, channel);
         return *must_wait ? channel : &qp->session->to_switch;
     }
     if (shortcut->is_unused && !vw_requester_is_answered(&qp->core)) {
@@ -99,8 +105,8 @@ struct vw_path *vw_datagram_path(struct vw_hosted_qp *qp, const struct vw_packet
         return &qp->session->to_switch;
     }
     shortcut->is_unused = false;
-    return vw_ring_has_room(&channel->outlet.ring, datagram) || !is_stuck(qp, channel) ? channel
-                                                                                       : &qp->session->to_switch;
+    return vw_ring_has_room(&channel->outlet.ring, datagram) || !vw_await_reader(qp, channel) ? channel
+                                                                                              : &qp->session->to_switch;
 }
 
 const struct vw_envelope *vw_envelope_of(struct vw_hosted_qp *qp, const struct vw_path *channel, uint32_t source_qpn,

@@ -11,8 +11,17 @@ static inline bool vw_grant_is_open(struct vw_grant grant) {
     return grant.path != NULL && grant.path->id == grant.id && grant.path->state == VW_PATH_OPEN;
 }
 
+// Unreliable traffic does not wait for ever for a channel's reader: the switch drops what finds no room.
+// For a QP that has found no room on `channel`: starts the wait, and returns whether it is over.
+bool vw_await_reader(struct vw_hosted_qp *qp, struct vw_path *channel);
+// Whether that wait is over, and the reader has still taken nothing.
+bool vw_reader_is_stuck(struct vw_hosted_qp *qp, struct vw_path *channel);
+
 static inline struct vw_path *vw_best_path(struct vw_hosted_qp *qp) {
-    return vw_grant_is_open(qp->sends_on) ? qp->sends_on.path : &qp->session->to_switch;
+    struct vw_path *channel = qp->sends_on.path;
+    const bool is_usable = vw_grant_is_open(qp->sends_on) &&
+                           !(VW_UNLIKELY(qp->core.type == IBV_QPT_UC) && vw_reader_is_stuck(qp, channel));
+    return is_usable ? channel : &qp->session->to_switch;
 }
 
 // Shows the router its state, access flags and path.

@@ -82,6 +82,10 @@ static inline unsigned take_turn(struct vw_hosted_qp *qp, struct vw_half *half, 
     }
     if (step == VW_STEP_NO_ROOM) {
         wait_for_room(qp, half, is_first_in_line && packets == 0);
+        if (qp->core.type == IBV_QPT_UC && qp->path != &qp->session->to_switch && !half->is_responder &&
+            qp->outlet != NULL && vw_await_reader(qp, qp->path)) {
+            vw_host_set_timer(&qp->core, vw_host_now(&qp->core));
+        }
     } else if (step == VW_STEP_SENT && !vw_node_is_linked(&half->node)) {
         vw_node_insert_before(&qp->session->ready, &half->node);
     }
