@@ -13,6 +13,8 @@ const MOST_FLOWS = 256;
 /** No quota counts flows, and UD QPs can make many each. */
 export const MOST_TENANT_FLOWS = 32768;
 const MOST_ROUTER_FLOWS = 2 ** 18;
+/** A connection that is over sooner would pay for a channel and never use it. */
+const WORTH_A_CHANNEL_MS = 2;
 
 interface Qp {
   readonly client: Client;
@@ -46,6 +48,8 @@ export class Channels {
   readonly #processes = new Map<Client, Process>();
   readonly #flows = new Map<Qp, Set<Flow>>();
   readonly #tenantFlows = new Map<string, number>();
+  /** By tenant: the bonds that found no room in its quota. */
+  readonly #waiting = new Map<string, Set<Bond>>();
   #routerFlows = 0;
   readonly #addon: Addon;
   readonly #engine: Pick<Engine, 'goDirect' | 'wake'>;
@@ -72,6 +76,7 @@ export class Channels {
       call.sendDescriptor(taken.memory);
       call.sendDescriptor(taken.doorbell, this.#addon.closeElsewhere);
       for (const flow of held.bond.flows) this.#attach(flow);
+      this.#admitWaiting(call.client);
       return { side: taken.side };
     });
     table.add(dropChannel, ({ channel }, { client }) => this.#drop(client, channel));
@@ -93,8 +98,9 @@ export class Channels {
       for (const qp of [from, to]) this.#flows.set(qp, (this.#flows.get(qp) ?? new Set()).add(flow));
     }
     flow.addressHandle = addressHandle;
-    this.#reviewBond(flow.bond);
-    this.#attach(flow);
+    const { bond } = flow;
+    if (bond.channel) this.#attach(flow);
+    else setTimeout(() => bond.flows.size > 0 && this.#reviewBond(bond), WORTH_A_CHANNEL_MS).unref();
   }
 
   /** For a QP whose library will use no grant again. */
@@ -135,17 +141,34 @@ export class Channels {
     if (bond.channel || bond.flows.size === 0) return;
     const crowded = clients.filter(({ board }) => !board.hasChannelSlot);
     for (const client of crowded) this.#withdrawIdle(client);
-    if (crowded.length > 0 || !Channel.fits(this.#addon, clients[0].account)) return;
+    if (crowded.length > 0) return;
+    const { tenant, account } = clients[0];
+    if (!Channel.fits(this.#addon, account)) {
+      this.#waiting.set(tenant, (this.#waiting.get(tenant) ?? new Set()).add(bond));
+      return;
+    }
     try {
       const channel = new Channel(this.#addon, clients, (client) => this.#wake(client));
       for (const client of clients) this.#processOf(client).channels.set(channel.id, { channel, bond });
       bond.channel = channel;
     } catch (err) {
-      this.#log.warn(
-        { err, tenant: clients[0].tenant },
-        'could not make a direct channel; the traffic stays on the switch',
-      );
+      this.#log.warn({ err, tenant }, 'could not make a direct channel; the traffic stays on the switch');
     }
+  }
+
+  /** After a channel has given back descriptors or memory. */
+  #admitWaiting({ tenant, account }: Client): void {
+    for (const bond of this.#waiting.get(tenant) ?? []) {
+      if (!Channel.fits(this.#addon, account)) return;
+      this.#stopWaiting(bond);
+      this.#reviewBond(bond);
+    }
+  }
+
+  #stopWaiting(bond: Bond): void {
+    const { tenant } = bond.clients[0];
+    const waiting = this.#waiting.get(tenant);
+    if (waiting?.delete(bond) && waiting.size === 0) this.#waiting.delete(tenant);
   }
 
   #attach({ from, to, addressHandle, bond: { channel } }: Flow): void {
@@ -173,6 +196,7 @@ export class Channels {
   /** Otherwise a tenant's processes could leave one behind for every pair of them. */
   #forgetIfEmpty(bond: Bond): void {
     if (bond.channel || bond.flows.size > 0) return;
+    this.#stopWaiting(bond);
     const [one, other] = bond.clients;
     this.#processes.get(one)?.bonds.delete(other);
     this.#processes.get(other)?.bonds.delete(one);
@@ -202,6 +226,7 @@ export class Channels {
     held.channel.drop(client);
     process.channels.delete(id);
     for (const bond of process.bonds.values()) if (!bond.channel && bond.flows.size > 0) this.#reviewBond(bond);
+    this.#admitWaiting(client);
   }
 
   #bondOf(one: Client, other: Client): Bond {
