@@ -9,9 +9,9 @@ target_link_libraries(library-cases test-peer pthread)
 
 # The guarded accesses on their own: the portable ones, and this processor's where it has some.
 foreach(kind portable ${CMAKE_SYSTEM_PROCESSOR})
-  set(accesses ${CMAKE_SOURCE_DIR}/verbs/guard_${kind}.c)
+  set(accesses ${CMAKE_SOURCE_DIR}/memory/guard_${kind}.c)
   if(EXISTS ${accesses})
-    add_executable(guard-${kind} guard-cases.c ${accesses} ${CMAKE_SOURCE_DIR}/verbs/guard.c ${CMAKE_SOURCE_DIR}/verbs/range.c)
+    add_executable(guard-${kind} guard-cases.c ${accesses} ${CMAKE_SOURCE_DIR}/memory/guard.c ${CMAKE_SOURCE_DIR}/memory/range.c)
     target_link_libraries(guard-${kind} test-peer pthread)
   endif()
 endforeach()

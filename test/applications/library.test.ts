@@ -37,7 +37,7 @@ describe('libibverbs.so.1', () => {
     expect(Math.max(...[...text.matchAll(/GLIBC_2\.(\d+)/g)].map((match) => Number(match[1])))).toBeLessThanOrEqual(28);
   });
 
-  it.each(['portable', machine()].filter((kind) => existsSync(join(ROOT, `native/verbs/guard_${kind}.c`))))(
+  it.each(['portable', machine()].filter((kind) => existsSync(join(ROOT, `native/memory/guard_${kind}.c`))))(
     'guards its accesses and leaves other faults to the program (%s)',
     async (kind) => expect(await run([built(`guard-${kind}`)])).toBe('ok\n'),
   );

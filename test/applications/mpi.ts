@@ -12,17 +12,26 @@ function remoteShell(site: Site, name: string) {
   return `${site.address}) shift; exec ${quoted(site.namespace.command([...named, ...verbwayRun]))} sh -c "$*" ;;`;
 }
 
-/** Runs all-reduce.c with two ranks at each site, and gives what they print. */
-export function allReduce(scope: Scope, pair: SitePair, transport: string[]) {
+/** Runs a job with some ranks at each site, and gives what they print. */
+export function mpirun(scope: Scope, pair: SitePair, argv: string[], ranksPerSite: number) {
   const directory = scope.directory();
   const agent = join(directory, 'remote-shell');
   const cases = [remoteShell(pair.server, 'first'), remoteShell(pair.client, 'second')];
   writeFileSync(agent, `#!/bin/sh\ncase $1 in\n${cases.join('\n')}\nesac\n`, { mode: 0o755 });
   const launch = [
     ...['--allow-run-as-root', '--bind-to', 'none', '--mca', 'plm_rsh_agent', agent],
-    ...['--host', `${pair.server.address}:2,${pair.client.address}:2`, '-n', '4'],
+    ...[
+      '--host',
+      `${pair.server.address}:${ranksPerSite},${pair.client.address}:${ranksPerSite}`,
+      '-n',
+      String(2 * ranksPerSite),
+    ],
   ];
   // mpirun sits at the server's address, and starts that site's ranks itself.
-  const mpirun = ['mpirun', ...launch, ...transport, built('all-reduce')];
-  return pair.server.start(mpirun, { env: { TMPDIR: directory } }).succeeded();
+  return pair.server.start(['mpirun', ...launch, ...argv], { env: { TMPDIR: directory } }).succeeded();
+}
+
+/** all-reduce.c, with two ranks at each site. */
+export function allReduce(scope: Scope, pair: SitePair, transport: string[]) {
+  return mpirun(scope, pair, [...transport, built('all-reduce')], 2);
 }

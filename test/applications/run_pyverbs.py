@@ -1,7 +1,7 @@
 """usage: run_pyverbs.py SUITE SCRATCH [NAME...]
 
-Unpacks rdma-core's test suite from SUITE into SCRATCH, runs it unchanged, and writes the outcome of
-every test to SCRATCH/outcomes.json.
+Unpacks rdma-core's test suite from SUITE into SCRATCH, runs it, and writes the outcome of every test
+to SCRATCH/outcomes.json. The one change is that its rdma_cm connections carry more messages.
 """
 import gzip
 import json
@@ -17,6 +17,19 @@ def unpack(suite: Path, package: Path) -> None:
         (package / source.name.removesuffix(".gz")).write_bytes(
             gzip.decompress(content) if source.suffix == ".gz" else content
         )
+
+
+def lengthen_cm_traffic() -> None:
+    """Its ten messages would be over before a direct channel is made, let alone withdrawn."""
+    from tests.base_rdmacm import CMResources
+
+    initialise = CMResources.__init__
+
+    def initialise_longer(self: CMResources, *args: object, **kwargs: object) -> None:
+        initialise(self, *args, **kwargs)
+        self.num_msgs = 1000
+
+    CMResources.__init__ = initialise_longer
 
 
 class Outcomes(unittest.TestResult):
@@ -37,6 +50,7 @@ def main() -> None:
     import tests
 
     args_parser.parser.parse_args()
+    lengthen_cm_traffic()
     loader = unittest.defaultTestLoader
     outcomes = Outcomes()
     (loader.loadTestsFromNames(names) if names else loader.loadTestsFromModule(tests)).run(outcomes)

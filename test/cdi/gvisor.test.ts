@@ -1,8 +1,9 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
+import { Streams } from '../paths/streams.js';
 import { AS_NOBODY } from '../run/ordinary-user.js';
-import { eventually, needs, Router, run } from '../support/index.js';
+import { built, eventually, needs, Router, run } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { Image } from './image.js';
 import { bundleSite } from './sandbox.js';
@@ -40,6 +41,20 @@ describe.runIf(needs('root', 'runsc', 'runc', 'busybox', 'rping', 'ibstat', ...B
     program.write('\n');
     await program.succeeded();
     if (runtime === 'runsc') expect(readdirSync(join(router.runDir, 'gates'))).toEqual([]);
+  });
+
+  it('gives two sandboxes a direct channel, and takes it away in mid-stream', async () => {
+    const tenant = 'channel';
+    image.add(built('streams'));
+    const [server, client] = ['10.5.0.1', '10.5.0.2'].map((address) =>
+      bundleSite(router, image, { runtime: 'runsc', tenant, address }),
+    );
+    const streams = await Streams.start({ server, client }, router, tenant);
+    await router.api('PUT', `/v1/tenants/${tenant}`, { direct: false });
+    await streams.take('switch');
+    await router.api('PUT', `/v1/tenants/${tenant}`, {});
+    await streams.take('direct');
+    await streams.finish();
   });
 
   it.concurrent.each([

@@ -12,12 +12,6 @@ static struct buffers {
     uint8_t incoming[BYTES];
 } buffers[MAX_RANKS];
 
-static void print_card(struct card card) {
-    for (size_t at = 0; at < sizeof card; at++)
-        printf("%02x", ((uint8_t *)&card)[at]);
-    printf("\n");
-}
-
 static const char *read_line(void) {
     static char line[256];
     CHECK(fgets(line, sizeof line, stdin));
@@ -34,7 +28,8 @@ int main(int argc, char **argv) {
         peer_open(&peers[other], (struct peer_options){.timeout = QP_TIMEOUT}, &buffers[other], sizeof *buffers);
         post_receive(&peers[other], 0, offsetof(struct buffers, incoming), BYTES);
         fill_pattern(buffers[other].outgoing, BYTES, rank * MAX_RANKS + other);
-        print_card(peer_card(&peers[other]));
+        const struct card card = peer_card(&peers[other]);
+        print_hex(&card, sizeof card);
     }
     printf("ready\n");
     for (int other = 0; other < ranks; other++) {

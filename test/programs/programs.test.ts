@@ -9,11 +9,7 @@ describe.each(LAYOUTS)('stock programs on %s', (_, layout) => {
   const scope = suiteScope();
   let pair: SitePair;
   beforeAll(async () => {
-    const sites = await layout(scope);
-    const [server, client] = await Promise.all(
-      [sites.server, sites.client].map(({ router, namespace }) => ResidentSite.create(router, namespace)),
-    );
-    pair = { server, client };
+    pair = await ResidentSite.pair(await layout(scope));
   });
   it.concurrent.each([...ALL_SIZES_CASES, ...PINGPONG_CASES, ...PERFTEST_CASES])('%s', (command) =>
     runCase(pair, command),

@@ -1,37 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { eventually, needs, oneHost, pairWith, ROOT, type Router, type SitePair, twoHosts } from '../support/index.js';
+import { eventually, needs, oneHost, pairWith, ROOT, type SitePair, twoHosts } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { Traffic } from '../traffic/index.js';
+import { BYTES, expectHeldTo, MESSAGES } from './caps.js';
 
 let lastTenant = 0;
 
 function between(pair: SitePair, client: string, server: string) {
   return { client: pair.client.with({ tenant: client }), server: pair.server.with({ tenant: server }) };
-}
-
-/** `slack` is what may pass beside the rate: 25 ms of allowance, one packet on credit, and what was paid for earlier. */
-const BYTES = { counter: 'verbway_tenant_posted_bytes_total', perSecond: 8e6, slack: 200_000 + 65_536 + 524_288 };
-const MESSAGES = { counter: 'verbway_tenant_operations_total', perSecond: 40, slack: 2 };
-
-/**
- * Checks the ceiling over a second's worth, once the limit bites. The clock runs from before the first reading until
- * after the last, so a slow machine cannot break it. test/engine/caps_test.cpp has both bounds, to the packet.
- */
-async function expectHeldTo(router: Router, tenant: string, { counter, perSecond, slack }: typeof BYTES) {
-  const throttled = async () =>
-    (await router.metric('verbway_tenant_throttled_seconds_total', { tenant })) +
-    (await router.metric('verbway_endpoint_throttled_seconds_total', { tenant }));
-  const before = await throttled();
-  await eventually(async () => (await throttled()) > before);
-  const began = performance.now();
-  const first = await router.metric(counter, { tenant });
-  const passed = await eventually(async () => {
-    const amount = (await router.metric(counter, { tenant })) - first;
-    return amount >= perSecond && amount;
-  }, 60_000);
-  expect(passed).toBeLessThanOrEqual((perSecond * (performance.now() - began)) / 1000 + slack);
 }
 
 describe('on one host', () => {

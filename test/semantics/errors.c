@@ -99,6 +99,29 @@ CASE(a_write_that_ends_past_the_region_lands_nothing_and_tells_the_target) {
     CHECK(is_filled(peer->memory, REGION_BYTES, 0));
 }
 
+CASE(a_refused_write_with_immediate_fails_the_receive_that_it_would_have_used) {
+    struct peer *first = connected(DEFAULTS);
+    const struct {
+        uint32_t key_change;
+        uint32_t length;
+        size_t offset;
+    } writes[] = {{0x5a5a5a00, 32, 0}, {0x5a5a5a00, MIB, 0}, {0, 32, REGION_BYTES - 31}};
+    memset(first->memory, requester, REGION_BYTES);
+    for (size_t index = 0; index < COUNT(writes); index++) {
+        struct peer *peer = sibling(first);
+        join(peer);
+        if (!requester)
+            post_receive(peer, 7, 0, 16);
+        meet();
+        peer->remote.rkey ^= writes[index].key_change;
+        if (requester)
+            post(peer, IBV_WR_RDMA_WRITE_WITH_IMM, 0, writes[index].length, writes[index].offset);
+        CHECK_EQ(EXPECT(peer, requester ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_ACCESS_ERR).wr_id, requester ? 0 : 7);
+        CHECK_EQ(state_of(peer), IBV_QPS_ERR);
+    }
+    CHECK(is_filled(first->memory, REGION_BYTES, requester));
+}
+
 CASE(a_misaligned_atomic_is_an_invalid_request) {
     struct peer *peer = connected(DEFAULTS);
     if (requester) {
@@ -258,6 +281,19 @@ CASE(a_datagram_for_no_qp_is_dropped) {
     drop_first_datagram(peer, request);
 }
 
+static void drop_long_datagram(bool with_srq) {
+    struct peer *peer = connected(OPTIONS(.type = IBV_QPT_UD, .with_srq = with_srq));
+    struct ibv_sge range = peer_range(peer, 0, 200 - GRH_BYTES + 1);
+    drop_first_datagram(peer, peer_request(peer, IBV_WR_SEND, &range, 0));
+    CHECK_EQ(state_of(peer), IBV_QPS_RTS);
+}
+CASE(a_datagram_longer_than_the_receive_is_dropped_and_leaves_it_for_the_next) {
+    drop_long_datagram(false);
+}
+CASE(a_datagram_longer_than_a_shared_receive_is_dropped_and_leaves_it_for_the_next) {
+    drop_long_datagram(true);
+}
+
 CASE(uc_without_a_receive_completes_and_drops) {
     struct peer *peer = connected(OPTIONS(.type = IBV_QPT_UC));
     if (requester) {
@@ -275,4 +311,30 @@ CASE(a_datagram_over_the_mtu_is_refused) {
     struct ibv_send_wr request = peer_request(peer, IBV_WR_SEND, &range, 0);
     if (ibv_post_send(peer->qp, &request, &(struct ibv_send_wr *){0}) == 0)
         EXPECT(peer, IBV_WC_LOC_LEN_ERR);
+}
+
+// The object is unharmed, and goes once its handle is right again.
+#define DESTROY_BY_WRONG_HANDLE_FIRST(object, destroy)                                                                 \
+    do {                                                                                                               \
+        (object)->handle ^= 0x7fff0000;                                                                                \
+        CHECK_EQ(destroy(object), ENOENT);                                                                             \
+        (object)->handle ^= 0x7fff0000;                                                                                \
+        OK(destroy(object));                                                                                           \
+    } while (0)
+
+CASE(destroying_an_unknown_handle_gives_enoent) {
+    struct peer *peer = connected(OPTIONS(.type = IBV_QPT_UD, .with_srq = true));
+    struct ibv_device_attr device;
+    OK(ibv_query_device(peer->context, &device));
+    if (device.max_mw > 0) {
+        struct ibv_mw *window = ibv_alloc_mw(peer->pd, IBV_MW_TYPE_1);
+        CHECK(window);
+        DESTROY_BY_WRONG_HANDLE_FIRST(window, ibv_dealloc_mw);
+    }
+    DESTROY_BY_WRONG_HANDLE_FIRST(peer->qp, ibv_destroy_qp);
+    DESTROY_BY_WRONG_HANDLE_FIRST(peer->ah, ibv_destroy_ah);
+    DESTROY_BY_WRONG_HANDLE_FIRST(peer->srq, ibv_destroy_srq);
+    DESTROY_BY_WRONG_HANDLE_FIRST(peer->mr, ibv_dereg_mr);
+    DESTROY_BY_WRONG_HANDLE_FIRST(peer->cq, ibv_destroy_cq);
+    DESTROY_BY_WRONG_HANDLE_FIRST(peer->pd, ibv_dealloc_pd);
 }

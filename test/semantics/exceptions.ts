@@ -1,10 +1,9 @@
-export type Configuration = 'staged' | 'mapped' | 'two hosts' | 'sanitized' | 'nic';
+export type Configuration = 'staged' | 'mapped' | 'nic';
 
-const SAME_AS_ONE_HOST = 'Slow, and nothing in it depends on where the peer is.';
-const SLOW_UNDER_ASAN = 'Slow under ASan, and smaller cases run the same code.';
 const TOO_LARGE = 'Too large for the emulated guest.';
 const OTHER_STATUS = 'Soft-RoCE fails both sides too, but with IBV_WC_LOC_QP_OP_ERR at the receiver.';
 const STAGING_ONLY = 'It looks for deadlock in the staging rings, which a NIC does not use, with much traffic.';
+const NO_RESIZING = 'The NIC path resizes no SRQ, and does not advertise it.';
 const NO_WINDOWS = 'The NIC path has no memory windows, and does not advertise them.';
 const ACKS_ARE_THE_DEVICES = Object.fromEntries(
   ['enters_the_error_state', 'resets_its_qp', 'destroys_its_qp', 'exits'].map((parting) => [
@@ -18,31 +17,32 @@ const MAPPED = {
     'As on hardware, the region keeps its pages, so the transfers succeed.',
 };
 
+/** Slow, and smaller cases take the same ways, so only some set-ups run them. */
+export const LARGE_CASES = [
+  'a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib',
+  'a_message_of_1_gib_arrives_whole',
+  'a_hundred_thousand_small_regions_exist_at_once',
+];
+
 /** The cases that a configuration does not run, each with the reason. */
 export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
   staged: {},
   mapped: MAPPED,
-  'two hosts': {
-    a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: SAME_AS_ONE_HOST,
-    a_hundred_thousand_small_regions_exist_at_once: SAME_AS_ONE_HOST,
-  },
-  sanitized: {
-    a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: SLOW_UNDER_ASAN,
-    a_message_of_1_gib_arrives_whole: SLOW_UNDER_ASAN,
-    a_hundred_thousand_small_regions_exist_at_once: SLOW_UNDER_ASAN,
-  },
   nic: {
     ...MAPPED,
     ...ACKS_ARE_THE_DEVICES,
-    a_region_of_5_gib_is_reached_at_both_ends_and_across_4_gib: TOO_LARGE,
-    a_message_of_1_gib_arrives_whole: TOO_LARGE,
-    a_hundred_thousand_small_regions_exist_at_once: TOO_LARGE,
+    ...Object.fromEntries(LARGE_CASES.map((name) => [name, TOO_LARGE])),
     keys_follow_no_pattern: "The keys are the device's.",
     a_type_1_window_opens_its_range_only: NO_WINDOWS,
     a_freed_window_is_closed: NO_WINDOWS,
     a_type_2_window_closes_on_local_invalidate: NO_WINDOWS,
     a_type_2_window_closes_on_send_with_invalidate: NO_WINDOWS,
     a_type_2_window_serves_its_own_qp_only: NO_WINDOWS,
+    a_type_2_window_outlasts_a_local_invalidate_on_another_qp: NO_WINDOWS,
+    a_type_2_window_outlasts_a_send_with_invalidate_to_another_qp: NO_WINDOWS,
+    a_refused_write_with_immediate_fails_the_receive_that_it_would_have_used: "The receive's status is the device's.",
+    a_send_completes_before_the_receive_of_its_answer: "The order between a QP's two queues is the device's.",
+    uc_sends_to_a_stopped_process_do_not_hold_up_their_sender: STAGING_ONLY,
     a_write_that_ends_past_the_region_lands_nothing_and_tells_the_target: 'Soft-RoCE raises no event at a responder.',
     a_send_longer_than_the_receive_fails_on_both_sides: OTHER_STATUS,
     a_receive_with_a_wrong_lkey_fails_on_both_sides: OTHER_STATUS,
@@ -55,6 +55,7 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
     both_ends_read_and_write_at_once_without_polling: STAGING_ONLY,
     random_sequences_match_the_reference_when_sends_race_their_receives:
       'Soft-RoCE hangs on this after an RNR retry, also when the case runs directly on it.',
-    an_srq_grows: 'The NIC path resizes no SRQ, and does not advertise it.',
+    an_srq_grows: NO_RESIZING,
+    an_srq_keeps_its_limit_within_its_size: NO_RESIZING,
   },
 };

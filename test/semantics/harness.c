@@ -1,5 +1,6 @@
 #include "harness.h"
 #include <poll.h>
+#include <stdio.h>
 
 uint8_t *fresh_pages(size_t length) {
     uint8_t *pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -11,12 +12,30 @@ void meet(void) {
     trade(&(char){0}, 1);
 }
 
+// Sends what leaves no trace at the other end, until the runner has seen the QP on a channel.
+static void earn_channel(const struct peer *peer) {
+    const bool is_datagram = peer->options.type == IBV_QPT_UD;
+    struct ibv_send_wr request = peer_request(peer, is_datagram ? IBV_WR_SEND : IBV_WR_RDMA_WRITE, NULL, 0);
+    if (is_datagram)
+        request.wr.ud.remote_qkey++;
+    printf("awaits %u\n", peer->qp->qp_num);
+    do {
+        post_request(peer, request);
+        DONE(peer);
+    } while (!readable(STDIN_FILENO, 1));
+    char verdict;
+    CHECK(read(STDIN_FILENO, &verdict, 1) == 1 && verdict == '\n');
+    meet();
+}
+
 void join(struct peer *peer) {
     struct card card = peer_card(peer);
     trade(&card, sizeof card);
     OK(peer_to_rtr(peer, card));
     peer_to_rts(peer);
     meet();
+    if (awaits_channels && !peer->options.no_remote_access)
+        earn_channel(peer);
 }
 
 struct peer *connected(struct peer_options options) {
@@ -52,6 +71,15 @@ struct ibv_wc expect_status(const char *file, int line, struct ibv_cq *cq, enum 
 void expect_silence(const struct peer *peer) {
     usleep(20000);
     CHECK_EQ(ibv_poll_cq(peer->cq, 1, &(struct ibv_wc){0}), 0);
+}
+
+void take_cq_event(const struct peer *peer) {
+    struct ibv_cq *cq;
+    void *owner;
+    CHECK(readable(peer->channel->fd, PATIENCE_SECONDS * 1000));
+    OK(ibv_get_cq_event(peer->channel, &cq, &owner));
+    CHECK(cq == peer->cq && owner == peer);
+    ibv_ack_cq_events(cq, 1);
 }
 
 bool readable(int descriptor, int timeout_ms) {

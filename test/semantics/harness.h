@@ -23,6 +23,8 @@ void register_case(const char *name, void (*body)(void));
 enum { KIB = 1024, MIB = 1024 * KIB, REGION_BYTES = 4 * MIB };
 
 extern bool requester;
+// Whether `join` waits for a direct channel. Most cases would be over before they had earned one.
+extern bool awaits_channels;
 // A GID, QP number, address and key of another tenant, if the runner gave one.
 extern struct card foreign_card;
 
@@ -43,6 +45,7 @@ struct ibv_wc expect_status(const char *file, int line, struct ibv_cq *cq, enum 
 // Checks that nothing completes for a short while.
 void expect_silence(const struct peer *peer);
 void expect_event(const struct peer *peer, enum ibv_event_type type);
+void take_cq_event(const struct peer *peer);
 bool readable(int descriptor, int timeout_ms);
 enum ibv_qp_state state_of(const struct peer *peer);
 void move_to(const struct peer *peer, enum ibv_qp_state state);

@@ -22,11 +22,14 @@ static void offer_key(struct peer *peer, uint64_t address, uint32_t rkey) {
 
 CASE(keys_follow_no_pattern) {
     struct peer *peer = connected(DEFAULTS);
-    uint32_t keys[32], varying_bits = 0;
+    uint32_t keys[200], varying_bits = 0;
     for (size_t index = 0; index < COUNT(keys); index++) {
         keys[index] = ibv_reg_mr(peer->pd, peer->memory, 64, FULL_ACCESS)->rkey;
         varying_bits |= keys[index] ^ keys[0];
+        for (size_t earlier = 0; earlier < index; earlier++)
+            CHECK(keys[earlier] >> 8 != keys[index] >> 8);
     }
+    CHECK(keys[1] - keys[0] != keys[2] - keys[1] || keys[2] - keys[1] != keys[3] - keys[2]);
     CHECK(__builtin_popcount(varying_bits) >= 20);
 }
 
@@ -74,6 +77,7 @@ static struct ibv_mw *offer_window(struct peer *peer, enum ibv_mw_type type) {
         window->rkey = request.bind_mw.rkey;
     }
     CHECK_EQ(DONE(peer).opcode, IBV_WC_BIND_MW);
+    CHECK_EQ(ibv_dereg_mr(mr), EBUSY);
     offer_key(peer, range.addr, window->rkey);
     write_through(peer, 900, IBV_WC_SUCCESS, peer->memory + MIB + 900);
     return window;
@@ -120,6 +124,29 @@ CASE(a_type_2_window_serves_its_own_qp_only) {
     offer_window(peer, IBV_MW_TYPE_2);
     other->remote = peer->remote;
     write_through(other, 0, IBV_WC_REM_ACCESS_ERR, peer->memory + MIB);
+}
+
+CASE(a_type_2_window_outlasts_a_local_invalidate_on_another_qp) {
+    struct peer *peer = connected(DEFAULTS), *other = sibling(peer);
+    join(other);
+    uint32_t rkey = offer_window(peer, IBV_MW_TYPE_2)->rkey;
+    post_request(other, (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV, .invalidate_rkey = rkey});
+    EXPECT(other, IBV_WC_MW_BIND_ERR);
+    write_through(peer, 0, IBV_WC_SUCCESS, peer->memory + MIB);
+}
+
+CASE(a_type_2_window_outlasts_a_send_with_invalidate_to_another_qp) {
+    struct peer *peer = connected(DEFAULTS), *other = sibling(peer);
+    join(other);
+    offer_window(peer, IBV_MW_TYPE_2);
+    struct ibv_send_wr request = peer_request(other, IBV_WR_SEND_WITH_INV, NULL, 0);
+    request.invalidate_rkey = peer->remote.rkey;
+    if (requester)
+        post_request(other, request);
+    else
+        post_receive(other, 0, 0, 0);
+    EXPECT(other, requester ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_ACCESS_ERR);
+    write_through(peer, 0, IBV_WC_SUCCESS, peer->memory + MIB);
 }
 
 // Aims a QP at `target`; either the connection is refused or the write is never acknowledged.

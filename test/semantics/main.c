@@ -1,5 +1,6 @@
-// usage: semantics list | requester | responder
+// usage: semantics list | requester [direct] | responder [direct]
 // Reads lines of "CASE SOCKET [FOREIGN_CARD]", runs each case in a child, and prints "ended SOCKET STATUS".
+// With `direct`, each new connection prints "awaits QP_NUMBER", and the case goes on when an empty line comes in.
 #include "harness.h"
 #include <stdio.h>
 #include <sys/socket.h>
@@ -14,6 +15,7 @@ static struct {
 static size_t case_count;
 static int other_end;
 bool requester;
+bool awaits_channels;
 struct card foreign_card;
 
 void register_case(const char *name, void (*body)(void)) {
@@ -58,7 +60,8 @@ static _Noreturn void run_case(const char *name, const char *path) {
 }
 
 int main(int argc, char **argv) {
-    CHECK_EQ(argc, 2);
+    CHECK(argc >= 2);
+    awaits_channels = argc > 2;
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (strcmp(argv[1], "list") == 0) {
         for (size_t index = 0; index < case_count; index++)

@@ -1,6 +1,7 @@
 // Forks, threads, and processes that stop or die.
 #include "harness.h"
 #include <pthread.h>
+#include <stdio.h>
 
 // Connects a fresh context's QP to itself and moves some bytes.
 static void use_own_loopback(void) {
@@ -40,6 +41,32 @@ CASE(fork_leaves_the_parent_intact_and_the_child_can_open_its_own_context) {
     OK(outcome_of(child));
     CHECK(has_pattern(peer->memory + 2 * MIB, 5000, 1));
     exchange_writes(peer);
+}
+
+static bool maps_a_channel(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    bool found = false;
+    for (char line[512]; fgets(line, sizeof line, maps);)
+        found |= strstr(line, "verbway-channel") != NULL;
+    fclose(maps);
+    return found;
+}
+
+CASE(forks_amid_traffic_disturb_none_of_it_and_inherit_no_channel) {
+    struct peer *peer = connected(DEFAULTS);
+    for (uint64_t round = 0; round < 10; round++) {
+        fill_pattern(peer->memory, MIB, round);
+        post(peer, IBV_WR_RDMA_WRITE, 0, MIB, MIB);
+        post(peer, IBV_WR_RDMA_READ, 2 * MIB, MIB, MIB);
+        pid_t child = fork();
+        if (child == 0)
+            exit(maps_a_channel()); // With the library's destructors.
+        OK(outcome_of(child));
+        DONE(peer);
+        DONE(peer);
+        CHECK(has_pattern(peer->memory + 2 * MIB, MIB, round));
+    }
 }
 
 CASE(the_peer_of_a_killed_process_gets_an_error_even_if_its_child_lives) {
@@ -124,6 +151,28 @@ CASE(datagrams_for_a_stopped_process_do_not_hold_up_their_sender) {
         DONE(peer);
 }
 
+// UC may lose messages to a receiver that takes none, but those that arrive are in order.
+CASE(uc_sends_to_a_stopped_process_do_not_hold_up_their_sender) {
+    enum { MESSAGES = 128, BYTES = 32 * KIB };
+    struct peer *peer = connected(OPTIONS(.type = IBV_QPT_UC, .depth = MESSAGES + 1));
+    for (size_t each = 0; !requester && each <= MESSAGES; each++)
+        post_receive(peer, each, each % MESSAGES * BYTES, BYTES);
+    pid_t target = stop_other_end(!requester);
+    for (uint32_t each = 1; requester && each <= MESSAGES; each++)
+        post(peer, IBV_WR_SEND, 0, BYTES - MESSAGES + each, 0);
+    for (int each = 0; requester && each < MESSAGES; each++)
+        DONE(peer);
+    if (requester)
+        OK(kill(target, SIGCONT));
+    meet();
+    uint32_t length = 0;
+    struct ibv_wc completion;
+    for (bool any = !requester && (completion = DONE(peer), true); any; any = ibv_poll_cq(peer->cq, 1, &completion)) {
+        CHECK(completion.status == IBV_WC_SUCCESS && completion.byte_len > length);
+        length = completion.byte_len;
+    }
+}
+
 CASE(qps_that_wait_for_receives_hold_up_no_other) {
     struct peer *peer = connected(DEFAULTS);
     for (int each = 0; each < 24; each++) {
@@ -173,4 +222,33 @@ CASE(threads_share_a_qp_and_a_cq) {
         OK(pthread_join(threads[index], NULL));
     meet();
     CHECK_EQ(*(uint64_t *)peer->memory, THREADS * ADDS_PER_THREAD);
+}
+
+static void *exchange_messages(void *argument) {
+    static const uint32_t sizes[] = {8, 9000, 300000};
+    struct peer *peer = argument;
+    for (uint64_t round = 0; round < 60; round++) {
+        const uint32_t size = sizes[round % COUNT(sizes)];
+        fill_pattern(peer->memory, size, round + peer->qp->qp_num);
+        post_receive(peer, 0, MIB, size);
+        post(peer, IBV_WR_RDMA_WRITE, 0, size, 2 * MIB);
+        post(peer, IBV_WR_RDMA_READ, 3 * MIB, size, 2 * MIB);
+        post(peer, IBV_WR_SEND, 0, size, 0);
+        for (int each = 0; each < 4; each++)
+            DONE(peer);
+        CHECK(has_pattern(peer->memory + MIB, size, round + peer->remote.qp_number));
+        CHECK(has_pattern(peer->memory + 3 * MIB, size, round + peer->qp->qp_num));
+    }
+    return NULL;
+}
+
+CASE(threads_exchange_messages_on_qps_and_cqs_of_their_own) {
+    struct peer *peers[THREADS];
+    pthread_t threads[THREADS];
+    for (size_t index = 0; index < THREADS; index++)
+        peers[index] = connected(DEFAULTS);
+    for (size_t index = 0; index < THREADS; index++)
+        OK(pthread_create(&threads[index], NULL, exchange_messages, peers[index]));
+    for (size_t index = 0; index < THREADS; index++)
+        OK(pthread_join(threads[index], NULL));
 }

@@ -143,15 +143,6 @@ CASE(an_overrun_cq_raises_an_event) {
     expect_event(peer, IBV_EVENT_CQ_ERR);
 }
 
-static void take_cq_event(const struct peer *peer) {
-    struct ibv_cq *cq;
-    void *owner;
-    CHECK(readable(peer->channel->fd, PATIENCE_SECONDS * 1000));
-    OK(ibv_get_cq_event(peer->channel, &cq, &owner));
-    CHECK(cq == peer->cq && owner == peer);
-    ibv_ack_cq_events(cq, 1);
-}
-
 // The responder gets one SEND, and has it in its CQ when this returns.
 static void deliver(struct peer *peer, unsigned flags) {
     if (!requester)
@@ -175,6 +166,19 @@ CASE(an_armed_cq_raises_one_event) {
     take_cq_event(peer);
     deliver(peer, 0);
     CHECK(!readable(peer->channel->fd, 20));
+}
+
+// UCX arms, and then sleeps without polling again.
+CASE(arming_a_cq_that_holds_a_completion_raises_its_event_once) {
+    struct peer *peer = connected(OPTIONS(.with_channel = true));
+    deliver(peer, 0);
+    if (requester)
+        return;
+    OK(ibv_req_notify_cq(peer->cq, 0));
+    take_cq_event(peer);
+    OK(ibv_req_notify_cq(peer->cq, 0));
+    CHECK(!readable(peer->channel->fd, 20));
+    DONE(peer);
 }
 
 CASE(a_cq_armed_for_solicited_ignores_the_rest) {

@@ -1,36 +1,52 @@
 import { beforeAll, describe, it } from 'vitest';
-import { needs, oneHost, pairWith, SANITIZED_BUILD, sanitizedInstallation, twoHosts } from '../support/index.js';
+import {
+  type Course,
+  needs,
+  oneHost,
+  pairWith,
+  SANITIZED_BUILD,
+  Steering,
+  sanitizedInstallation,
+  twoHosts,
+} from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
-import { EXCEPTIONS } from './exceptions.js';
+import { EXCEPTIONS, LARGE_CASES } from './exceptions.js';
 import { CASES, SemanticsRunner } from './runner.js';
 
-const SETUPS = [
-  { hosts: 1, memory: 'staged', build: 'shipped' },
-  { hosts: 1, memory: 'mapped', build: 'shipped' },
-  { hosts: 2, memory: 'staged', build: 'shipped' },
-  // These two have between them both memory modes, the local path and the links.
-  { hosts: 1, memory: 'mapped', build: 'sanitized' },
-  { hosts: 2, memory: 'staged', build: 'sanitized' },
-] as const;
+interface SetUp {
+  /** `mapped` memory, and traffic between hosts, always take the switch. */
+  way: Course | 'one host' | 'two hosts';
+  memory: 'staged' | 'mapped';
+  build: 'shipped' | 'sanitized';
+  large?: true;
+}
+
+const SETUPS: SetUp[] = [
+  { way: 'direct', memory: 'staged', build: 'shipped', large: true },
+  { way: 'switch', memory: 'staged', build: 'shipped' },
+  { way: 'one host', memory: 'mapped', build: 'shipped', large: true },
+  { way: 'flipping', memory: 'staged', build: 'sanitized' },
+  { way: 'one host', memory: 'mapped', build: 'sanitized' },
+  { way: 'two hosts', memory: 'staged', build: 'sanitized' },
+];
 
 const RUNNABLE = SETUPS.filter(
-  ({ hosts, build }) => (hosts === 1 || needs('etcd')) && (build === 'shipped' || needs(SANITIZED_BUILD)),
+  ({ way, build }) => (way !== 'two hosts' || needs('etcd')) && (build === 'shipped' || needs(SANITIZED_BUILD)),
 );
 
-describe.each(RUNNABLE)('$memory memory, $hosts host(s), $build', ({ hosts, memory, build }) => {
+describe.each(RUNNABLE)('$memory memory, $way, $build', ({ way, memory, build, large }) => {
   const scope = suiteScope();
+  const course = way === 'one host' || way === 'two hosts' ? undefined : way;
+  let steering: Steering | undefined;
   let runner: SemanticsRunner;
   beforeAll(async () => {
     const options = build === 'sanitized' ? { installation: sanitizedInstallation(scope) } : {};
-    const pair = await (hosts === 1 ? oneHost : twoHosts)(scope, options);
-    runner = new SemanticsRunner(scope, pairWith(pair, { memory }));
+    const pair = await (way === 'two hosts' ? twoHosts : oneHost)(scope, options);
+    steering = course && (await Steering.start(scope, pair.server.router, course));
+    runner = new SemanticsRunner(scope, pairWith(pair, { memory }), course === 'switch' ? undefined : steering);
   });
-  const exceptions = {
-    ...EXCEPTIONS[memory],
-    ...(hosts === 2 && EXCEPTIONS['two hosts']),
-    ...(build === 'sanitized' && EXCEPTIONS.sanitized),
-  };
-  for (const name of CASES.filter((name) => !(name in exceptions))) {
+  for (const name of CASES.filter((name) => !(name in EXCEPTIONS[memory]) && (large || !LARGE_CASES.includes(name)))) {
     it(name.replaceAll('_', ' '), () => runner.run(name), 180_000);
   }
+  if (course) it('took that course', () => steering?.assertTaken(20));
 });

@@ -9,3 +9,4 @@ export * from './resident-site.js';
 export * from './router.js';
 export * from './sanitized.js';
 export * from './scope.js';
+export * from './steering.js';

@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import type { SitePair } from './layouts.js';
 import { JOIN_USER, type Namespace } from './network.js';
 import { type Router, type RunOptions, Site } from './router.js';
 
@@ -23,13 +24,22 @@ export class ResidentSite extends Site {
     return tenants.get(undefined) as ResidentSite;
   }
 
+  static async pair({ server, client }: SitePair): Promise<SitePair> {
+    const sites = await Promise.all([server, client].map((site) => ResidentSite.create(site.router, site.namespace)));
+    return { server: sites[0], client: sites[1] };
+  }
+
   override with(options: RunOptions) {
     return this.tenants.get(options.tenant) ?? super.with(options);
   }
 
-  override start(argv: string[]) {
-    const variables = readFileSync(`/proc/${this.pid}/environ`, 'utf8').split('\0').filter(Boolean);
+  override start(argv: string[], { env = {} }: RunOptions = {}) {
+    const inherited = new Set(Object.entries(process.env).map((entry) => entry.join('=')));
+    const resident = readFileSync(`/proc/${this.pid}/environ`, 'utf8').split('\0').filter(Boolean);
+    // Only what differs, since a failure shows the whole command.
+    const variables = resident.filter((variable) => !inherited.has(variable));
+    for (const entry of Object.entries(env)) variables.push(entry.join('='));
     const enter = ['nsenter', `--target=${this.pid}`, ...JOIN_USER, '--net', '--mount', '--wd', '--'];
-    return this.namespace.scope.start([...enter, 'env', '-i', ...variables, ...argv]);
+    return this.namespace.scope.start([...enter, 'env', ...variables, ...argv]);
   }
 }

@@ -2,10 +2,8 @@
 // usage: checked-traffic requester|responder [QP_TIMEOUT]
 // Each end prints its card and reads the other's. The requester then runs rounds until its input has a second line.
 // A round is a WRITE, a READ of it, a fetch-and-add that must run exactly once, and a SEND that the responder checks.
-#include "peer.h"
-#include <poll.h>
+#include "console.h"
 #include <stdio.h>
-#include <unistd.h>
 
 enum { LARGEST = 300000, GUARD = 64, GUARD_VALUE = 0xa5, RECEIVES = 2 };
 
@@ -24,26 +22,10 @@ static uint32_t size_of_round(uint64_t round) {
     return sizes[round % (sizeof sizes / sizeof *sizes)];
 }
 
-static struct ibv_wc completed(const struct peer *peer) {
-    struct ibv_wc completion = next_completion(peer->cq);
-    if (completion.status == IBV_WC_SUCCESS)
-        return completion;
-    printf("failed: %s\n", ibv_wc_status_str(completion.status));
-    _exit(3);
-}
-
-static void report(uint64_t rounds, uint64_t bytes) {
-    static double last;
-    if (seconds_now() - last < 0.02)
-        return;
-    last = seconds_now();
-    printf("rounds %lu bytes %lu\n", rounds, bytes);
-}
-
 static uint64_t request_until_told(const struct peer *peer) {
     const size_t payload = offsetof(struct region, payload), incoming = offsetof(struct region, incoming);
     uint64_t round = 0, bytes = 0;
-    while (poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) == 0) {
+    while (!is_told_to_stop()) {
         uint32_t size = size_of_round(round);
         fill_pattern(memory.region.payload, size, round);
         post(peer, IBV_WR_RDMA_WRITE, payload, size, payload);
@@ -78,18 +60,6 @@ static uint64_t respond_until_empty_send(const struct peer *peer) {
     }
 }
 
-static struct card trade_cards(struct card card) {
-    uint8_t *bytes = (uint8_t *)&card;
-    printf("card ");
-    for (size_t at = 0; at < sizeof card; at++)
-        printf("%02x", bytes[at]);
-    printf("\n");
-    char text[2 * sizeof card + 1];
-    CHECK_EQ(read(0, text, sizeof text), sizeof text);
-    parse_card(text, &card);
-    return card;
-}
-
 int main(int argc, char **argv) {
     CHECK(argc >= 2);
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -101,14 +71,13 @@ int main(int argc, char **argv) {
               sizeof memory.region);
     for (int slot = 0; slot < RECEIVES && !is_requester; slot++)
         offer(&peer, slot);
-    OK(peer_to_rtr(&peer, trade_cards(peer_card(&peer))));
+    struct card card = peer_card(&peer);
+    trade_cards(&card, sizeof card);
+    OK(peer_to_rtr(&peer, card));
     peer_to_rts(&peer);
     printf("connected\n");
     uint64_t rounds = is_requester ? request_until_told(&peer) : respond_until_empty_send(&peer);
     CHECK(is_filled(memory.guard_before, GUARD, GUARD_VALUE) && is_filled(memory.guard_after, GUARD, GUARD_VALUE));
-    printf("total %lu\n", rounds);
-    // The responder stays until told, so that its last acknowledgement gets out.
-    if (!is_requester)
-        CHECK(read(0, &(char){0}, 1) >= 0);
+    conclude(rounds, is_requester);
     return 0;
 }

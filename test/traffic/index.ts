@@ -4,6 +4,8 @@ import { built, type Program, type SitePair } from '../support/index.js';
 export interface TrafficOptions {
   /** The QP's `timeout` attribute: 4.096 µs × 2^timeout for each of eight tries. The default is 18. */
   timeout?: number;
+  /** Another program that speaks console.h. */
+  program?: string;
 }
 
 /** Runs checked-traffic.c: the client's site requests, the server's responds. */
@@ -15,7 +17,7 @@ export class Traffic {
 
   /** Resolves once a first round has passed. */
   static async start(pair: SitePair, options: TrafficOptions = {}) {
-    const binary = built('checked-traffic');
+    const binary = built(options.program ?? 'checked-traffic');
     const timeout = String(options.timeout ?? 0);
     const responder = pair.server.start([binary, 'responder', timeout]);
     const requester = pair.client.start([binary, 'requester', timeout]);

@@ -82,9 +82,19 @@ struct card peer_card(const struct peer *peer) {
     return card;
 }
 
+void print_hex(const void *bytes, size_t length) {
+    for (size_t at = 0; at < length; at++)
+        printf("%02x", ((const uint8_t *)bytes)[at]);
+    printf("\n");
+}
+
+void parse_hex(const char *hex, void *bytes, size_t length) {
+    for (size_t at = 0; at < length; at++)
+        ((uint8_t *)bytes)[at] = strtoul((char[]){hex[2 * at], hex[2 * at + 1], 0}, NULL, 16);
+}
+
 void parse_card(const char *hex, struct card *card) {
-    for (size_t at = 0; at < sizeof *card; at++)
-        ((uint8_t *)card)[at] = strtoul((char[]){hex[2 * at], hex[2 * at + 1], 0}, NULL, 16);
+    parse_hex(hex, card, sizeof *card);
 }
 
 int peer_to_rtr(struct peer *peer, struct card remote) {
@@ -172,6 +182,19 @@ struct ibv_wc next_completion(struct ibv_cq *cq) {
         if (waited > 0.02)
             usleep(200);
     }
+}
+
+struct ibv_wc sleep_until_completion(const struct peer *peer) {
+    struct ibv_wc completion;
+    for (bool is_armed = false; ibv_poll_cq(peer->cq, 1, &completion) == 0; is_armed = !is_armed) {
+        if (!is_armed) {
+            OK(ibv_req_notify_cq(peer->cq, 0));
+            continue;
+        }
+        OK(ibv_get_cq_event(peer->channel, &(struct ibv_cq *){0}, &(void *){0}));
+        ibv_ack_cq_events(peer->cq, 1);
+    }
+    return completion;
 }
 
 double seconds_now(void) {

@@ -66,6 +66,8 @@ void peer_open(struct peer *peer, struct peer_options options, void *memory, siz
 void peer_new_qp(struct peer *peer);
 void peer_to_init(struct peer *peer);
 struct card peer_card(const struct peer *peer);
+void print_hex(const void *bytes, size_t length);
+void parse_hex(const char *hex, void *bytes, size_t length);
 void parse_card(const char *hex, struct card *card);
 // Returns what ibv_modify_qp does.
 int peer_to_rtr(struct peer *peer, struct card remote);
@@ -79,6 +81,8 @@ void post_request(const struct peer *peer, struct ibv_send_wr request);
 void post(const struct peer *peer, enum ibv_wr_opcode opcode, size_t offset, uint32_t length, size_t remote_offset);
 void post_receive(const struct peer *peer, uint64_t id, size_t offset, uint32_t length);
 struct ibv_wc next_completion(struct ibv_cq *cq);
+// The same for a peer with a completion channel, without polling in between.
+struct ibv_wc sleep_until_completion(const struct peer *peer);
 
 double seconds_now(void);
 void fill_pattern(uint8_t *bytes, size_t length, uint64_t seed);

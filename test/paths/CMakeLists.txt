@@ -1,0 +1,4 @@
+foreach(program streams all-pairs datagram-end)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} test-peer pthread)
+endforeach()
