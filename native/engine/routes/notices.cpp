@@ -18,6 +18,7 @@ Frame notice_between(EndpointKey source, uint32_t source_qpn, EndpointKey destin
 
 Owed::Kind kind_of(uint8_t type, uint8_t code) {
     return type == VW_ACK          ? Owed::kAck
+           : code == VW_NAK_STATUS ? Owed::kStatus
            : code == VW_NAK_CREDIT ? Owed::kCredit
            : code == VW_NAK_RESEND ? Owed::kResend
            : code == VW_NAK_LOST   ? Owed::kLost
@@ -27,7 +28,8 @@ Owed::Kind kind_of(uint8_t type, uint8_t code) {
 void owe(Owed &owed, Owed::Kind kind, Owed::Answer answer) {
     const bool has_one = (owed.kinds >> kind & 1) != 0;
     const bool is_earlier = vw_psn_before(answer.psn, owed.answers[kind].psn);
-    if (!has_one || (kind == Owed::kAck ? !is_earlier : kind != Owed::kCredit || is_earlier)) {
+    const bool keeps_earliest = kind == Owed::kStatus || kind == Owed::kCredit;
+    if (!has_one || (kind == Owed::kAck ? !is_earlier : !keeps_earliest || is_earlier)) {
         owed.answers[kind] = answer;
     }
     owed.kinds = (owed.kinds | 1U << kind) & ~(kind == Owed::kResend ? 1U << Owed::kLost : 0U);

@@ -60,7 +60,7 @@ struct Owed final : Waiter {
     Owed(Route &owner, List<Route> &due_routes) : route(owner), due(due_routes) {}
     void on_room() override;
 
-    enum Kind : uint8_t { kAck, kRefusal, kCredit, kResend, kLost, kKinds }; // in the order of writing
+    enum Kind : uint8_t { kAck, kRefusal, kStatus, kCredit, kResend, kLost, kKinds }; // in the order of writing
     struct Answer {
         uint32_t psn;
         uint32_t immediate;

@@ -345,7 +345,7 @@ void Switch::count_busy(Route &from, const Route &to, uint32_t address_handle) {
                 if (from.datagram_peers.size() == kMostDatagramPeers) {
                     from.datagram_peers.clear();
                 }
-                place = from.datagram_peers.try_emplace(to.spec.qpn, address_handle, kBusyRequests).first;
+                place = from.datagram_peers.insert({to.spec.qpn, {address_handle, kBusyRequests}}).first;
             } else if (place->second.address_handle != address_handle) {
                 place->second = {address_handle, kBusyAgainDatagrams};
             }
