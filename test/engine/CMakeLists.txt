@@ -1,4 +1,16 @@
-set(checks -fsanitize=address,undefined -fno-sanitize-recover=all)
-add_executable(engine-test main.cpp scheduler_test.cpp ${CMAKE_SOURCE_DIR}/engine/qos/scheduler.cpp)
-target_compile_options(engine-test PRIVATE -O0 ${checks} -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-target_link_options(engine-test PRIVATE ${checks})
+include(../transport/sanitized.cmake)
+
+# The engine again, as one unit for each sanitizer.
+set(engine ${CMAKE_CURRENT_BINARY_DIR}/whole_engine.cpp)
+write_unit(${engine} ${VERBWAY_ENGINE_SOURCES})
+
+add_unit_tests(engine-test ${engine})
+
+add_executable(engine-threads threads.cpp ${engine} ${node} ${transport})
+target_compile_options(engine-threads PRIVATE -O0 -fsanitize=thread -Wno-tsan)
+target_link_options(engine-threads PRIVATE -fsanitize=thread -pthread)
+
+if(CLANGXX)
+  compile_fuzzed(objects ${engine})
+  add_fuzzers(engine-fuzzers ${objects})
+endif()

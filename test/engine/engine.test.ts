@@ -1,8 +1,10 @@
 import { describe, expect, it } from 'vitest';
-import { built, run } from '../support/index.js';
+import { runSanitized, testSanitized } from '../transport/sanitized.js';
 
 describe.concurrent('the engine alone', () => {
-  it('passes its unit tests under ASan and UBSan', async () => {
-    expect(await run(['setarch', '-R', built('engine-test')])).toContain('Status: SUCCESS');
+  testSanitized('engine');
+
+  it('runs its threads clean under TSan', async () => {
+    expect(await runSanitized('engine-threads')).toBe('90\n');
   });
 });

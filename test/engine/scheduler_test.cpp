@@ -222,6 +222,17 @@ TEST_CASE("qos: share that a tenant does not use goes to the others") {
     CHECK(sim.bytes() == about(kEngineBytesPerSecond, 0.03));
 }
 
+TEST_CASE("qos: the engine never idles with work queued, to wait for a heavier tenant that is slow elsewhere") {
+    for (const Nanos stall : {kMs / 10, kMs, 5 * kMs}) {
+        Simulation sim;
+        sim.add_senders(sim.add_tenant(weighted(100))).stall = stall;
+        sim.add_senders(sim.add_tenant());
+        for (int turn = 0; turn < 1000; ++turn) {
+            REQUIRE(sim.step(qos::kNever) != nullptr);
+        }
+    }
+}
+
 TEST_CASE("qos: a tenant that was idle does not make up for it at the others' cost") {
     Simulation sim;
     const Sender &early = sim.add_senders(sim.add_tenant());

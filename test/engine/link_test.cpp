@@ -1,0 +1,218 @@
+// TCP links on socket pairs, with a stand-in for the engine thread.
+#include <doctest/doctest.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <random>
+#include <vector>
+
+#include "engine/link/tcp_link.h"
+
+namespace {
+
+using namespace verbway;
+using link::TcpLink;
+
+constexpr TenantId kLinkTenant = 7;
+
+const std::vector<uint8_t> &noise() {
+    static const std::vector<uint8_t> bytes = [] {
+        std::mt19937 random(1); // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat
+        std::vector<uint8_t> made(size_t{2} * VW_CHUNK_BYTES);
+        std::generate(made.begin(), made.end(), random);
+        return made;
+    }();
+    return bytes;
+}
+
+const uint8_t *payload_of(uint32_t psn) {
+    return noise().data() + psn % VW_CHUNK_BYTES;
+}
+
+vw_packet numbered(uint32_t psn, uint32_t payload_bytes) {
+    vw_packet packet{};
+    packet.type = VW_WRITE;
+    packet.psn = psn;
+    packet.payload_bytes = packet.message_bytes = payload_bytes;
+    return packet;
+}
+
+struct LinkEnd final : Loop, FrameSink {
+    [[nodiscard]] Nanoseconds now() const override { return time; }
+    bool watch(int /*fd*/, uint32_t events, Task & /*task*/) override {
+        interest = events;
+        return true;
+    }
+    void unwatch(int /*fd*/) override { interest = 0; }
+    void defer(Task & /*task*/) override { turn_at = 0; }
+    void defer_until(Task & /*task*/, Nanoseconds when) override { turn_at = when; }
+    void forget(Task & /*task*/) override { turn_at = kNever; }
+    Timers &timers() override { return clock; }
+    void link_changed(LinkId /*link*/, bool connected) override { resends += connected ? 1 : 0; }
+    void report(Event event) override { failures.push_back(event.reason); }
+    bool receive(TenantId tenant, LinkId /*link*/, const Frame &frame, const uint8_t *payload,
+                 Waiter * /*waiter*/) override {
+        const vw_packet &packet = frame.packet;
+        REQUIRE(tenant == kLinkTenant);
+        REQUIRE(packet.payload_bytes == packet.message_bytes);
+        REQUIRE(std::memcmp(payload, payload_of(packet.psn), packet.payload_bytes) == 0);
+        received.push_back(packet.psn);
+        return true;
+    }
+
+    void send(uint32_t psn, uint32_t bytes) { tcp.send({numbered(psn, bytes), 0, 0}, payload_of(psn)); }
+    bool congested() { return tcp.admit(numbered(0, VW_CHUNK_BYTES), nullptr) != Admission::kGo; }
+
+    void round() {
+        if (interest != 0) {
+            tcp.on_ready(interest);
+        }
+        if (turn_at <= time) {
+            turn_at = kNever;
+            tcp.on_turn();
+        }
+    }
+
+    Nanoseconds time = 1;
+    Nanoseconds turn_at = kNever;
+    uint32_t interest = 0;
+    int resends = 0;
+    std::vector<uint32_t> received;
+    std::vector<std::string> failures;
+    Timers clock;
+    TcpLink tcp{*this, *this, 1, kLinkTenant};
+};
+
+// Connects the end to a socket pair, and gives the other socket.
+int attach(LinkEnd &end, bool dialled) {
+    int sockets[2];
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0);
+    end.tcp.connect(sockets[0], dialled, 0);
+    return sockets[1];
+}
+
+void settle(LinkEnd &one, LinkEnd &other, size_t packets) {
+    for (int round = 0; round < 10'000 && other.received.size() < packets; ++round) {
+        one.round();
+        other.round();
+    }
+    REQUIRE(other.received.size() == packets);
+}
+
+} // namespace
+
+TEST_CASE("link: packets of every size arrive whole and in order, however the socket cuts them") {
+    LinkEnd sender;
+    LinkEnd receiver;
+    receiver.tcp.connect(attach(sender, true), false, 0);
+    std::mt19937 random(2); // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat
+    constexpr uint32_t kPackets = 3000;
+    for (uint32_t psn = 0; psn < kPackets; ++psn) {
+        const uint32_t sizes[] = {0, psn % 100, VW_CHUNK_BYTES, static_cast<uint32_t>(random() % VW_CHUNK_BYTES)};
+        while (sender.congested()) {
+            sender.round();
+            receiver.round();
+        }
+        sender.send(psn, sizes[random() % 4]);
+        if (random() % 5 == 0) {
+            sender.round();
+        }
+        if (random() % 5 == 0) {
+            receiver.round();
+        }
+    }
+    settle(sender, receiver, kPackets);
+    for (uint32_t psn = 0; psn < kPackets; ++psn) {
+        REQUIRE(receiver.received[psn] == psn);
+    }
+    CHECK(sender.failures.empty());
+    CHECK(receiver.failures.empty());
+}
+
+TEST_CASE("link: it is congested while the peer does not read, and never without a connection") {
+    LinkEnd sender;
+    LinkEnd receiver;
+    receiver.tcp.connect(attach(sender, false), true, 0);
+    uint32_t sent = 0;
+    const auto fill = [&] {
+        while (!sender.congested()) {
+            REQUIRE(sent < 2000);
+            sender.send(sent++, VW_CHUNK_BYTES);
+        }
+    };
+    fill();
+    settle(sender, receiver, sent);
+    CHECK_FALSE(sender.congested());
+
+    fill();
+    close(attach(receiver, true)); // drops the first connection
+    sender.round();
+    sender.round();
+    CHECK(sender.failures.size() == 1);
+    sender.send(0, VW_CHUNK_BYTES);
+    CHECK_FALSE(sender.congested());
+}
+
+TEST_CASE("link: a new connection starts clean, and has the queue pairs resend") {
+    LinkEnd sender;
+    LinkEnd receiver;
+    receiver.tcp.connect(attach(sender, false), true, 0);
+    for (uint32_t psn = 0; psn < 100; ++psn) {
+        sender.send(psn, VW_CHUNK_BYTES);
+    }
+    receiver.round();
+    receiver.received.clear();
+    receiver.tcp.connect(attach(sender, false), true, 0);
+    sender.send(1000, 5);
+    settle(sender, receiver, 1);
+    CHECK(receiver.received[0] == 1000);
+    CHECK(sender.resends == 2);
+}
+
+TEST_CASE("link: the side that dialled is silent until greeted, and does not wait for ever") {
+    LinkEnd end;
+    const int peer = attach(end, true);
+    end.send(0, VW_CHUNK_BYTES);
+    end.round();
+    char byte = 0;
+    CHECK(read(peer, &byte, 1) == -1);
+    end.time += 60'000 * kMillisecond;
+    end.round();
+    REQUIRE(end.failures.size() == 1);
+    CHECK(end.failures[0] == "the peer sent no greeting");
+    close(peer);
+}
+
+TEST_CASE("link: a malformed stream ends the connection and delivers nothing") {
+    auto greeting = link::kGreeting;
+    Frame frame{numbered(0, 0), 0, 0};
+    vw_packet &packet = frame.packet;
+    std::string expected;
+    SUBCASE("another version") {
+        ++greeting.back();
+        expected = "version";
+    }
+    SUBCASE("too long") {
+        packet.payload_bytes = VW_CHUNK_BYTES + 1;
+        expected = "too long";
+    }
+    SUBCASE("a length that wraps") {
+        packet.payload_bytes = UINT32_MAX;
+        expected = "too long";
+    }
+    SUBCASE("no such type") {
+        packet.type = VW_EVENT;
+        expected = "unknown type";
+    }
+    LinkEnd end;
+    const int peer = attach(end, false);
+    REQUIRE(write(peer, greeting.data(), greeting.size()) == greeting.size());
+    REQUIRE(write(peer, &frame, sizeof frame) == sizeof frame);
+    end.round();
+    REQUIRE(end.failures.size() == 1);
+    CHECK(end.failures[0].find(expected) != std::string::npos);
+    CHECK(end.received.empty());
+    CHECK(end.interest == 0);
+    close(peer);
+}
