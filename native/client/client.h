@@ -26,7 +26,7 @@ struct vw_call {
 
 #pragma GCC visibility push(default)
 
-// Connects on first use, sends the command and waits for its answer. Returns 0 or a positive
+// Sends the command and waits for its answer; the caller has a context open. Returns 0 or a positive
 // errno, which it also stores in errno: the router's, ENODEV without a router, EIO once it died.
 int vw_client_call(struct vw_call *call);
 
@@ -34,7 +34,7 @@ int vw_client_call(struct vw_call *call);
 int vw_client_command(const char *verb, uint32_t command, const void *request, size_t request_size, void *response,
                       size_t response_size);
 
-// Changes in a forked child, which starts with no connection. An object records it at creation;
+// Changes with the connection, which a forked child starts without. An object records it at creation;
 // when it no longer matches, the object is the parent's and must not be named in a command.
 uint32_t vw_client_generation(void);
 

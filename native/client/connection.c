@@ -263,11 +263,9 @@ static void start_generation(void) {
     generation++;
 }
 
-void vw_connection_reset(void) {
+void vw_connection_close(void) {
     pthread_mutex_lock(&call_mutex);
-    if (lost) {
-        start_generation();
-    }
+    start_generation();
     pthread_mutex_unlock(&call_mutex);
 }
 

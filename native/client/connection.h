@@ -20,8 +20,8 @@ bool vw_connection_is_lost(void);
 // The same without a word, when it is we who give the connection up.
 void vw_connection_abandon(void);
 
-// Drops a lost connection and starts a new generation, so that the next command connects afresh.
-void vw_connection_reset(void);
+// Drops the connection and starts a new generation, so that the next command connects afresh.
+void vw_connection_close(void);
 
 // The same in a forked child, where another thread of the parent may have been inside a command.
 void vw_connection_fork_child(void);

@@ -79,8 +79,10 @@ static void install(struct chain *chain) {
     if (sigaction(chain->signal, NULL, &current) != 0) {
         return;
     }
-    for (unsigned layer = 0; layer < chain->layers; layer++) {
+    // The program may have put back a layer that it saved before we removed it.
+    for (unsigned layer = 0; layer < LAYERS; layer++) {
         if (current.sa_sigaction == entry_points[layer]) {
+            chain->layers = layer < chain->layers ? chain->layers : layer + 1;
             return;
         }
     }
@@ -101,4 +103,17 @@ void vw_guard_install(void) {
         install(&chains[1]);
         pthread_mutex_unlock(&install_mutex);
     }
+}
+
+static void uninstall(struct chain *chain) {
+    struct sigaction current;
+    while (chain->layers > 0 && sigaction(chain->signal, NULL, &current) == 0 &&
+           current.sa_sigaction == entry_points[chain->layers - 1]) {
+        sigaction(chain->signal, &chain->previous[--chain->layers], NULL);
+    }
+}
+
+void vw_guard_uninstall(void) {
+    uninstall(&chains[0]);
+    uninstall(&chains[1]);
 }

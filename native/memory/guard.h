@@ -11,6 +11,10 @@
 // is not ours. Call it again from time to time, since the program may replace them.
 void vw_guard_install(void);
 
+// Puts the program's back, once nothing else here is in use. A handler that the program has put in front of ours may
+// chain to it, so both then stay.
+void vw_guard_uninstall(void);
+
 // Each returns false if it touched memory that is unmapped or forbidden.
 
 // Stores the last byte last, and only once. Aligned copies of 4 or 8 bytes are single stores.

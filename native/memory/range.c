@@ -1,11 +1,13 @@
 #include "memory/range.h"
 
+#include "client/spinlock.h"
 #include "memory/guard.h"
+#include "memory/mappings.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 // Touching pages is quicker than reading the process's map, but commits them to memory.
@@ -28,52 +30,67 @@ static bool touch_pages(uintptr_t start, uintptr_t end, bool writable) {
     return accessible;
 }
 
-// Reads lines of the form "START-END rwxp ...", a character at a time.
-struct map_line {
-    enum { START, END, READ_FLAG, WRITE_FLAG, REST } field;
-    uintptr_t bounds[2];
-    bool readable;
-    bool writable;
+struct permitted {
+    int protection;
+    uintptr_t end; // Of the unbroken run that has it.
 };
 
-static void take_character(struct map_line *line, char character) {
-    if (line->field == READ_FLAG) {
-        line->readable = character == 'r';
-        line->field++;
-    } else if (line->field == WRITE_FLAG) {
-        line->writable = character == 'w';
-        line->field++;
-    } else if (line->field != REST && (character == '-' || character == ' ')) {
-        line->field++;
-    } else if (line->field != REST) {
-        const int digit = character <= '9' ? character - '0' : character - 'a' + 10;
-        line->bounds[line->field] = line->bounds[line->field] * 16 + (uintptr_t)digit;
+static int extend(const struct vw_mapping *mapping, void *argument) {
+    struct permitted *run = argument;
+    if (mapping->start != run->end || !(mapping->protection & run->protection)) {
+        return -1;
     }
+    run->end = mapping->end;
+    return 0;
 }
 
-// Returns how far from `start` the map shows unbroken permission, stopping once past `end`.
-static uintptr_t permitted_until(uintptr_t start, uintptr_t end, bool writable) {
-    const int fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return start;
-    }
-    struct map_line line = {0};
-    char text[4096];
-    ssize_t length;
-    while (start < end && (length = read(fd, text, sizeof text)) > 0) {
-        for (ssize_t i = 0; i < length; i++) {
-            if (text[i] != '\n') {
-                take_character(&line, text[i]);
-                continue;
-            }
-            if (line.bounds[START] <= start && start < line.bounds[END] && (writable ? line.writable : line.readable)) {
-                start = line.bounds[END];
-            }
-            line = (struct map_line){0};
+// Where the map can only be read as text, which is slow, the latest answers are kept.
+enum { REMEMBERED = 16 };
+
+static _Atomic bool expects_notes;
+static _Atomic uint64_t changes = 1;
+static struct vw_spinlock answers_lock; // Nobody waits for it.
+static unsigned next_answer;
+static struct answer {
+    uint64_t changes; // Before the map was read.
+    uintptr_t start;
+    struct permitted run;
+} answers[REMEMBERED];
+
+void vw_range_expect_notes(bool expects) {
+    changes++;
+    expects_notes = expects;
+}
+
+void vw_range_note_change(void) {
+    changes++;
+}
+
+static bool is_remembered(uintptr_t start, uintptr_t end, int protection) {
+    for (const struct answer *answer = answers; answer != answers + REMEMBERED; answer++) {
+        if (answer->changes == changes && answer->run.protection == protection && answer->start <= start &&
+            end <= answer->run.end) {
+            return true;
         }
     }
-    close(fd);
-    return start;
+    return false;
+}
+
+// Returns how far from `start` the map shows unbroken permission, up to `end`.
+static uintptr_t permitted_until(uintptr_t start, uintptr_t end, int protection) {
+    const bool remembers = expects_notes && vw_mappings_come_as_text() && vw_spin_try_lock(&answers_lock);
+    struct answer answer = {changes, start, {protection, end}};
+    if (!remembers || !is_remembered(start, end, protection)) {
+        answer.run.end = start;
+        (void)vw_visit_mappings(start, end, extend, &answer.run);
+        if (remembers) {
+            answers[next_answer++ % REMEMBERED] = answer;
+        }
+    }
+    if (remembers) {
+        vw_spin_unlock(&answers_lock);
+    }
+    return answer.run.end;
 }
 
 bool vw_range_accessible(void *address, size_t length, bool writable) {
@@ -84,7 +101,7 @@ bool vw_range_accessible(void *address, size_t length, bool writable) {
     }
     if (length > MOST_BYTES_TOUCHED) {
         // The map may be missing, or change while it is read, so only a touch says "no".
-        start = permitted_until(start, end, writable);
+        start = permitted_until(start, end, writable ? PROT_WRITE : PROT_READ);
     }
     return start >= end || touch_pages(start, end, writable);
 }

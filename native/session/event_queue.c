@@ -24,12 +24,16 @@ int vw_event_queue_open(struct vw_event_queue *queue) {
     return 0;
 }
 
-void vw_event_queue_close(struct vw_event_queue *queue) {
-    while (queue->first != NULL) {
-        struct vw_queued_event *queued = queue->first;
-        queue->first = queued->next;
+static void free_events(struct vw_queued_event *first) {
+    while (first != NULL) {
+        struct vw_queued_event *queued = first;
+        first = queued->next;
         free(queued);
     }
+}
+
+void vw_event_queue_close(struct vw_event_queue *queue) {
+    free_events(queue->first);
     close(queue->read_fd);
     close(queue->write_fd);
 }
@@ -90,13 +94,15 @@ int vw_event_queue_take(struct vw_event_queue *queue, struct vw_notice *event) {
 }
 
 void vw_event_queue_forget(struct vw_event_queue *queue, const void *subject) {
+    struct vw_queued_event *forgotten = NULL;
     pthread_mutex_lock(&queue->mutex);
     const bool had_events = queue->first != NULL;
     for (struct vw_queued_event **link = &queue->first; *link != NULL;) {
         struct vw_queued_event *queued = *link;
         if (queued->event.subject == subject) {
             *link = queued->next;
-            free(queued);
+            queued->next = forgotten;
+            forgotten = queued;
         } else {
             queue->last = queued;
             link = &queued->next;
@@ -106,6 +112,7 @@ void vw_event_queue_forget(struct vw_event_queue *queue, const void *subject) {
         vw_discard_bytes(queue->read_fd, 1);
     }
     pthread_mutex_unlock(&queue->mutex);
+    free_events(forgotten); // Not before: the session's holder may wait for this mutex, but must not for the allocator.
 }
 
 void vw_event_queue_end(struct vw_event_queue *queue) {

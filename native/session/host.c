@@ -103,9 +103,15 @@ static bool copy_unlocked(struct vw_hosted_qp *qp, void *to, const void *from, u
     struct vw_session *session = qp->session;
     qp->is_busy = true;
     session->outside++;
+    session->copies++;
     vw_spin_unlock(&session->lock);
     const bool copied = vw_guarded_copy(to, from, length);
-    vw_spin_lock(&session->lock);
+    if (VW_UNLIKELY(!vw_spin_claim(&session->lock))) {
+        session->copies_ended++; // The holder may be waiting to unmap.
+        vw_spin_lock_contended(&session->lock);
+        session->copies_ended--;
+    }
+    session->copies--;
     session->outside--;
     qp->is_busy = false;
     if (VW_UNLIKELY(qp->was_skipped)) {

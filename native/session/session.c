@@ -4,10 +4,12 @@
 #include "abi/commands.h"
 #include "abi/sandbox.h"
 #include "client/connection.h"
+#include "memory/guard.h"
 #include "memory/mapped/mapped.h"
 #include "session/channels.h"
 #include "session/progress.h"
 #include "session/traffic.h"
+#include "session/unmapping.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -16,6 +18,27 @@
 
 static pthread_mutex_t sessions_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct vw_session *current;
+static unsigned session_count; // With those that have lost their router, but still have contexts.
+static int holder_cancel_state;
+
+static void lock_sessions(void) {
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&sessions_mutex);
+    holder_cancel_state = cancel_state;
+}
+
+// The connection lasts no longer than its session: a program with no device open may close every descriptor.
+static void unlock_sessions(void) {
+    const int saved_errno = errno;
+    const int cancel_state = holder_cancel_state;
+    if (current == NULL) {
+        vw_connection_close();
+    }
+    pthread_mutex_unlock(&sessions_mutex);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
 
 static void close_descriptors(const struct vw_session *session) {
     close(session->to_switch.doorbell);
@@ -92,7 +115,6 @@ static struct vw_session *start(void) {
     if (session == MAP_FAILED) {
         return NULL;
     }
-    session->references = 1;
     session->to_switch.doorbell = -1;
     struct vw_node *lists[] = {&session->answering, &session->ready, &session->blocked, &session->timers,
                                &session->event_queues};
@@ -109,52 +131,68 @@ static struct vw_session *start(void) {
         error = vw_progress_start(session);
     }
     if (error != 0) {
-        if (session->to_switch.doorbell >= 0 || error == EMFILE) {
-            vw_connection_abandon(); // A connection gets its rings only once, and the program may try again.
-        }
         destroy(session);
         return vw_fail_null(error);
     }
+    session_count++;
     return session;
 }
 
-static void drop_reference(struct vw_session *session) {
-    if (--session->references == 0) {
-        destroy(session);
+// Its thread ends with the connection.
+static void retire_current(void) {
+    vw_connection_abandon();
+    (void)eventfd_write(current->progress_wakeup, 1);
+    pthread_join(current->progress_thread, NULL);
+    vw_unmapping_stop();
+    current = NULL;
+    vw_connection_close();
+}
+
+static void retire_if_lost(void) {
+    if (current != NULL && vw_connection_is_lost()) {
+        retire_current();
     }
 }
 
-void vw_session_retire_if_lost(void) {
-    pthread_mutex_lock(&sessions_mutex);
-    if (vw_connection_is_lost()) {
-        if (current != NULL) {
-            (void)eventfd_write(current->progress_wakeup, 1);
-            pthread_join(current->progress_thread, NULL);
-            drop_reference(current);
-            current = NULL;
-        }
-        vw_connection_reset();
-    }
-    pthread_mutex_unlock(&sessions_mutex);
+int vw_session_query(struct vw_call *call) {
+    lock_sessions();
+    retire_if_lost();
+    const int error = vw_client_call(call);
+    unlock_sessions();
+    return error;
 }
 
-struct vw_session *vw_session_acquire(void) {
-    pthread_mutex_lock(&sessions_mutex);
+struct vw_session *vw_session_acquire(bool stages_memory) {
+    lock_sessions();
+    retire_if_lost();
     if (current == NULL) {
         current = start();
     }
     struct vw_session *session = current;
     if (session != NULL) {
         session->references++;
+        vw_guard_install();
+        if (stages_memory) {
+            vw_unmapping_start(session);
+        }
     }
-    pthread_mutex_unlock(&sessions_mutex);
+    unlock_sessions();
     return session;
 }
 
 void vw_session_release(struct vw_session *session) {
-    pthread_mutex_lock(&sessions_mutex);
-    drop_reference(session);
-    pthread_mutex_unlock(&sessions_mutex);
+    lock_sessions();
+    if (--session->references == 0) {
+        if (session == current) {
+            retire_current();
+        }
+        destroy(session);
+        if (--session_count == 0) {
+            vw_mapped_close();
+            vw_guard_uninstall();
+        }
+    }
+    unlock_sessions();
 }
 
 void vw_session_listen(struct vw_session *session, struct vw_listener *listener) {
@@ -172,6 +210,8 @@ void vw_session_stop_listening(struct vw_session *session, struct vw_listener *l
     vw_leave(session);
 }
 
+static bool lock_is_lent;
+
 // No thread is inside a post or a copy while the address space is duplicated.
 static void before_fork(void) {
     pthread_mutex_lock(&sessions_mutex);
@@ -181,9 +221,11 @@ static void before_fork(void) {
         vw_quiesce(current);
     }
     vw_mapped_fork_prepare();
+    lock_is_lent = vw_lend_session_lock(); // fork takes the allocator's locks next.
 }
 
 static void after_fork_in_parent(void) {
+    vw_reclaim_session_lock(lock_is_lent);
     vw_mapped_fork_parent();
     if (current != NULL) {
         vw_resume(current);
@@ -194,12 +236,14 @@ static void after_fork_in_parent(void) {
 
 static void after_fork_in_child(void) {
     vw_mapped_fork_child();
+    vw_unmapping_fork_child();
     if (current != NULL) {
         current->health = VW_INHERITED;
         vw_hang_up_channels(current);
         close_descriptors(current);
         current = NULL;
     }
+    session_count = 0;
     vw_connection_fork_child();
     pthread_mutex_unlock(&sessions_mutex);
 }
@@ -208,17 +252,26 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
+static bool try_to_quieten(struct vw_session *session) {
+    if (!vw_spin_try_lock(&session->lock)) {
+        return false;
+    }
+    const bool is_quiet = session->outside == 0;
+    session->quiescing += !is_quiet;
+    vw_leave(session);
+    return is_quiet;
+}
+
 // A program may exit as soon as it sees a WRITE's last byte, while the thread that placed it has yet to acknowledge it.
 // The wait is bounded, because a signal handler may have called exit with the lock held.
 __attribute__((destructor)) static void finish_answering(void) {
     enum { PATIENCE = 1000 };
-    struct vw_session *session = current;
-    for (unsigned attempt = 0; session != NULL && attempt < PATIENCE; attempt++) {
-        if (vw_spin_try_lock(&session->lock)) {
-            const bool is_quiet = session->outside == 0;
-            session->quiescing += !is_quiet;
-            vw_leave(session);
-            session = is_quiet ? NULL : session;
+    bool is_quiet = false;
+    for (unsigned attempt = 0; !is_quiet && attempt < PATIENCE; attempt++) {
+        // Another thread may be closing the device.
+        if (pthread_mutex_trylock(&sessions_mutex) == 0) {
+            is_quiet = current == NULL || try_to_quieten(current);
+            pthread_mutex_unlock(&sessions_mutex);
         }
         vw_back_off(attempt);
     }

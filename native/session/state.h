@@ -129,11 +129,13 @@ struct vw_session {
     bool sandboxed;
     int progress_wakeup; // An eventfd.
     pthread_t progress_thread;
-    unsigned references; // Contexts, and one while this is the current session.
+    unsigned references; // Contexts.
 
     _Alignas(VW_LINE_BYTES) struct vw_spinlock lock;
-    _Atomic unsigned outside; // Threads that are copying or waking without the lock.
-    unsigned quiescing;       // Threads that wait for those.
+    _Atomic unsigned outside;      // Threads that are copying or waking without the lock.
+    unsigned copies;               // Those that copy,
+    _Atomic unsigned copies_ended; // and those of them that only wait to get the lock back.
+    unsigned quiescing;            // Threads that wait for all outside.
     struct vw_transport transport;
     struct vw_table qps;
     struct vw_node answering; // Halves, whose acknowledgements leave before the completions show.

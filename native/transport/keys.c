@@ -53,7 +53,7 @@ bool vw_keys_bind(struct vw_keys *keys, uint32_t window_key, const struct vw_bin
         window->bytes = region->bytes + (bind->address - region->iova);
         window->length = bind->length;
         window->iova = zero_based ? 0 : bind->address;
-        window->access = bind->access & REMOTE_ACCESS;
+        window->access = (bind->access & REMOTE_ACCESS) | (region->access & VW_HAS_GAPS);
         window->region = region;
         window->qpn = user.qpn;
         region->windows++;
@@ -79,6 +79,55 @@ void vw_keys_unbind_from(struct vw_keys *keys, uint32_t qpn) {
             unbind(keys, window);
         }
     }
+}
+
+void vw_keys_track_gaps(struct vw_key *region, struct vw_gaps *gaps) {
+    region->gaps = gaps;
+    region->access |= gaps->count != 0 ? VW_HAS_GAPS : 0;
+}
+
+static uintptr_t distance_between(struct vw_gap a, struct vw_gap b) {
+    return a.end < b.start ? b.start - a.end : b.end < a.start ? a.start - b.end : 0;
+}
+
+static void add_gap(struct vw_gaps *gaps, struct vw_gap gap) {
+    while (gaps->count != 0) {
+        struct vw_gap *nearest = gaps->list;
+        for (struct vw_gap *other = gaps->list; other != gaps->list + gaps->count; other++) {
+            nearest = distance_between(gap, *other) < distance_between(gap, *nearest) ? other : nearest;
+        }
+        if (distance_between(gap, *nearest) != 0 && gaps->count < VW_MOST_GAPS) {
+            break;
+        }
+        gap.start = nearest->start < gap.start ? nearest->start : gap.start;
+        gap.end = nearest->end > gap.end ? nearest->end : gap.end;
+        *nearest = gaps->list[--gaps->count];
+    }
+    gaps->list[gaps->count++] = gap;
+}
+
+void vw_keys_cut(struct vw_keys *keys, struct vw_key *region, struct vw_gap gap) {
+    add_gap(region->gaps, gap);
+    const bool flags_windows = region->windows != 0 && !(region->access & VW_HAS_GAPS);
+    region->access |= VW_HAS_GAPS;
+    for (struct vw_entry *at = NULL; flags_windows && (at = vw_table_next(&keys->table, at)) != NULL;) {
+        struct vw_key *window = (struct vw_key *)at;
+        window->access |= window->region == region ? VW_HAS_GAPS : 0;
+    }
+}
+
+bool vw_keys_allow_between_gaps(const struct vw_key *key, const struct vw_sge *range, uint32_t access) {
+    if (!(key->access & VW_HAS_GAPS) || (key->access & access) != access) {
+        return false;
+    }
+    const struct vw_gaps *gaps = key->region != NULL ? key->region->gaps : key->gaps;
+    const uintptr_t start = (uintptr_t)key->bytes + (range->address - key->iova);
+    for (const struct vw_gap *gap = gaps->list; gap != gaps->list + gaps->count; gap++) {
+        if (start < gap->end && gap->start < start + range->length) {
+            return false;
+        }
+    }
+    return true;
 }
 
 bool vw_keys_allow(const struct vw_keys *keys, const struct vw_sge *list, uint32_t count, uint32_t pd,

@@ -8,6 +8,19 @@
 #include "abi/packet.h"
 #include "transport/table.h"
 
+// The addresses that a region has lost because they were unmapped. One too many joins the nearest.
+enum { VW_MOST_GAPS = 8 };
+struct vw_gaps {
+    uint32_t count;
+    struct vw_gap {
+        uintptr_t start;
+        uintptr_t end;
+    } list[VW_MOST_GAPS];
+};
+
+// Among a key's access flags, so that the check of those also tells a whole region from one with gaps.
+#define VW_HAS_GAPS 0x80000000U
+
 // A region or a window. Whoever adds it owns its storage.
 struct vw_key {
     struct vw_entry entry; // By the upper 24 bits; the low byte changes with each bind.
@@ -21,6 +34,7 @@ struct vw_key {
     struct vw_key *region; // That this window is bound to.
     uint32_t qpn;          // That this type 2 window is bound to.
     uint32_t windows;      // Bound to this region.
+    struct vw_gaps *gaps;  // NULL for a region that keeps its pages.
 };
 
 struct vw_keys {
@@ -58,13 +72,21 @@ bool vw_keys_invalidate(struct vw_keys *keys, uint32_t key, struct vw_key_user u
 // Type 2 windows end with the queue pair that bound them.
 void vw_keys_unbind_from(struct vw_keys *keys, uint32_t qpn);
 
+// Gives a new region the record of its gaps, which may have some already.
+void vw_keys_track_gaps(struct vw_key *region, struct vw_gaps *gaps);
+// Closes addresses to the region and its windows. It allocates nothing.
+void vw_keys_cut(struct vw_keys *keys, struct vw_key *region, struct vw_gap gap);
+// Whether the key has gaps, and gives `access` to a range that lies between them.
+bool vw_keys_allow_between_gaps(const struct vw_key *key, const struct vw_sge *range, uint32_t access);
+
 // The entry, if it lets this PD have `access` to the whole range.
 static inline struct vw_key *vw_keys_find(const struct vw_keys *keys, const struct vw_sge *range, uint32_t pd,
                                           uint32_t access) {
     struct vw_key *found = vw_keys_at(keys, range->key);
-    const bool allows = found != NULL && found->key == range->key && found->pd == pd &&
-                        (found->access & access) == access && range->address >= found->iova &&
-                        range->length <= found->length && range->address - found->iova <= found->length - range->length;
+    const bool holds = found != NULL && found->key == range->key && found->pd == pd && range->address >= found->iova &&
+                       range->length <= found->length && range->address - found->iova <= found->length - range->length;
+    const bool allows = holds && (__builtin_expect((found->access & (access | VW_HAS_GAPS)) == access, 1) ||
+                                  vw_keys_allow_between_gaps(found, range, access));
     return allows ? found : NULL;
 }
 

@@ -30,9 +30,13 @@ static void grow(struct vw_table *table) {
         link_entry(&grown, entry);
         entry = next;
     }
-    vw_table_release(table);
+    // The table is whole at each call of the allocator, during which its owner may lend it.
+    struct vw_entry **old = table->buckets;
     table->buckets = grown.buckets;
     table->bucket_count = grown.bucket_count;
+    if (old != &table->only_bucket) {
+        free(old);
+    }
 }
 
 void vw_table_insert(struct vw_table *table, struct vw_entry *entry, uint32_t key) {

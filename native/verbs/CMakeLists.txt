@@ -1,5 +1,5 @@
 # libibverbs.so.1. Libraries that link the target `ibverbs` inherit its glibc symbol versions.
-file(GLOB sources CONFIGURE_DEPENDS *.c ../session/*.c ../transport/*.c ../memory/*.c ../memory/mapped/*.c ../client/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../session/*.c ../transport/*.c ../memory/*.c ../memory/*/*.c ../client/*.c)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   list(FILTER sources EXCLUDE REGEX "/guard_portable\\.c$")
 else()
@@ -20,8 +20,10 @@ target_compile_options(ibverbs
   PUBLIC -include${CMAKE_SOURCE_DIR}/client/glibc.h
   # Keeps loops from becoming calls of memcpy: see guard.h.
   PRIVATE -fno-builtin)
-# nodelete: the progress thread and the fault handlers outlive a dlclose.
+# nodelete: the progress thread, the fault handlers and glibc's diverted calls outlive a dlclose.
 target_link_options(ibverbs PRIVATE
-  LINKER:--version-script=${version_script},-Bsymbolic-functions,-z,defs,-z,nodelete)
+  LINKER:--version-script=${version_script},-Bsymbolic-functions,-z,defs,-z,nodelete
+  # See session/allocation.c.
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
 # Before glibc 2.34, threads are in a library of their own.
 target_link_libraries(ibverbs PUBLIC -Wl,--push-state,--no-as-needed,-l:libpthread.so.0,--pop-state)

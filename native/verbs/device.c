@@ -1,6 +1,4 @@
 // Listing, opening and closing the device.
-#include "client/connection.h"
-#include "memory/guard.h"
 #include "session/session.h"
 #include "session/traffic.h"
 #include "verbs/channel.h"
@@ -47,10 +45,9 @@ struct ibv_device **ibv_get_device_list(int *num_devices) {
     if (num_devices != NULL) {
         *num_devices = 0;
     }
-    vw_session_retire_if_lost();
     const struct vw_query_endpoint_request request = {0};
     struct vw_query_endpoint_reply endpoint;
-    if (vw_client_call(VW_CALL("ibv_get_device_list", VW_CMD_QUERY_ENDPOINT, &request, &endpoint)) != 0) {
+    if (vw_session_query(VW_CALL("ibv_get_device_list", VW_CMD_QUERY_ENDPOINT, &request, &endpoint)) != 0) {
         return NULL;
     }
     struct vw_device *device = device_for(&endpoint);
@@ -152,9 +149,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     verbs->async_fd = context->listener.events.read_fd;
     verbs->cmd_fd = verbs->async_fd; // There is no kernel device, but programs dup and stat this.
     pthread_mutex_init(&verbs->mutex, NULL);
-    vw_guard_install();
-    vw_session_retire_if_lost();
-    context->session = vw_session_acquire();
+    context->session = vw_session_acquire(!vw_is_mapped(verbs));
     error = context->session == NULL ? errno : open_in_router(context);
     if (error != 0) {
         free_context(context);

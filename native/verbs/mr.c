@@ -5,6 +5,7 @@
 #include "memory/mapped/mapped.h"
 #include "memory/range.h"
 #include "session/traffic.h"
+#include "session/unmapping.h"
 #include "verbs/keys.h"
 #include "verbs/pd.h"
 
@@ -15,7 +16,8 @@ struct vw_mr {
     struct vw_key key;
     uint64_t iova; // As given, like the next.
     unsigned access;
-    struct vw_mapped_range *pages; // NULL for `staged` memory.
+    struct vw_mapped_range *pages;    // NULL for `staged` memory.
+    struct vw_watched_region watched; // For `staged` memory.
     struct vw_owned owned;
 };
 
@@ -61,10 +63,14 @@ static void add_key(struct vw_mr *mr) {
                               .length = mr->verbs.length,
                               .bytes = vw_mapped_bytes(mr->pages, mr->verbs.addr)};
     vw_keys_add(&vw_session_of(mr->verbs.context)->transport.keys, &mr->key);
+    if (!vw_is_mapped(mr->verbs.context)) {
+        vw_watch_region(vw_session_of(mr->verbs.context), &mr->watched, &mr->key);
+    }
     vw_pd_of(mr->verbs.pd)->protection->users++;
 }
 
 static void remove_key(struct vw_mr *mr) {
+    vw_unwatch_region(&mr->watched);
     vw_keys_remove(&vw_session_of(mr->verbs.context)->transport.keys, &mr->key);
     vw_pd_of(mr->verbs.pd)->protection->users--;
 }
@@ -223,6 +229,9 @@ static int replace_region(struct vw_mr *mr, struct vw_mr *changed, int flags) {
         mr->pages = changed->pages;
         mr->iova = changed->iova;
         mr->access = changed->access;
+        if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+            mr->watched.gaps.count = 0;
+        }
         add_key(mr);
         vw_resume(session);
         vw_leave(session);

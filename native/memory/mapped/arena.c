@@ -161,3 +161,23 @@ void vw_arenas_forget(void) {
         close_arena(&vw_arenas[vw_arena_count]);
     }
 }
+
+static bool has_users(const struct vw_arena *arena) {
+    for (uint32_t page = 0; page < arena->page_count; page++) {
+        if (arena->pages[page])
+            return true;
+    }
+    return false;
+}
+
+void vw_arenas_close_unused(void) {
+    size_t kept = 0;
+    for (size_t index = 0; index < vw_arena_count; index++) {
+        if (has_users(&vw_arenas[index])) {
+            vw_arenas[kept++] = vw_arenas[index];
+        } else {
+            close_arena(&vw_arenas[index]);
+        }
+    }
+    vw_arena_count = kept;
+}

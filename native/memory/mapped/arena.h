@@ -55,6 +55,10 @@ bool vw_file_is_open(const struct vw_page_file *file);
 // fenced pages of a freshly mapped run an attribute that keeps them apart from the others.
 void vw_fence_pages(const struct vw_arena *arena, uint32_t first_page, uintptr_t address, size_t length);
 
+// Only while there is no range, since the arenas move. One with pages that could not be swapped out stays, for a fork
+// must still copy them.
+void vw_arenas_close_unused(void);
+
 // Drops the arenas without touching their pages, which are the parent's.
 void vw_arenas_forget(void);
 

@@ -186,10 +186,13 @@ void vw_mapped_fork_parent(void) {
 }
 
 void vw_mapped_fork_child(void) {
+    vw_park_fork_child();
     // If this fails the child keeps the snapshot's mappings, which are private too.
     if (detached)
         vw_run_alone(make_all_anonymous, NULL);
     close_snapshots();
     vw_arenas_forget();
+    vw_park_release();
+    vw_release_mappings();
     pthread_mutex_unlock(&vw_arena_lock);
 }

@@ -20,6 +20,9 @@ void *vw_mapped_bytes(const struct vw_mapped_range *range, void *address);
 // Undoes vw_mapped_acquire, once the router has deregistered the region or refused to register it. Takes NULL.
 void vw_mapped_release(struct vw_mapped_range *range);
 
+// Gives back descriptors, mappings and the signal, once every range has been released.
+void vw_mapped_close(void);
+
 // Called from the library's fork handlers. `lock` waits for registrations, so it comes while commands can still be
 // answered. From `prepare` to `parent` no thread may post or take completions.
 void vw_mapped_fork_lock(void);

@@ -1,25 +1,11 @@
-// Asks the kernel what is mapped where. It is the only record of which addresses hold arena pages,
+// The process's mappings as a list. It is the only record of which addresses hold arena pages,
 // since a program may unmap, reuse or move them without telling the library.
 #ifndef VERBWAY_MEMORY_MAPPED_MAPS_H
 #define VERBWAY_MEMORY_MAPPED_MAPS_H
 
-#include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
-struct vw_file_identity {
-    uint64_t device;
-    uint64_t inode; // Zero for anonymous memory.
-};
-
-struct vw_mapping {
-    uintptr_t start;
-    uintptr_t end;
-    uint64_t offset;
-    struct vw_file_identity file;
-    int protection;
-    bool shared;
-};
+#include "memory/mappings.h"
 
 struct vw_mappings {
     struct vw_mapping *items; // In address order.
@@ -31,8 +17,7 @@ struct vw_mappings {
 // other threads are parked.
 int vw_read_mappings(uintptr_t start, uintptr_t end, struct vw_mappings *mappings);
 
-static inline bool vw_same_file(struct vw_file_identity a, struct vw_file_identity b) {
-    return a.inode == b.inode && a.device == b.device;
-}
+// Gives the list's memory back.
+void vw_release_mappings(void);
 
 #endif

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "client/peek.h"
+#include "client/spinlock.h"
 #include "memory/mapped/machine.h"
 
 enum {
@@ -49,15 +50,19 @@ static struct workspace {
 } * workspace;
 
 static struct kernel_sigaction chained;
+static _Atomic unsigned handlers_running;
+static bool signal_may_be_pending;
 
 static void on_signal(int number, siginfo_t *info, void *context) {
     if (info->si_code == SI_QUEUE) {
+        handlers_running++;
         uintptr_t value = (uintptr_t)info->si_value.sival_ptr;
         uint32_t round = (uint32_t)((uint64_t)value >> 32);
         if (round == __atomic_load_n(&workspace->round, __ATOMIC_ACQUIRE)) {
             vw_park_here(&workspace->threads[value % MAX_THREADS].parked_in, &workspace->round, round);
         }
         vw_note_own_signal();
+        handlers_running--;
     } else if (chained.flags & SA_SIGINFO) {
         chained.handler(number, info, context);
     }
@@ -207,10 +212,29 @@ int vw_run_alone(int (*job)(void *), void *argument) {
     int error = install_handler();
     if (!error)
         error = park_others();
+    signal_may_be_pending |= error != 0;
     if (!error)
         error = vw_call_on_stack(argument, job, (uintptr_t)workspace->stack + STACK_BYTES);
     __atomic_add_fetch(&workspace->round, 1, __ATOMIC_RELEASE);
     VW_RAW(SYS_futex, &workspace->round, FUTEX_WAKE_PRIVATE, MAX_THREADS, 0);
     VW_RAW(SYS_rt_sigprocmask, SIG_SETMASK, &saved, 0, sizeof saved);
     return error;
+}
+
+void vw_park_release(void) {
+    if (!workspace || signal_may_be_pending)
+        return;
+    for (unsigned attempt = 0; handlers_running != 0; attempt++)
+        vw_back_off(attempt);
+    struct kernel_sigaction current = {0};
+    VW_RAW(SYS_rt_sigaction, PARK_SIGNAL, 0, &current, sizeof current.mask);
+    if (current.handler == on_signal)
+        VW_RAW(SYS_rt_sigaction, PARK_SIGNAL, &chained, 0, sizeof chained.mask);
+    vw_raw_unmap((uintptr_t)workspace, sizeof *workspace);
+    workspace = NULL;
+}
+
+void vw_park_fork_child(void) {
+    handlers_running = 0;
+    signal_may_be_pending = false;
 }

@@ -7,4 +7,10 @@
 // (a thread did not stop) or another errno. Callers hold the arena lock.
 int vw_run_alone(int (*job)(void *), void *argument);
 
+// Gives back the signal and the private stack, unless a thread has yet to take a signal that it was sent.
+void vw_park_release(void);
+
+// Forgets the parent's other threads.
+void vw_park_fork_child(void);
+
 #endif

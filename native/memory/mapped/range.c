@@ -352,3 +352,11 @@ void vw_mapped_release(struct vw_mapped_range *range) {
     pthread_mutex_unlock(&vw_arena_lock);
     free(range);
 }
+
+void vw_mapped_close(void) {
+    pthread_mutex_lock(&vw_arena_lock);
+    vw_arenas_close_unused();
+    vw_park_release();
+    vw_release_mappings();
+    pthread_mutex_unlock(&vw_arena_lock);
+}
