@@ -2,16 +2,7 @@
 import type { FastifyRequest } from 'fastify';
 import { quote, VerbwayError } from '../../../src/common/errors.js';
 import type { Endpoint, Registry } from '../../registry/registry.js';
-import type { TokenFile } from './tokens.js';
-
-export interface Caller {
-  /** For the log of changes. */
-  name: string;
-  /** The owner calls on the Unix socket. */
-  role: 'owner' | 'admin' | 'viewer';
-  /** The only tenant that a viewer may see. */
-  tenant?: string;
-}
+import type { Caller, TokenFile } from './tokens.js';
 
 /**
  * A route with no access of its own is for admins, and if it only reads, for viewers of all tenants.

@@ -6,7 +6,15 @@ import { invalidField, messageOf, VerbwayError } from '../../../src/common/error
 import { Name, Strict } from '../../../src/common/schemas.js';
 import { validate } from '../../../src/common/validate.js';
 import { isMapping, readDocuments } from '../../../src/common/yaml-file.js';
-import type { Caller } from './access.js';
+
+export interface Caller {
+  /** For the log of changes. */
+  name: string;
+  /** The owner calls on the Unix socket. */
+  role: 'owner' | 'admin' | 'viewer';
+  /** The only tenant that a viewer may see. */
+  tenant?: string;
+}
 
 /** RFC 6750's token syntax. */
 const TOKEN_PATTERN = /^[\w.~+/-]{16,512}=*$/;
