@@ -4,8 +4,11 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../../../src/common/config.js';
 import { invalidField, messageOf, VerbwayError } from '../../../src/common/errors.js';
 import type { TenantSpec } from '../../../src/common/schemas.js';
-import { addressInUse, StoreCache, tenantChanged } from '../cache.js';
-import type { ExpectedRevision, HostRecord, PublishedAddress, Store, StoredTenant, StoreHealth } from '../store.js';
+import { SerialQueue } from '../../../src/common/serial-queue.js';
+import { addressInUse, tenantChanged } from '../cache.js';
+import { LeasedStore } from '../leased-store.js';
+import { Ownership } from '../ownership.js';
+import type { ExpectedRevision, HostRecord, PublishedAddress, Store, StoredTenant } from '../store.js';
 import { keepCompacting } from './compaction.js';
 import { Lease } from './lease.js';
 import { BRIEFLY_MS, Members } from './members.js';
@@ -28,47 +31,39 @@ function expects(name: string, expected: ExpectedRevision): ICompare[] {
 }
 
 /** Tenants, and under each router's lease its host record and addresses, in etcd. */
-export class EtcdStore extends StoreCache implements Store {
+export class EtcdStore extends LeasedStore implements Store {
   readonly kind = 'etcd';
   readonly #members: Members;
   readonly #transactions: Transactions;
   readonly #mirror: Mirror;
   readonly #lease: Lease;
-  readonly #log: Logger;
-  readonly #where: string;
   readonly #heartbeatMs: number;
   readonly #historySeconds: number | undefined;
-  /** What this router should have published, by key. `#reconcile` makes etcd agree. */
-  readonly #owned = new Map<string, PublishedAddress>();
-  readonly #contested = new Set<string>();
-  readonly #closing = new AbortController();
+  /** `#reconcile` makes etcd agree. */
+  readonly #ownership: Ownership;
+  readonly #ownWrites = new SerialQueue();
   #self!: HostRecord;
-  #health: StoreHealth = { reachable: false, detail: 'not connected yet' };
-  #held = true;
   #dirty = false;
-  #ownWrites: Promise<unknown> = Promise.resolve();
   #refreshing: Promise<void> | undefined;
   #nextRefresh: Promise<void> | undefined;
-  #leaseTimer: NodeJS.Timeout | undefined;
 
   constructor(config: EtcdConfig, log: Logger) {
-    super();
     if (!config.etcd?.length) throw invalidField('etcd', 'the etcd store needs --etcd URL');
-    this.#where = `etcd at ${config.etcd.join(', ')}`;
+    super(`etcd at ${config.etcd.join(', ')}`, log);
     this.#members = new Members(config.etcd, config.etcdTlsDir);
     this.#transactions = new Transactions(this.#members);
     this.#mirror = new Mirror(this.#members, (key, entry, deleted) => this.#changed(key, entry, deleted));
     this.#lease = new Lease(this.#members, config.leaseSeconds);
     this.#heartbeatMs = Math.min(2000, (config.leaseSeconds * 1000) / 4);
     this.#historySeconds = config.etcdHistorySeconds;
-    this.#log = log;
+    this.#ownership = new Ownership(records.addressKey, log);
   }
 
   async open(self: HostRecord): Promise<void> {
     this.#self = self;
     for (const giveUpAt = Date.now() + START_PATIENCE_MS; ; await sleep(250)) {
       try {
-        await this.#reaching(() => this.#join());
+        await this.reaching(() => this.#join());
         break;
       } catch (error) {
         if (Date.now() < giveUpAt) continue;
@@ -76,27 +71,22 @@ export class EtcdStore extends StoreCache implements Store {
         throw error;
       }
     }
-    this.#leaseTimer = setInterval(() => this.#reportLease(), 250).unref();
-    void this.#beat();
-    if (this.#historySeconds) void keepCompacting(this.#members, this.#historySeconds, this.#closing.signal, this.#log);
+    this.keepLease();
+    if (this.#historySeconds) void keepCompacting(this.#members, this.#historySeconds, this.closing.signal, this.log);
   }
 
   async close(): Promise<void> {
-    if (this.#closing.signal.aborted) return;
-    this.#closing.abort();
+    if (this.closing.signal.aborted) return;
+    this.closing.abort();
     this.#mirror.close();
     try {
       await this.#lease.revoke();
       const mark = { success: [put(records.MARKER_KEY, '')] };
       await this.#members.call((etcd, options) => etcd.kv.txn(mark, options), BRIEFLY_MS);
     } catch (error) {
-      this.#log.warn(`this router's addresses stay in ${this.#where} until its lease ends: ${messageOf(error)}`);
+      this.log.warn(`this router's addresses stay in ${this.where} until its lease ends: ${messageOf(error)}`);
     }
     this.#disconnect();
-  }
-
-  health(): StoreHealth {
-    return this.#health;
   }
 
   async putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<StoredTenant> {
@@ -115,7 +105,7 @@ export class EtcdStore extends StoreCache implements Store {
 
   publish(addresses: readonly PublishedAddress[]): Promise<void> {
     if (addresses.length === 0) return Promise.resolve();
-    return this.#inTurn(async () => {
+    return this.#ownWrites.run(async () => {
       const keys = addresses.map(records.addressKey);
       for (let attempt = 0; attempt < 5; attempt++) {
         if (this.#rivalOf(addresses)) await this.#commit([], []);
@@ -126,31 +116,26 @@ export class EtcdStore extends StoreCache implements Store {
         const unchanged = keys.map((key) => this.#unchanged(key));
         const writes = addresses.map((address) => this.#claim(address));
         if (!(await this.#commit(unchanged, writes)).succeeded) continue;
-        for (const address of addresses) this.#owned.set(records.addressKey(address), address);
+        this.#ownership.own(addresses);
         return;
       }
-      throw new VerbwayError('unavailable', `${addresses[0]?.ip} keeps changing hands in ${this.#where}: try again`);
+      throw new VerbwayError('unavailable', `${addresses[0]?.ip} keeps changing hands in ${this.where}: try again`);
     });
   }
 
   withdraw(addresses: readonly PublishedAddress[]): Promise<void> {
     const keys: string[] = [];
     const disown = (): void => {
-      for (const address of addresses) {
-        const key = records.addressKey(address);
-        if (this.#owned.get(key)?.endpointId !== address.endpointId) continue;
-        this.#owned.delete(key);
-        this.#contested.delete(key);
-        keys.push(key);
-        this.#dirty = true;
-      }
+      keys.push(...this.#ownership.disown(addresses));
+      this.#dirty ||= keys.length > 0;
     };
     disown();
-    const done = this.#inTurn(async () => {
-      disown(); // again, for a `publish` that was still in the queue
-      if (this.#health.reachable && !this.#closing.signal.aborted) await this.#reconcile(keys);
-    }).catch(() => {}); // the heartbeat tries again
-    return this.#health.reachable ? done : Promise.resolve();
+    return this.bestEffort(
+      this.#ownWrites.run(async () => {
+        disown(); // again, for a `publish` that was still in the queue
+        if (this.health().reachable && !this.closing.signal.aborted) await this.#reconcile(keys);
+      }),
+    );
   }
 
   refresh(): Promise<void> {
@@ -185,34 +170,32 @@ export class EtcdStore extends StoreCache implements Store {
     await this.#reconcile();
   }
 
-  async #beat(): Promise<void> {
-    const { signal } = this.#closing;
-    while (!signal.aborted) {
-      const healthy = this.#health.reachable && this.#mirror.watching;
-      await sleep(healthy ? this.#heartbeatMs : 250, undefined, { signal, ref: false }).catch(() => {});
-      if (signal.aborted) return;
-      await this.#reaching(async () => {
-        if (!(await this.#lease.renew())) this.#dirty = true;
-        // Reading the marker also exposes a watch that has silently stopped.
-        await (this.#mirror.watching ? this.#catchUp() : this.#mirror.reload());
-      }).catch(() => {});
-      // Not awaited: a long queue of writes must not delay the next renewal.
-      if (this.#dirty && this.#health.reachable) void this.#inTurn(() => this.#reconcileIfDirty()).catch(() => {});
-    }
+  protected get holdsLease(): boolean {
+    return this.#lease.certain && this.#mirror.entries.get(records.hostKey(this.#self.id))?.lease === this.#lease.id;
   }
 
-  #reportLease(): void {
-    const held =
-      this.#lease.certain && this.#mirror.entries.get(records.hostKey(this.#self.id))?.lease === this.#lease.id;
-    if (held === this.#held) return;
-    this.#held = held;
-    if (held) this.#log.info(`this router has a lease in ${this.#where} again`);
-    else this.#log.warn(`this router has lost its lease in ${this.#where}: new connections may not find it`);
-    this.emit({ kind: 'lease', held });
+  protected get pauseMs(): number {
+    return this.health().reachable && this.#mirror.watching ? this.#heartbeatMs : 250;
+  }
+
+  protected async renew(): Promise<void> {
+    if (!(await this.#lease.renew())) this.#dirty = true;
+    // Reading the marker also exposes a watch that has silently stopped.
+    await (this.#mirror.watching ? this.#catchUp() : this.#mirror.reload());
+  }
+
+  protected async repair(): Promise<void> {
+    if (this.#dirty) await this.#ownWrites.run(() => this.#reconcileIfDirty()).catch(() => {});
+  }
+
+  protected explain(cause: unknown): VerbwayError {
+    const full = messageOf(cause).includes('database space exceeded');
+    const detail = `${this.where} ${full ? 'is full' : 'is unavailable'}: ${messageOf(cause)}`;
+    return new VerbwayError(full ? 'storage-failed' : 'unavailable', detail, { cause });
   }
 
   async #reconcileIfDirty(): Promise<void> {
-    if (!this.#dirty || this.#closing.signal.aborted) return;
+    if (!this.#dirty || this.closing.signal.aborted) return;
     this.#dirty = false;
     try {
       await this.#reconcile();
@@ -226,13 +209,16 @@ export class EtcdStore extends StoreCache implements Store {
   async #reconcile(keys?: readonly string[]): Promise<void> {
     const { id, startedAt } = this.#self;
     if (this.hosts().has(id) && this.hosts().get(id)?.startedAt !== startedAt) {
-      this.#contest(records.hostKey(id), `another router has taken the host id ${id}: give each its own --host-id`);
+      this.#ownership.complain(
+        records.hostKey(id),
+        `another router has taken the host id ${id}: give each its own --host-id`,
+      );
       return;
     }
     const published = (): string[] => [...this.addresses()].filter(({ host }) => host === id).map(records.addressKey);
-    const all = keys ?? new Set([records.hostKey(id), ...this.#owned.keys(), ...published()]);
+    const all = keys ?? new Set([records.hostKey(id), ...this.#ownership.owned.keys(), ...published()]);
     const repairs = [...all].flatMap((key) => {
-      const write = this.#repair(key);
+      const write = this.#correction(key);
       return write ? [{ write, condition: this.#unchanged(key) }] : [];
     });
     while (repairs.length > 0) {
@@ -243,34 +229,21 @@ export class EtcdStore extends StoreCache implements Store {
     }
   }
 
-  #repair(key: string): IRequestOp | undefined {
+  #correction(key: string): IRequestOp | undefined {
     const leased = this.#mirror.entries.get(key)?.lease === this.#lease.id;
     const parsed = records.parseKey(key);
     if (parsed?.kind !== 'address') return leased ? undefined : put(key, JSON.stringify(this.#self), this.#lease.id);
     const current = this.address(parsed.tenant, parsed.ip);
-    const wanted = this.#owned.get(key);
+    const wanted = this.#ownership.owned.get(key);
     if (!wanted) return current?.host === this.#self.id ? remove(key) : undefined;
-    if (current && current.host !== this.#self.id) {
-      this.#contest(key, `endpoint ${wanted.endpointId} lost its address: ${addressInUse(current).message}`);
-      return undefined;
-    }
-    this.#contested.delete(key);
+    if (this.#ownership.isLost(wanted, current)) return undefined;
     return leased && current?.endpointId === wanted.endpointId ? undefined : this.#claim(wanted);
   }
 
-  #contest(key: string, message: string): void {
-    if (!this.#contested.has(key)) this.#log.error(message);
-    this.#contested.add(key);
-  }
-
-  /** An address of this host's that is no longer owned only awaits its removal, so it is no rival. */
   #rivalOf(addresses: readonly PublishedAddress[]): PublishedAddress | undefined {
-    for (const address of addresses) {
-      const current = this.address(address.tenant, address.ip);
-      const holder = current && current.host !== this.#self.id ? current : this.#owned.get(records.addressKey(address));
-      if (holder && (holder.endpointId !== address.endpointId || holder.host !== address.host)) return holder;
-    }
-    return undefined;
+    return addresses
+      .map((wanted) => this.#ownership.rivalOf(wanted, this.address(wanted.tenant, wanted.ip)))
+      .find(Boolean);
   }
 
   #claim(address: PublishedAddress): IRequestOp {
@@ -281,48 +254,25 @@ export class EtcdStore extends StoreCache implements Store {
     return hasRevision(key, this.#mirror.entries.get(key)?.revision ?? 0);
   }
 
-  #inTurn(action: () => Promise<void>): Promise<void> {
-    const done = this.#ownWrites.then(action);
-    this.#ownWrites = done.catch(() => {});
-    return done;
-  }
-
   /** Whether or not the conditions hold, the cache is up to date afterwards. */
   #commit(compare: ICompare[], writes: IRequestOp[]): Promise<Outcome> {
-    return this.#reaching(async () => {
+    return this.reaching(async () => {
       const result = await this.#transactions.commit(compare, writes);
       await this.#mirror.reach(Number(result.revision));
       return result;
     });
   }
 
-  /** Runs calls to etcd, and keeps the health in step with how they end. */
-  async #reaching<Result>(calls: () => Promise<Result>): Promise<Result> {
-    try {
-      const result = await calls();
-      if (!this.#health.reachable) this.#log.info(`connected to ${this.#where}`);
-      this.#health = { reachable: true };
-      return result;
-    } catch (error) {
-      if (error instanceof VerbwayError) throw error;
-      const full = messageOf(error).includes('database space exceeded');
-      const detail = `${this.#where} ${full ? 'is full' : 'is unavailable'}: ${messageOf(error)}`;
-      if (this.#health.reachable && !this.#closing.signal.aborted) this.#log.warn(detail);
-      this.#health = { reachable: false, detail };
-      throw new VerbwayError(full ? 'storage-failed' : 'unavailable', detail, { cause: error });
-    }
-  }
-
   #changed(key: string, entry: Entry | undefined, deleted: boolean): void {
     const parsed = records.parseKey(key);
-    if (this.#owned.has(key) || key === records.hostKey(this.#self.id)) this.#dirty = true;
+    if (this.#ownership.owned.has(key) || key === records.hostKey(this.#self.id)) this.#dirty = true;
     /** A damaged value leaves the cache as it was. */
     const cache = <Value>(decode: (entry: Entry) => Value, store: (value: Value | undefined) => void): void => {
       let value: Value | undefined;
       try {
         value = entry && decode(entry);
       } catch (error) {
-        this.#log.error({ key }, `ignoring a damaged value in ${this.#where}: ${messageOf(error)}`);
+        this.log.error({ key }, `ignoring a damaged value in ${this.where}: ${messageOf(error)}`);
         return;
       }
       store(value);
@@ -351,8 +301,7 @@ export class EtcdStore extends StoreCache implements Store {
   }
 
   #disconnect(): void {
-    this.#closing.abort();
-    clearInterval(this.#leaseTimer);
+    this.closing.abort();
     this.#mirror.close();
     this.#members.close();
   }

@@ -2,6 +2,7 @@ import { VerbwayError } from '../../../src/common/errors.js';
 import type { ApiObject } from '../../../src/common/kubernetes/api.js';
 import { SerialQueue } from '../../../src/common/serial-queue.js';
 import { addressInUse } from '../cache.js';
+import type { Ownership } from '../ownership.js';
 import type { PublishedAddress } from '../store.js';
 import type { Collection } from './collection.js';
 import type { Membership } from './membership.js';
@@ -18,16 +19,15 @@ function ownerUidOf(object: ApiObject): string | undefined {
   return object.metadata.ownerReferences?.[0]?.uid;
 }
 
-/** The addresses that this router should have published, and the writes that make the API server agree. */
+/** The writes that make the API server agree with what this router owns. */
 export class Claims {
-  readonly #owned = new Map<string, PublishedAddress>();
   readonly #writes = new SerialQueue();
 
   constructor(
     private readonly addresses: Collection,
     private readonly routers: Collection,
     private readonly membership: Membership,
-    private readonly hostId: string,
+    private readonly ownership: Ownership,
   ) {}
 
   /** Claims all or none. What a failure leaves behind is not owned, so `repair` removes it. */
@@ -39,31 +39,26 @@ export class Claims {
         if (error instanceof VerbwayError) await this.#removeUnowned(wanted.map(addressName));
         throw error;
       }
-      for (const address of wanted) this.#owned.set(addressName(address), address);
+      this.ownership.own(wanted);
     });
   }
 
   withdraw(unwanted: readonly PublishedAddress[]): Promise<void> {
     return this.#writes.run(() => {
-      for (const address of unwanted) {
-        const name = addressName(address);
-        if (this.#owned.get(name)?.endpointId === address.endpointId) this.#owned.delete(name);
-      }
+      this.ownership.disown(unwanted);
       return this.#removeUnowned(unwanted.map(addressName));
     });
   }
 
-  /** Makes no call when all is in order. Returns the conflicts over addresses that others took during an absence. */
-  repair(): Promise<VerbwayError[]> {
+  /** Makes no call when all is in order. */
+  repair(): Promise<void> {
     return this.#writes.run(async () => {
       await this.#removeUnowned([...this.addresses.items.keys()]);
-      const conflicts: VerbwayError[] = [];
-      for (const [name, address] of this.#owned) {
+      for (const [name, address] of this.ownership.owned) {
         const present = this.addresses.items.get(name);
-        if (present && this.#isRival(specOf(present), address)) conflicts.push(addressInUse(specOf(present)));
-        else if (!present || !this.#isCurrent(present, address)) await this.#claim(address);
+        if (this.ownership.isLost(address, this.#living(present))) continue;
+        if (!present || !this.#isCurrent(present, address)) await this.#claim(address);
       }
-      return conflicts;
     });
   }
 
@@ -76,18 +71,17 @@ export class Claims {
       const present = attempt === 0 ? undefined : await this.addresses.read(name);
       if (present) {
         await this.routers.catchUp();
-        if (this.#isRival(specOf(present), address)) throw addressInUse(specOf(present));
+        const rival = this.ownership.rivalOf(address, this.#living(present));
+        if (rival) throw addressInUse(rival);
       }
       if (await this.addresses.write(name, present, address, { ownerReferences: ownedBy(record) })) return;
     }
     throw new VerbwayError('unavailable', `${address.ip} keeps changing hands in the Kubernetes API: try again`);
   }
 
-  /** A departed router's address, or one that this router has given up, only awaits its removal. */
-  #isRival(holder: PublishedAddress, wanted: PublishedAddress): boolean {
-    if (holder.host !== this.hostId) return this.routers.items.has(routerName(holder.host));
-    const owner = this.#owned.get(addressName(holder));
-    return owner !== undefined && owner.endpointId !== wanted.endpointId;
+  /** A departed router's address only awaits its removal. */
+  #living(present: ApiObject | undefined): PublishedAddress | undefined {
+    return present && this.routers.items.has(routerName(specOf(present).host)) ? specOf(present) : undefined;
   }
 
   #isCurrent(present: ApiObject, address: PublishedAddress): boolean {
@@ -99,7 +93,7 @@ export class Claims {
   async #removeUnowned(names: readonly string[]): Promise<void> {
     for (const name of names) {
       const present = this.addresses.items.get(name);
-      if (present && specOf(present).host === this.hostId && !this.#owned.has(name))
+      if (present && specOf(present).host === this.membership.self.id && !this.ownership.owned.has(name))
         await this.addresses.remove(present);
     }
   }

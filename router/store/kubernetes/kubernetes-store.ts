@@ -4,8 +4,10 @@ import type { RouterConfig } from '../../../src/common/config.js';
 import { messageOf, VerbwayError } from '../../../src/common/errors.js';
 import { type ApiObject, hasStatus, KubernetesApi } from '../../../src/common/kubernetes/api.js';
 import type { TenantSpec } from '../../../src/common/schemas.js';
-import { StoreCache, tenantChanged } from '../cache.js';
-import type { ExpectedRevision, HostRecord, PublishedAddress, Store, StoredTenant, StoreHealth } from '../store.js';
+import { tenantChanged } from '../cache.js';
+import { LeasedStore } from '../leased-store.js';
+import { Ownership } from '../ownership.js';
+import type { ExpectedRevision, HostRecord, PublishedAddress, Store, StoredTenant } from '../store.js';
 import { Claims } from './claims.js';
 import { Collection } from './collection.js';
 import { Membership } from './membership.js';
@@ -21,20 +23,16 @@ const SHORTEST_REFRESH_PAUSE_MS = 200;
 const REFRESH_PAUSE_FACTOR = 10;
 
 /** Tenants, routers and addresses as custom resources. It never reads a pod. */
-export class KubernetesStore extends StoreCache implements Store {
+export class KubernetesStore extends LeasedStore implements Store {
   readonly kind = 'kubernetes';
   readonly #tenants: Collection;
   readonly #routers: Collection;
   readonly #addresses: Collection;
-  readonly #closing = new AbortController();
+  readonly #ownership: Ownership;
   #membership!: Membership;
   #claims!: Claims;
-  #health: StoreHealth = { reachable: false, detail: 'not connected yet' };
-  #held = true;
-  #conflicts = new Set<string>();
   #refreshPause: Promise<unknown> = Promise.resolve();
   #nextRefresh: Promise<void> | undefined;
-  #leaseTimer: NodeJS.Timeout | undefined;
 
   static async create(config: Pick<RouterConfig, 'leaseSeconds'>, log: Logger): Promise<KubernetesStore> {
     return new KubernetesStore(await KubernetesApi.connect(), config.leaseSeconds, log);
@@ -43,9 +41,10 @@ export class KubernetesStore extends StoreCache implements Store {
   private constructor(
     private readonly api: KubernetesApi,
     private readonly leaseSeconds: number,
-    private readonly log: Logger,
+    log: Logger,
   ) {
-    super();
+    super('the Kubernetes API', log);
+    this.#ownership = new Ownership(resources.addressName, log);
     this.#tenants = this.#collection('Tenant', resources.TENANTS_PATH, (object, present, deleted) => {
       if (deleted) this.cacheTenantDeletion(object.metadata.name);
       else this.cacheTenant(object.metadata.name, present ? resources.tenantOf(object) : undefined);
@@ -63,9 +62,9 @@ export class KubernetesStore extends StoreCache implements Store {
 
   async open(self: HostRecord): Promise<void> {
     this.#membership = new Membership(this.api, this.#routers, self, this.leaseSeconds);
-    this.#claims = new Claims(this.#addresses, this.#routers, this.#membership, self.id);
+    this.#claims = new Claims(this.#addresses, this.#routers, this.#membership, this.#ownership);
     try {
-      await this.#reaching(async () => {
+      await this.reaching(async () => {
         await Promise.all(this.#collections.map((collection) => collection.start()));
         await this.#membership.join();
         await this.#claims.repair();
@@ -74,23 +73,17 @@ export class KubernetesStore extends StoreCache implements Store {
       this.#disconnect();
       throw error;
     }
-    this.#leaseTimer = setInterval(() => this.#reportLease(), 250).unref();
-    void this.#beat();
+    this.keepLease();
   }
 
   async close(): Promise<void> {
-    if (this.#closing.signal.aborted) return;
-    this.#closing.abort();
-    clearInterval(this.#leaseTimer);
+    if (this.closing.signal.aborted) return;
+    this.closing.abort();
     const left = this.#membership.leave().catch((error: unknown) => {
       this.log.warn(`this router stays listed until its lease ends: ${messageOf(error)}`);
     });
     await Promise.race([left, sleep(LEAVE_TIMEOUT_MS, undefined, { ref: false })]);
     this.#disconnect();
-  }
-
-  health(): StoreHealth {
-    return this.#health;
   }
 
   putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<StoredTenant> {
@@ -110,13 +103,11 @@ export class KubernetesStore extends StoreCache implements Store {
   }
 
   publish(addresses: readonly PublishedAddress[]): Promise<void> {
-    return this.#reaching(() => this.#claims.publish(addresses));
+    return this.reaching(() => this.#claims.publish(addresses));
   }
 
   withdraw(addresses: readonly PublishedAddress[]): Promise<void> {
-    // The heartbeat's repair finishes what fails here.
-    const done = this.#claims.withdraw(addresses).catch(() => {});
-    return this.#health.reachable ? done : Promise.resolve();
+    return this.bestEffort(this.#claims.withdraw(addresses));
   }
 
   refresh(): Promise<void> {
@@ -168,7 +159,7 @@ export class KubernetesStore extends StoreCache implements Store {
 
   /** `change` gives undefined when it has lost a race, and is then tried again. */
   #changeTenant<Result>(name: string, change: (present?: ApiObject) => Promise<Result | undefined>): Promise<Result> {
-    return this.#reaching(async () => {
+    return this.reaching(async () => {
       for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
         const present = await this.#tenants.read(name);
         if (present) await this.#tenants.reach(present.metadata.resourceVersion);
@@ -179,56 +170,34 @@ export class KubernetesStore extends StoreCache implements Store {
     });
   }
 
-  async #beat(): Promise<void> {
-    const { signal } = this.#closing;
-    for (;;) {
-      const pauseMs = this.#health.reachable ? (this.leaseSeconds * 1000) / BEATS_PER_LEASE : RETRY_MS;
-      await sleep(pauseMs, undefined, { signal, ref: false }).catch(() => {});
-      if (signal.aborted) return;
-      await this.#reaching(() => this.#membership.beat()).catch(() => {});
-      // Not awaited: a long queue of writes must not delay the next renewal.
-      if (this.#health.reachable) void this.#repair();
-    }
+  protected get holdsLease(): boolean {
+    return this.#membership.held;
   }
 
-  async #repair(): Promise<void> {
-    const conflicts = await this.#claims.repair().catch((error: unknown) => [error]);
-    const messages = new Set(conflicts.map(messageOf));
-    for (const message of messages) {
-      if (!this.#conflicts.has(message)) this.log.error(`cannot publish an endpoint's address again: ${message}`);
-    }
-    this.#conflicts = messages;
+  protected get pauseMs(): number {
+    return this.health().reachable ? (this.leaseSeconds * 1000) / BEATS_PER_LEASE : RETRY_MS;
   }
 
-  #reportLease(): void {
-    const { held } = this.#membership;
-    if (held === this.#held) return;
-    this.#held = held;
-    if (held) this.log.info('this router has its lease again');
-    else this.log.warn('this router has lost its lease: new connections may not find it');
-    this.emit({ kind: 'lease', held });
+  protected renew(): Promise<void> {
+    return this.#membership.beat();
   }
 
-  /** Runs calls to the API server, and keeps the health in step with how they end. */
-  async #reaching<Result>(calls: () => Promise<Result>): Promise<Result> {
-    try {
-      const result = await calls();
-      if (!this.#health.reachable) this.log.info('connected to the Kubernetes API');
-      this.#health = { reachable: true };
-      return result;
-    } catch (error) {
-      if (error instanceof VerbwayError) throw error;
-      if (hasStatus(error, 400, 422)) throw new VerbwayError('invalid', messageOf(error), { cause: error });
-      const cure = hasStatus(error, 404) ? "; are the chart's CRDs installed?" : '';
-      const detail = `the Kubernetes API is unavailable: ${messageOf(error)}${cure}`;
-      if (this.#health.reachable && !this.#closing.signal.aborted) this.log.warn(detail);
-      this.#health = { reachable: false, detail };
-      throw new VerbwayError('unavailable', detail, { cause: error });
-    }
+  protected async repair(): Promise<void> {
+    const complaint = await this.#claims.repair().then(
+      () => undefined,
+      (error: unknown) => `cannot publish an endpoint's address again: ${messageOf(error)}`,
+    );
+    this.#ownership.complain(this.where, complaint);
+  }
+
+  protected explain(cause: unknown): VerbwayError {
+    if (hasStatus(cause, 400, 422)) return new VerbwayError('invalid', messageOf(cause), { cause });
+    const cure = hasStatus(cause, 404) ? "; are the chart's CRDs installed?" : '';
+    return new VerbwayError('unavailable', `${this.where} is unavailable: ${messageOf(cause)}${cure}`, { cause });
   }
 
   #disconnect(): void {
-    this.#closing.abort();
+    this.closing.abort();
     for (const collection of this.#collections) collection.close();
     this.api.close();
   }

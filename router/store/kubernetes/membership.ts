@@ -21,7 +21,7 @@ export class Membership {
   constructor(
     private readonly api: KubernetesApi,
     private readonly routers: Collection,
-    private readonly self: HostRecord,
+    readonly self: HostRecord,
     private readonly leaseSeconds: number,
   ) {
     this.#name = routerName(self.id);
