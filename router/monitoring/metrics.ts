@@ -2,6 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { TrafficTotals } from '../../src/common/report-schemas.js';
 import { RESOURCES } from '../sessions/resources.js';
+import { QP_PATHS } from '../verbs/data-plane.js';
 import { readCertificates } from './certificates.js';
 import type { ObservedParts } from './parts.js';
 import { localStatus } from './status.js';
@@ -76,12 +77,17 @@ function addTenants(page: Page, { registry, control }: ObservedParts, tenants: T
       return value ? [[labels, value]] : [];
     });
 
+  const qps = new Map<string, number>();
+  for (const { tenant, path } of control.qps()) qps.set(`${tenant}/${path}`, (qps.get(`${tenant}/${path}`) ?? 0) + 1);
+  const byPath = each(({ tenant }) => QP_PATHS.map((path) => [{ tenant, path }, qps.get(`${tenant}/${path}`) ?? 0]));
+
   addTraffic(
     page,
     'tenant',
     tenants.map(({ name, totals }) => [{ tenant: name }, totals]),
   );
   page.gauge('tenant_usage', 'Objects, or bytes, in use', byResource('usage'));
+  page.gauge('tenant_qps', 'QPs, by the path that their requests take now', byPath);
   page.gauge('tenant_quota', 'The most that may be in use', byResource('limits'));
   page.gauge('tenant_rate_limit_bytes_per_second', 'The rate limit, where one is set', limit('bytesPerSecond'));
   page.gauge(

@@ -64,7 +64,8 @@ export interface QpChange {
   attr: QpAttributes;
 }
 
-export type QpPath = 'direct' | 'switch' | 'nic';
+export const QP_PATHS = ['direct', 'switch', 'nic'] as const;
+export type QpPath = (typeof QP_PATHS)[number];
 
 export interface PlacedQp extends Placed {
   readonly qpNum: number;

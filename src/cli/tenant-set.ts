@@ -2,6 +2,7 @@
 import { invalidField } from '../common/errors.js';
 import { type RestClient, route } from '../common/rest-client.js';
 import type { TenantView } from '../common/schemas.js';
+import { truthOf } from '../common/validate.js';
 import { edit } from './edit.js';
 import { keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js';
 
@@ -22,7 +23,7 @@ function choice(text: string): string | undefined {
 /** Other text goes to the router as it is, whose refusal names the field. */
 function truthOrNone(text: string): boolean | string | undefined {
   const word = choice(text);
-  return word === 'true' || word === 'false' ? word === 'true' : word;
+  return word && truthOf(word);
 }
 
 function listed(flag: string, items: string[] | undefined): string[] | undefined {

@@ -61,11 +61,17 @@ export function validate<Schema extends TSchema>(schema: Schema, value: unknown,
   return value as Static<Schema>;
 }
 
+/** Other text comes back as it is, for `validate` to refuse. */
+export function truthOf(text: string): boolean | string {
+  const word = text.trim();
+  return /^(true|yes|on|false|no|off)$/i.test(word) ? /^(true|yes|on)$/i.test(word) : text;
+}
+
 function scalarFromYaml(node: SchemaNode, text: string): unknown {
   const types = (node.anyOf ?? [node]).map(({ type }) => type);
   const isNumeral = /^(0|[1-9]\d*)((\.\d+)?e\+?\d+|\.0)?$/i.test(text);
   if (isNumeral && (types.includes('integer') || types.includes('number'))) return Number(text);
-  if (node.type === 'boolean' && /^(true|yes|on|false|no|off)$/i.test(text)) return /^(true|yes|on)$/i.test(text);
+  if (node.type === 'boolean') return truthOf(text);
   return node.enum?.find((choice) => choice === text.trim().toLowerCase()) ?? text;
 }
 

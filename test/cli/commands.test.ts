@@ -1,6 +1,8 @@
+import { once } from 'node:events';
 import { rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished } from 'vitest';
 import { printable } from '../../src/cli/output.js';
 import { compareReadings } from '../../src/cli/top-view.js';
 import { VERSION } from '../../src/common/version.js';
@@ -42,6 +44,15 @@ describe('verbway tenant', () => {
     expect(await failure('tenant set web --rate-limit 10G')).toMatch(/^verbway: qos.rateLimit: "10G" is ambiguous/);
     await verbway('tenant delete web');
     expect(await verbway('tenant')).not.toMatch(/^web/m);
+  });
+
+  it('sets and clears `direct`', async () => {
+    const name = await fixture.tenant();
+    expect(await verbway(`tenant set ${name} --direct false`)).toMatch(/DIRECT.*\n.* no /);
+    expect(await failure(`tenant set ${name} --direct never`)).toMatch(/direct: must be true or false, not "never"/);
+    expect(await json(`tenant set ${name} --weight 2`)).toMatchObject({ direct: false });
+    expect(await json(`tenant set ${name} --direct Yes`)).toMatchObject({ direct: true });
+    expect(await json(`tenant set ${name} --direct none`)).not.toHaveProperty('direct');
   });
 
   it('applies a whole file or, if any of it is wrong, none', async () => {
@@ -124,9 +135,11 @@ it('shows connections and refusals, and injects faults into them', async () => {
   const [{ qpNum }] = await connectedPair(first, second);
   await expect(first.connect(await first.createQp(), '10.9.9.9', 2)).rejects.toThrow();
   const { id, tenant } = first.place.endpoint;
-  expect(await verbway(`endpoint qps ${id}`)).toMatch(new RegExp(`RC +RTS +\\d+ +${tenant}/10.0.0.2 +0x`));
+  expect(await verbway(`endpoint qps ${id}`)).toMatch(new RegExp(`RC +RTS +switch +\\d+ +${tenant}/10.0.0.2 +0x`));
   expect(await verbway(`endpoint refusals ${id}`)).toContain('no endpoint has 10.9.9.9');
-  expect(await verbway('top --interval 50ms')).toMatch(new RegExp(`${tenant}/10.0.0.1 +${tenant}/10.0.0.2 +RTS +1`));
+  expect(await verbway('top --interval 50ms')).toMatch(
+    new RegExp(`${tenant}/10.0.0.1 +${tenant}/10.0.0.2 +RTS +switch +1`),
+  );
 
   await verbway(`fault qp ${id} 0x${qpNum.toString(16)}`);
   await eventually(async () =>
@@ -139,6 +152,20 @@ it('shows connections and refusals, and injects faults into them', async () => {
   expect(await failure(`doctor ${id} 10.0.0.2`)).toMatch(/FAULT.*port was taken down.*\n +fix: verbway fault clear/);
   expect(await failure(`fault loss ${id} 1`)).toMatch(/not a percentage/);
   expect(await verbway(`fault clear ${id}`)).toMatch(/^up +0ms +0%$/m);
+});
+
+it('prints the QPs of a router that reports no path', async () => {
+  const runDir = fixture.router.scope.directory();
+  const connections = [{ endpoint: 'ep-1', peerTenant: 'a', peerAddress: '10.0.0.2', state: 'RTS', qps: 3 }];
+  const qps = [{ qpNum: 17, endpoint: 'ep-1', tenant: 'a', client: 4, type: 'RC', state: 'RTS' }];
+  const server = createServer(({ url }, reply) => {
+    const traffic = { uptimeSeconds: process.uptime(), threads: [], tenants: [], endpoints: [], connections };
+    reply.setHeader('content-type', 'application/json').end(JSON.stringify(url === '/v1/traffic' ? traffic : qps));
+  });
+  onTestFinished(() => void server.close());
+  await once(server.listen(join(runDir, 'api.sock')), 'listening');
+  expect(await verbway(`endpoint qps ep-1 --run-dir ${runDir}`)).toMatch(/^0x000011 +RC +RTS +- +4 /m);
+  expect(await verbway(`top --interval 50ms --run-dir ${runDir}`)).toMatch(/^ep-1 +a\/10.0.0.2 +RTS +- +3$/m);
 });
 
 describe('verbway doctor', () => {

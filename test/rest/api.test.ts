@@ -18,6 +18,7 @@ const FULL_TENANT = {
   peers: ['storage'],
   cidrs: ['10.0.0.0/16'],
   dataPath: 'soft',
+  direct: false,
 };
 
 function sendRaw(method: string, path: string, type: string, body: string) {
@@ -57,6 +58,7 @@ describe('tenants', () => {
     expect(await sendRaw('PUT', path, type, '{}')).toMatchObject({ status: 415 });
     expect(await api('GET', path)).toEqual(patched);
     expect(await api('PATCH', `${path}/qos`, { weight: null })).toEqual({ ...qos, weight: undefined });
+    expect(await api('PATCH', path, { direct: null })).not.toHaveProperty('direct');
     expect((await call('PATCH', path, {}, { 'if-match': '"old"' })).status).toBe(412);
     expect((await call('PATCH', '/v1/tenants/absent/qos', {})).status).toBe(404);
     expect(await call('PATCH', '/v1/tenants/new', { qos: { weight: null } })).toMatchObject({ status: 201 });
@@ -71,6 +73,7 @@ describe('tenants', () => {
   it.each([
     [{ qos: { ratelimit: null } }, 'qos.ratelimit', /did you mean rateLimit/],
     [{ qos: { rateLimit: '' } }, 'qos.rateLimit', /cannot read/],
+    [{ direct: 'no' }, 'direct', /true or false/],
     [{ cidrs: [null] }, 'cidrs.0', /a network/],
     [{ name: 'other' }, 'name', /as in the path/],
     [null, 'body', /a mapping/],
@@ -109,6 +112,7 @@ describe('tenants', () => {
     [{ qos: { weight: null } }, 'qos.weight', /from 1 to 1000, not null/],
     [{ qos: { weight: '2' } }, 'qos.weight', /whole number/],
     [{ qos: { priority: 'high' } }, 'qos.priority', /one of bulk, latency/],
+    [{ direct: 0 }, 'direct', /true or false/],
     [{ quota: { qp: 1 } }, 'quota.qp', /did you mean qps/],
     [{ quota: { registeredBytes: -1 } }, 'quota.registeredBytes', /a size such as/],
     [{ peers: ['ok', '../x'] }, 'peers.1', /lower-case letters/],

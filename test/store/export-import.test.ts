@@ -17,7 +17,7 @@ const STATE: SavedState = {
   format: 1,
   host: 'here',
   tenants: [
-    { name: '007', peers: ['web'], quota: {} },
+    { name: '007', peers: ['web'], quota: {}, direct: false },
     { name: 'web', qos: { rateLimit: '10Gbps', weight: 3 }, quota: { sharedBytes: 4096 }, cidrs: ['10.0.0.0/16'] },
   ],
   endpoints: [

@@ -14,6 +14,7 @@ it.each([
   [{ qos: { messageRate: null, priority: 'top' } }, { qos: { messageRate: 1 } }, 'qos.messageRate'],
   [{ quota: { qps: -1, sharedBytes: '1.5', mrs: 7 } }, { quota: { qps: 0, sharedBytes: 0, mrs: 7 } }, 'quota.qps'],
   [{ peers: ['a', 'B'], cidrs: ['10.0.0.1/8', 'fd00::/8'] }, { peers: ['a'], cidrs: ['fd00::/8'] }, 'peers.1'],
+  [{ direct: 'true' }, { direct: false }, 'direct'],
   [{ qos: { rateLimit: '1Gbps' }, later: true }, { qos: { rateLimit: '1Gbps' } }, 'later'],
 ])('the stored tenant %j is enforced as %j', (stored, spec, field) =>
   expect(enforceableSpec(stored)).toEqual({ spec, fault: expect.stringMatching(`^${field}: `) }),

@@ -78,6 +78,7 @@ export function renderTenantCrd(): string {
       { name: 'Peers', type: 'string', jsonPath: '.spec.peers' },
       { name: 'Messages', type: 'integer', jsonPath: '.spec.qos.messageRate', priority: 1 },
       { name: 'Path', type: 'string', jsonPath: '.spec.dataPath', priority: 1 },
+      { name: 'Direct', type: 'boolean', jsonPath: '.spec.direct', priority: 1 },
       { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' },
     ],
     schema: {
