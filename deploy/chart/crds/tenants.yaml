@@ -39,6 +39,10 @@ spec:
           type: string
           jsonPath: .spec.dataPath
           priority: 1
+        - name: Direct
+          type: boolean
+          jsonPath: .spec.direct
+          priority: 1
         - name: Age
           type: date
           jsonPath: .metadata.creationTimestamp
@@ -145,3 +149,6 @@ spec:
                   enum:
                     - soft
                     - nic
+                direct:
+                  type: boolean
+                  description: False keeps all its traffic on the switch, even between uncapped processes of one host
