@@ -142,7 +142,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   addQpCommands(table, qps, paths, multicast);
   addAddressHandleCommands(table, { book: new AddressBook(registry, store), paths, engine, report });
   registry.on('tenant-changed', ({ name }) => multicast.tenantChanged(name));
-  startConnectionManager({ addon, config, engine, peers, quotas, refusals, registry, store, table });
+  startConnectionManager({ addon, config, peers, quotas, refusals, registry, store, table });
 
   const startedAt = new Date().toISOString();
   const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };

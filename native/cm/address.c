@@ -25,7 +25,7 @@ int cm_address_to_wire(const struct sockaddr *address, struct vw_cm_address *wir
     return 0;
 }
 
-static void address_from_wire(const struct vw_cm_address *wire, struct sockaddr_storage *address) {
+void cm_address_from_wire(const struct vw_cm_address *wire, struct sockaddr_storage *address) {
     memset(address, 0, sizeof *address);
     if (memcmp(wire->ip, mapped_prefix, IPV4_OFFSET) == 0) {
         struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htons(wire->port)};
@@ -40,7 +40,7 @@ static void address_from_wire(const struct vw_cm_address *wire, struct sockaddr_
 
 void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route) {
     struct rdma_addr *addresses = &id->public.route.addr;
-    address_from_wire(&route->local, &addresses->src_storage);
+    cm_address_from_wire(&route->local, &addresses->src_storage);
     // A wildcard has no GID, and no device yet.
     static const uint8_t no_gid[sizeof route->local_gid];
     if (memcmp(route->local_gid, no_gid, sizeof no_gid) == 0)
@@ -56,7 +56,7 @@ void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route) {
 
 void cm_apply_route(struct cm_id *id, const struct vw_cm_route *route) {
     cm_apply_local_route(id, route);
-    address_from_wire(&route->remote, &id->public.route.addr.dst_storage);
+    cm_address_from_wire(&route->remote, &id->public.route.addr.dst_storage);
     memcpy(id->public.route.addr.addr.ibaddr.dgid.raw, route->remote_gid, sizeof route->remote_gid);
 }
 

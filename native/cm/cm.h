@@ -72,6 +72,7 @@ struct cm_id {
     struct ibv_sa_path_rec path;
 
     // The QP's attributes, as negotiated so far.
+    uint32_t qp_num;
     uint32_t remote_qp_num;
     uint32_t psn;
     uint8_t responder_resources;
@@ -92,6 +93,7 @@ struct cm_event {
     struct cm_event *next;
     struct cm_id *owner; // Cannot be destroyed until the event is acknowledged.
     union ibv_gid group;
+    uint64_t arrived_at;
     struct vw_cm_event record;
 };
 
@@ -186,6 +188,7 @@ void cm_release_held_event(struct cm_id *id);
 
 // address.c
 int cm_address_to_wire(const struct sockaddr *address, struct vw_cm_address *wire);
+void cm_address_from_wire(const struct vw_cm_address *wire, struct sockaddr_storage *address);
 void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route);
 void cm_apply_route(struct cm_id *id, const struct vw_cm_route *route);
 void cm_fill_path(struct cm_id *id);

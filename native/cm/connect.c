@@ -51,6 +51,7 @@ static int offer(struct cm_id *id, const struct rdma_conn_param *wishes, struct 
         .rnr_retry_count = retries(wishes->rnr_retry_count),
         .srq = qp ? qp->srq != NULL : wishes->srq != 0,
     };
+    id->qp_num = parameters->qp_num;
     id->responder_resources = resources;
     id->initiator_depth = depth;
     id->peer_retries_forever = parameters->rnr_retry_count == CM_MAX_RETRIES;

@@ -3,7 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/clock.h"
+#include "client/parting.h"
+#include "client/syscalls.h"
 #include "cm/cm.h"
+
+enum { ANSWER_PATIENCE_NS = 250000000, ANSWER_POLL_NS = 50000 };
 
 static uint8_t at_most(uint8_t value, uint8_t limit) {
     return value < limit ? value : limit;
@@ -87,6 +92,14 @@ static void take_datagram_answer(struct cm_event *event) {
     peer->qkey = RDMA_UDP_QKEY;
 }
 
+// Word of a disconnection travels between the routers, and can overtake the peer's last acknowledgements. On hardware
+// it cannot, and programs flush their QP as soon as they see it.
+static void await_answers(const struct cm_event *event) {
+    while (vw_client_awaits_answers(cm_device()->context, event->owner->qp_num) &&
+           vw_now_ns() - event->arrived_at < ANSWER_PATIENCE_NS)
+        (void)vw_poll_briefly(NULL, ANSWER_POLL_NS);
+}
+
 // Returns whether the program is to see the event.
 static bool take(struct cm_event *event) {
     struct cm_id *id = event->owner;
@@ -121,6 +134,7 @@ static bool take(struct cm_event *event) {
         (void)cm_qp_fail(id);
         return !id->failed_to_establish;
     case RDMA_CM_EVENT_DISCONNECTED:
+        await_answers(event);
         id->seen_disconnected = true;
         return !id->failed_to_establish;
     case RDMA_CM_EVENT_UNREACHABLE:

@@ -171,6 +171,7 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
         return cm_result(error);
 
     // Set first, and not touched after: another thread may handle the event before the command returns.
+    cm_address_from_wire(&request.remote, &public->route.addr.dst_storage);
     id->progress = CM_RESOLVING;
     id->names_port |= request.binding.local.port != 0;
     note_known_to_router(id, true);
@@ -206,7 +207,7 @@ int rdma_listen(struct rdma_cm_id *public, int backlog) {
     cm_unlock();
     id->names_port = true;
     cm_report_seen_requests(id, 1);
-    const struct vw_cm_listen_request request = {.id = id->handle, .backlog = backlog};
+    const struct vw_cm_listen_request request = {.id = id->handle, .backlog = backlog, .family_only = id->family_only};
     const int error = cm_tell(id, "rdma_listen", VW_CMD_CM_LISTEN, &request, sizeof request, false);
     if (!error)
         id->progress = CM_LISTENING;
@@ -224,8 +225,11 @@ static int set_id_option(struct cm_id *id, int name, const void *value, size_t s
         int flag = 0;
         memcpy(&flag, value, sizeof flag);
         bool *option = name == RDMA_OPTION_ID_AFONLY ? &id->family_only : &id->reuse_address;
-        // Both shape the binding, so they cannot change after it.
-        if (id->progress != CM_IDLE && *option != (flag != 0))
+        // As in the kernel: sharing can be allowed until the id listens, but refused only before it is bound.
+        const bool is_in_time = name == RDMA_OPTION_ID_AFONLY ? id->progress == CM_IDLE || id->progress == CM_BOUND
+                                : flag                        ? id->progress != CM_LISTENING
+                                                              : id->progress == CM_IDLE;
+        if (!is_in_time && *option != (flag != 0))
             return EINVAL;
         *option = flag != 0;
         return 0;

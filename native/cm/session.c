@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/clock.h"
 #include "cm/cm.h"
 
 enum { RECORDS_PER_READ = 64 };
@@ -79,6 +80,7 @@ static void sort_record(const struct vw_cm_event *record) {
         event->public.listen_id = &owner->public;
     }
     event->record = *record;
+    event->arrived_at = vw_now_ns();
     cm_event_queue(event);
 }
 

@@ -20,7 +20,8 @@ export class Connections {
   readonly #gathered: [host: string, notice: Notice][] = [];
 
   constructor(
-    private readonly peers: Pick<Peers, 'notify'>,
+    private readonly peers: Pick<Peers, 'self' | 'notify'>,
+    private readonly receiveOwn: (notice: Notice) => void,
     private readonly handshakeMs: number,
   ) {}
 
@@ -77,7 +78,9 @@ export class Connections {
   }
 
   #send(host: string, notice: Notice): void {
-    if (this.#gathered.length === 0 && this.#handshakes.size < BUSY_HANDSHAKES) {
+    if (host === this.peers.self) {
+      queueMicrotask(() => this.receiveOwn(notice));
+    } else if (this.#gathered.length === 0 && this.#handshakes.size < BUSY_HANDSHAKES) {
       this.peers.notify(host, cmNotice, notice);
     } else if (this.#gathered.push([host, notice]) === 1) {
       setTimeout(() => {

@@ -21,9 +21,21 @@ export const NO_ROUTE: WireRoute = {
   gidIndex: 0,
 };
 
+const MOST_KEPT_GIDS = 1024;
+const gids = new Map<string, Buffer>();
+
+/** Connections come in bursts between the same few addresses. */
+function bytesOf(ip: string): Buffer {
+  const kept = gids.get(ip);
+  if (kept) return kept;
+  if (gids.size === MOST_KEPT_GIDS) gids.clear();
+  const gid = Buffer.from(gidOf(ip).buffer);
+  gids.set(ip, gid);
+  return gid;
+}
+
 export function routeOf({ session, local, peer }: Id): WireRoute {
   const table = gidTableOf(session.endpoint.addresses);
-  const bytesOf = (ip: string): Buffer => Buffer.from(gidOf(ip));
   const carrierOf = (ip: string): string => (isLoopback(ip) && !table.includes(ip) ? (table[0] as string) : ip);
   // As in the kernel, that gives no device. libfabric would take it for the device's address, and publish it.
   const isBoundToLoopback = !peer && carrierOf(local.ip) !== local.ip;

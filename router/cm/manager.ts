@@ -29,7 +29,11 @@ export class ConnectionManager {
   #lastConnection = 0;
 
   constructor(private readonly parts: CmParts) {
-    this.#connections = new Connections(parts.peers, parts.handshakeMs);
+    this.#connections = new Connections(
+      parts.peers,
+      (notice) => this.#incoming.receive(notice, parts.peers.self),
+      parts.handshakeMs,
+    );
     this.#incoming = new Incoming(parts, this.#connections);
     parts.peers.handle(cmNotice, (notice, from) => this.#incoming.receive(notice, from));
     parts.peers.onHostLost((host) => this.#connections.sever((_, peer) => peer.host === host));
@@ -64,9 +68,9 @@ export class ConnectionManager {
     return id.state === 'resolved' ? routeOf(id) : undefined;
   }
 
-  listen(session: Session, handle: number, backlog: number): void {
+  listen(session: Session, handle: number, backlog: number, familyOnly: boolean): void {
     const id = this.#ready(session, handle, 'listen');
-    if (id.binding) this.#connections.ports.makeExclusive(id.binding);
+    if (id.binding) this.#connections.ports.makeExclusive(id.binding, familyOnly);
     this.#connections.feed(id, 'listen');
     id.backlog ??= new Backlog<Id>((request) => this.#incoming.announce(request));
     id.backlog.resize(backlog);

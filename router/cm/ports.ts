@@ -13,7 +13,7 @@ export interface Binding {
   readonly portSpace: number;
   readonly ip: string;
   port: number;
-  readonly familyOnly: boolean;
+  familyOnly: boolean;
   /** Ids that all allow it may share a port, as long as none of them listens. */
   reuseAddress: boolean;
 }
@@ -50,9 +50,10 @@ export class Ports<Owner> {
     this.#bindings.set(key, sharers.set(binding, owner));
   }
 
-  /** Claims the port for `binding` alone, as a listener must. */
-  makeExclusive(binding: Binding): void {
-    this.#refuseConflicts(binding, false);
+  /** Claims the port for `binding` alone, as a listener must. `familyOnly` may have changed since the bind. */
+  makeExclusive(binding: Binding, familyOnly: boolean): void {
+    this.#refuseConflicts({ ...binding, familyOnly }, false, binding);
+    binding.familyOnly = familyOnly;
     binding.reuseAddress = false;
   }
 
@@ -70,9 +71,9 @@ export class Ports<Owner> {
     return [...sharers].filter(([binding]) => covers(binding, ip)).map(([, owner]) => owner);
   }
 
-  #refuseConflicts(wanted: Binding, mayShare: boolean): void {
+  #refuseConflicts(wanted: Binding, mayShare: boolean, own?: Binding): void {
     for (const other of this.#bindings.get(keyOf(wanted.endpointId, wanted.portSpace, wanted.port))?.keys() ?? []) {
-      if (other === wanted || (mayShare && other.reuseAddress)) continue;
+      if (other === own || (mayShare && other.reuseAddress)) continue;
       if (!covers(other, wanted.ip) && !covers(wanted, other.ip)) continue;
       // Where a wildcard is involved the kernel's rdma_cm, unlike TCP, says EADDRNOTAVAIL.
       const errno = isWildcard(other.ip) || isWildcard(wanted.ip) ? 'EADDRNOTAVAIL' : 'EADDRINUSE';

@@ -1,5 +1,5 @@
 import type { RouterConfig } from '../../src/common/config.js';
-import type { Addon, Engine } from '../engine/addon.js';
+import type { Addon } from '../engine/addon.js';
 import * as commands from '../protocol/commands/cm.js';
 import type { Command } from '../protocol/commands/command.js';
 import { Refusal } from '../protocol/refusal.js';
@@ -21,7 +21,6 @@ const DESCRIPTORS_PER_SESSION = 2;
 interface Surroundings {
   addon: Pick<Addon, 'socketPair' | 'watch' | 'setNonBlocking' | 'closeClientSocket'>;
   config: Pick<RouterConfig, 'connectTimeout'>;
-  engine: Pick<Engine, 'catchUp'>;
   peers: CmParts['peers'];
   quotas: Pick<Quotas, 'charge'>;
   refusals: Pick<RefusalLog, 'record'>;
@@ -32,7 +31,7 @@ interface Surroundings {
 
 /** Adds rdma_cm's commands to the table. Everything it holds belongs to a client, and goes with that client. */
 export function startConnectionManager(surroundings: Surroundings): void {
-  const { addon, config, engine, peers, quotas, refusals, registry, store, table } = surroundings;
+  const { addon, config, peers, quotas, refusals, registry, store, table } = surroundings;
   const manager = new ConnectionManager({
     peers,
     registry,
@@ -93,18 +92,12 @@ export function startConnectionManager(surroundings: Surroundings): void {
     table.add(command, (request, { client }) => handler(sessionOf(client), request));
   }
 
-  /** A peer that hears of the end may flush its QP, so the acknowledgements of what it delivered go first. */
-  async function sendAcknowledgements(client: Client, id: number): Promise<void> {
-    const state = sessionOf(client).ids.get(id)?.state;
-    if ((state === 'established' || state === 'accepted') && client.hasRings) await engine.catchUp(client.rings);
-  }
-
   add(commands.cmBind, (session, { id, binding }) => ({ route: manager.bind(session, id, binding) }));
   add(commands.cmResolve, (session, { id, remote, timeoutMs, bind, binding }) => {
     const route = manager.resolve(session, id, remote, timeoutMs, bind ? binding : undefined);
     return { resolved: route !== undefined, route: route ?? NO_ROUTE };
   });
-  add(commands.cmListen, (session, { id, backlog }) => manager.listen(session, id, backlog));
+  add(commands.cmListen, (session, { id, backlog, familyOnly }) => manager.listen(session, id, backlog, familyOnly));
   add(commands.cmTake, (session, { id, last }) => manager.take(session, id, last));
   add(commands.cmConnect, (session, { id, parameters }) => manager.connect(session, id, parameters));
   add(commands.cmAccept, (session, { id, parameters }) => manager.accept(session, id, parameters));
@@ -112,12 +105,6 @@ export function startConnectionManager(surroundings: Surroundings): void {
     manager.reject(session, id, parameters, unsupportedOption),
   );
   add(commands.cmEstablish, (session, { id }) => manager.establish(session, id));
-  table.add(commands.cmDisconnect, async ({ id }, { client }) => {
-    await sendAcknowledgements(client, id);
-    return { disconnected: manager.disconnect(sessionOf(client), id) };
-  });
-  table.add(commands.cmDestroy, async ({ id }, { client }) => {
-    await sendAcknowledgements(client, id);
-    manager.destroy(sessionOf(client), id);
-  });
+  add(commands.cmDisconnect, (session, { id }) => ({ disconnected: manager.disconnect(session, id) }));
+  add(commands.cmDestroy, (session, { id }) => manager.destroy(session, id));
 }

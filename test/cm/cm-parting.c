@@ -1,4 +1,4 @@
-// cm-parting PORT [ADDRESS]: the receiver, or with an address the sender.
+// cm-parting PORT ROUNDS [ADDRESS]: the receiver, or with an address the sender.
 // The receiver parts as soon as it has a round's last message. The sender hears of that first, flushes its QP, and only
 // then looks at the completion, which must be a success. The receiver exits after the last round.
 #include <rdma/rdma_verbs.h>
@@ -6,7 +6,9 @@
 
 #include "must.h"
 
-enum { ROUNDS = 200, MESSAGES = 4 };
+enum { MESSAGES = 4 };
+
+static uint32_t rounds;
 
 static void send_round(struct rdma_addrinfo *address, struct ibv_qp_init_attr sizes, uint32_t round) {
     struct rdma_cm_id *id = NULL;
@@ -35,7 +37,7 @@ static void receive_round(struct rdma_cm_id *listener, uint32_t round) {
     MUST(rdma_accept(id, NULL) == 0);
     for (int message = 0; message < MESSAGES; message++)
         MUST(rdma_get_recv_comp(id, &completion) == 1 && !completion.status && inbox[message] == round);
-    if (round == ROUNDS)
+    if (round == rounds)
         _exit(0);
     MUST(round % 2 || rdma_disconnect(id) == 0);
     rdma_destroy_ep(id);
@@ -43,17 +45,19 @@ static void receive_round(struct rdma_cm_id *listener, uint32_t round) {
 }
 
 int main(int argc, char **argv) {
-    MUST(argc == 2 || argc == 3);
-    const struct rdma_addrinfo hints = {.ai_flags = argv[2] ? 0 : RAI_PASSIVE, .ai_port_space = RDMA_PS_TCP};
+    MUST(argc == 3 || argc == 4);
+    rounds = strtoul(argv[2], NULL, 10);
+    const char *peer = argv[3];
+    const struct rdma_addrinfo hints = {.ai_flags = peer ? 0 : RAI_PASSIVE, .ai_port_space = RDMA_PS_TCP};
     struct ibv_qp_init_attr sizes = {.cap = {1, MESSAGES, 1, 1, sizeof(uint32_t)}, .sq_sig_all = 1};
     struct rdma_addrinfo *address = NULL;
     struct rdma_cm_id *listener = NULL;
-    MUST(rdma_getaddrinfo(argv[2] ? argv[2] : "0.0.0.0", argv[1], &hints, &address) == 0);
-    if (!argv[2]) {
+    MUST(rdma_getaddrinfo(peer ? peer : "0.0.0.0", argv[1], &hints, &address) == 0);
+    if (!peer) {
         MUST(rdma_create_ep(&listener, address, NULL, &sizes) == 0 && rdma_listen(listener, 1) == 0);
         MUST(puts("listening") > 0 && fflush(stdout) == 0);
     }
-    for (uint32_t round = 1; round <= ROUNDS; round++) {
+    for (uint32_t round = 1; round <= rounds; round++) {
         if (listener)
             receive_round(listener, round);
         else

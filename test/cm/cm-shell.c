@@ -174,6 +174,14 @@ static int next_event(const struct arguments *given) {
     return rdma_ack_cm_event(event);
 }
 
+static int print_send_status(struct rdma_cm_id *id) {
+    struct ibv_wc completion;
+    if (rdma_get_send_comp(id, &completion) < 0)
+        return -1;
+    printf("\"status\":%d,", completion.status);
+    return 0;
+}
+
 static int send_text(const struct arguments *given) {
     struct slot *slot = given->slot;
     struct ibv_ah *ah = slot->id->qp_type == IBV_QPT_UD ? ibv_create_ah(slot->id->pd, &slot->peer.ah_attr) : NULL;
@@ -184,13 +192,13 @@ static int send_text(const struct arguments *given) {
                                   .send_flags = IBV_SEND_INLINE,
                                   .wr.ud = {ah, slot->peer.qp_num, slot->peer.qkey}};
     struct ibv_send_wr *bad = NULL;
-    struct ibv_wc completion;
-    if (rdma_seterrno(ibv_post_send(slot->id->qp, &request, &bad)))
+    if (rdma_seterrno(ibv_post_send(slot->id->qp, &request, &bad)) || print_send_status(slot->id))
         return -1;
-    if (rdma_get_send_comp(slot->id, &completion) < 0)
-        return -1;
-    printf("\"status\":%d,", completion.status);
     return ah ? ibv_destroy_ah(ah) : 0;
+}
+
+static int post_empty(struct rdma_cm_id *id) {
+    return rdma_post_sendv(id, NULL, NULL, 0, 0);
 }
 
 static int receive_text(const struct arguments *given) {
@@ -282,6 +290,8 @@ static int dispatch(const char *command, const struct arguments *given) {
     ON("drop-qp", ibv_destroy_qp(id->qp));
     ON("event", next_event(given));
     ON("send", send_text(given));
+    ON("post", post_empty(id));
+    ON("sent", print_send_status(id));
     ON("receive", receive_text(given));
     ON("fork", destroy_in_child(given));
     ON("destroy", destroy(given));

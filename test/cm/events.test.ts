@@ -83,6 +83,7 @@ describe.runIf(needs('userns', 'etcd')).each(Object.entries(LAYOUTS))('rdma_cm o
     const slot = await client.create();
     await client.call('resolve', slot, '10.77.0.99', 1, 1);
     await client.event('ADDR_ERROR', { status: -ETIMEDOUT });
+    expect(await client.call('describe', slot)).toMatchObject({ remoteIp: '10.77.0.99', remotePort: 1 });
     await client.call('resolve', slot, ip, 1, 3000);
     await client.event('ADDR_RESOLVED');
     await client.destroy(slot);
@@ -144,6 +145,34 @@ describe.runIf(needs('userns', 'etcd')).each(Object.entries(LAYOUTS))('rdma_cm o
     await server.event('ESTABLISHED', { slot: last });
     await server.destroy(...taken);
     await client.destroy(...callers);
+  });
+
+  it.each([true, false])('acknowledges what a parting receiver took, with direct: %s', async (direct) => {
+    const tenant = `case-${++lastTenant}`;
+    await hosts.server.router.api('PUT', `/v1/tenants/${tenant}`, { direct });
+    const pair = pairWith(hosts, { tenant });
+    const command = [built('cm-parting'), '1', '100'];
+    const receiver = pair.server.start(command);
+    await receiver.printed(/listening/);
+    expect(await pair.client.run([...command, ip])).toBe('');
+    await receiver.succeeded();
+  });
+
+  it('shows a disconnection after the acknowledgements that it overtook', async () => {
+    const tenant = `case-${++lastTenant}`;
+    const { server, client, port } = await shells(hosts, tenant);
+    await server.listen(port);
+    const { active, passive } = await connect(server, client, ip, port);
+    const { router } = hosts.server;
+    const { id } = (await router.api('GET', '/v1/endpoints')).find(
+      (endpoint) => endpoint.tenant === tenant && endpoint.addresses.includes(ip),
+    );
+    await router.api('PUT', `/v1/endpoints/${id}/faults`, { delayMicroseconds: 100_000 });
+    await client.call('post', active);
+    await Promise.all([server.call('receive', passive), server.call('disconnect', passive)]);
+    await client.event('DISCONNECTED');
+    await client.call('disconnect', active);
+    expect(await client.call('sent', active)).toMatchObject({ status: 0 });
   });
 
   it('looks up datagram services, and ends failures in UNREACHABLE', async () => {
@@ -217,6 +246,12 @@ describe.runIf(needs('userns'))('one endpoint', () => {
     expect(await bind('::', wildcard.localPort)).toMatchObject({ error: 'EADDRNOTAVAIL' });
     expect(await bind('::', wildcard.localPort, OPTION.familyOnly)).toMatchObject({ error: '' });
 
+    const late = await bind('::', 81);
+    for (const option of [OPTION.familyOnly, OPTION.reuseAddress]) await shell.call('option', late.slot, '', 1, option);
+    await shell.call('listen', late.slot);
+    expect(await bind(own, 81)).toMatchObject({ error: '' });
+    expect(await shell.attempt('option', late.slot, '', 0, OPTION.familyOnly)).toEqual({ error: 'EINVAL' });
+
     const first = await bind(own, 80, OPTION.reuseAddress);
     const second = await bind(own, 80, OPTION.reuseAddress);
     expect(await shell.call('describe', second.slot)).toMatchObject({ hasDevice: true, localPort: 80 });
@@ -266,16 +301,6 @@ describe.runIf(needs('userns'))('one endpoint', () => {
     await own.call('open');
     await own.listen(port);
     await connect(own, shell, hosts.server.address, port).then(({ active }) => shell.destroy(active));
-  });
-
-  it.each([true, false])('acknowledges what a parting receiver took, with direct: %s', async (direct) => {
-    const tenant = `parting-${direct}`;
-    await hosts.server.router.api('PUT', `/v1/tenants/${tenant}`, { direct });
-    const { server, client } = pairWith(hosts, { tenant });
-    const receiver = server.start([built('cm-parting'), '1']);
-    await receiver.printed(/listening/);
-    expect(await client.run([built('cm-parting'), '1', server.address])).toBe('');
-    await receiver.succeeded();
   });
 
   /** What returns meanwhile has cost no round trip. */

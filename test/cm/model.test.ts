@@ -128,7 +128,7 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
         const { hosts, binding, deliverAll } = createWorld(datagram);
         const [client, server] = hosts;
         server.manager.bind(server.session, LISTENER, binding(PORT));
-        server.manager.listen(server.session, LISTENER, backlog);
+        server.manager.listen(server.session, LISTENER, backlog, false);
         for (const id of [1, 2, 3]) {
           // The library makes this event from the reply.
           if (client.manager.resolve(client.session, id, address('10.0.0.2', PORT), 1000, binding(0)))

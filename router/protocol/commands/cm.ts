@@ -94,7 +94,11 @@ export const cmResolve = command('cmResolve', {
   reply: { resolved: bool(), route },
 });
 
-export const cmListen = command('cmListen', { code: 67, request: { id: ownId, backlog: i32() }, reply: {} });
+export const cmListen = command('cmListen', {
+  code: 67,
+  request: { id: ownId, backlog: i32(), familyOnly: bool() },
+  reply: {},
+});
 
 /** The program has seen this listener's incoming ids up to `last`, which no longer count against its backlog. */
 export const cmTake = command('cmTake', { code: 68, request: { id: ownId, last: id }, reply: {} });
