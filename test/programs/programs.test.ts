@@ -4,14 +4,16 @@ import { suiteScope } from '../support/vitest.js';
 import { ALL_SIZES_CASES, PERFTEST_CASES, PINGPONG_CASES, runCase } from './cases.js';
 
 const LAYOUTS = Object.entries({ 'one host': oneHost, ...(needs('etcd') && { 'two hosts': twoHosts }) });
+const COMMANDS = [...ALL_SIZES_CASES, ...PINGPONG_CASES, ...PERFTEST_CASES];
+/** These flags change how a program calls the library, and nothing that a link carries. */
+const LOCAL_VARIANT = / (-x 3|-e|-N)$/;
 
-describe.each(LAYOUTS)('stock programs on %s', (_, layout) => {
+describe.each(LAYOUTS)('stock programs on %s', (name, layout) => {
   const scope = suiteScope();
   let pair: SitePair;
   beforeAll(async () => {
     pair = await ResidentSite.pair(await layout(scope));
   });
-  it.concurrent.each([...ALL_SIZES_CASES, ...PINGPONG_CASES, ...PERFTEST_CASES])('%s', (command) =>
-    runCase(pair, command),
-  );
+  const commands = COMMANDS.filter((command) => name === 'one host' || !LOCAL_VARIANT.test(command));
+  it.concurrent.each(commands)('%s', (command) => runCase(pair, command));
 });

@@ -18,23 +18,25 @@ interface SetUp {
   way: Course | 'one host' | 'two hosts';
   memory: 'staged' | 'mapped';
   build: 'shipped' | 'sanitized';
-  large?: true;
+  cases: string[];
 }
 
+const SMALL_CASES = CASES.filter((name) => !LARGE_CASES.includes(name));
+
 const SETUPS: SetUp[] = [
-  { way: 'direct', memory: 'staged', build: 'shipped', large: true },
-  { way: 'switch', memory: 'staged', build: 'shipped' },
-  { way: 'one host', memory: 'mapped', build: 'shipped', large: true },
-  { way: 'flipping', memory: 'staged', build: 'sanitized' },
-  { way: 'one host', memory: 'mapped', build: 'sanitized' },
-  { way: 'two hosts', memory: 'staged', build: 'sanitized' },
+  { way: 'direct', memory: 'staged', build: 'shipped', cases: CASES },
+  { way: 'switch', memory: 'staged', build: 'shipped', cases: SMALL_CASES },
+  { way: 'one host', memory: 'mapped', build: 'shipped', cases: LARGE_CASES },
+  { way: 'flipping', memory: 'staged', build: 'sanitized', cases: SMALL_CASES },
+  { way: 'one host', memory: 'mapped', build: 'sanitized', cases: SMALL_CASES },
+  { way: 'two hosts', memory: 'staged', build: 'sanitized', cases: SMALL_CASES },
 ];
 
 const RUNNABLE = SETUPS.filter(
   ({ way, build }) => (way !== 'two hosts' || needs('etcd')) && (build === 'shipped' || needs(SANITIZED_BUILD)),
 );
 
-describe.each(RUNNABLE)('$memory memory, $way, $build', ({ way, memory, build, large }) => {
+describe.each(RUNNABLE)('$memory memory, $way, $build', ({ way, memory, build, cases }) => {
   const scope = suiteScope();
   const course = way === 'one host' || way === 'two hosts' ? undefined : way;
   let steering: Steering | undefined;
@@ -45,7 +47,7 @@ describe.each(RUNNABLE)('$memory memory, $way, $build', ({ way, memory, build, l
     steering = course && (await Steering.start(scope, pair.server.router, course));
     runner = new SemanticsRunner(scope, pairWith(pair, { memory }), course === 'switch' ? undefined : steering);
   });
-  for (const name of CASES.filter((name) => !(name in EXCEPTIONS[memory]) && (large || !LARGE_CASES.includes(name)))) {
+  for (const name of cases.filter((name) => !(name in EXCEPTIONS[memory]))) {
     it(name.replaceAll('_', ' '), () => runner.run(name), 180_000);
   }
   if (course) it('took that course', () => steering?.assertTaken(20));
