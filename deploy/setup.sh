@@ -22,7 +22,7 @@ for job in "$@"; do
         build_flags+=(--sanitized)
         ;;
     lint) packages+=(clang-format clang-tidy) ;;
-    bench) packages+=(iperf3 sockperf etcd-server runc runsc busybox-static) ;;
+    bench) packages+=(iperf3 sockperf ucx-utils openmpi-bin etcd-server runc runsc busybox-static) ;;
     hardware) packages+=(qemu-system-x86 busybox-static cpio kmod xz-utils etcd-server runc podman ibverbs-providers) ;;
     kubernetes)
         packages+=(containerd runc busybox-static)

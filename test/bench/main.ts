@@ -28,27 +28,22 @@ function median(runs: number[]) {
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
-/** Each round runs every probe once, so that a slow spell of the machine falls on case and baseline alike. */
+/** The machine's speed changes within seconds, so a ratio is the median of those between neighbouring runs. */
 async function measure(suite: string, rows: Row[]): Promise<Result[]> {
-  const probes = rows.flatMap((row) => (row.baseline ? [row.baseline, row.probe] : [row.probe]));
-  const runs = new Map<Probe, number[]>(probes.map((probe) => [probe, []]));
+  const runs = rows.map(() => ({ own: [] as number[], base: [] as number[] }));
   for (let round = 0; round < Number(values.rounds); round++) {
-    for (const [probe, figures] of runs) {
-      figures.push(await probe.measure());
-      console.error(`${suite}: ${probe.name}: ${figures.at(-1)} ${probe.unit}`);
+    for (const [index, { probe, baseline }] of rows.entries()) {
+      const { own, base } = runs[index];
+      if (baseline) base.push(await baseline.measure());
+      own.push(await probe.measure());
+      console.error(`${suite}: ${probe.name}: ${own.at(-1)} ${probe.unit}${baseline ? ` against ${base.at(-1)}` : ''}`);
     }
   }
-  const summary = (probe: Probe) => ({
-    name: probe.name,
-    runs: runs.get(probe) ?? [],
-    median: median(runs.get(probe) ?? []),
-  });
-  return rows.map(({ probe, baseline, goal }) => {
-    const [own, base] = [summary(probe), baseline && summary(baseline)];
-    const ratio = base && own.median / base.median;
-    const judged = ratio ?? own.median;
-    const reached = goal && judged >= (goal.min ?? -Infinity) && judged <= (goal.max ?? Infinity);
-    return { suite, ...own, unit: probe.unit, baseline: base, ratio, goal, reached };
+  const summary = ({ name }: Probe, figures: number[]) => ({ name, runs: figures, median: median(figures) });
+  return rows.map(({ probe, baseline }, index) => {
+    const { own, base } = runs[index];
+    const ratio = baseline && median(own.map((figure, round) => figure / base[round]));
+    return { suite, ...summary(probe, own), unit: probe.unit, baseline: baseline && summary(baseline, base), ratio };
   });
 }
 

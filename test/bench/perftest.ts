@@ -1,11 +1,11 @@
 import { resultRows, runPair } from '../programs/pair.js';
 import type { SitePair } from '../support/index.js';
-import { probe } from './row.js';
-
-export const MIB = 1 << 20;
+import { MIB, messagesFor, sizeText } from './row.js';
+import { type Latency, latencyProbes, type Stream, streamProbes } from './shapes.js';
+import { withCpuSeconds } from './usage.js';
 
 async function resultOf(pair: SitePair, command: string) {
-  const { client } = await runPair(pair, command.split(' '));
+  const { client } = await runPair(pair, command.split(' '), 300_000);
   const [row] = resultRows(client);
   if (!row) throw new Error(`no result in:\n${client}`);
   return row;
@@ -16,20 +16,20 @@ export async function gigabits(pair: SitePair, command: string, seconds = 4) {
   return (await resultOf(pair, `${command} -D ${seconds} -f 1 --report_gbits`))[3];
 }
 
-export async function latencies(pair: SitePair, command: string, iterations = 20_000) {
-  const row = await resultOf(pair, `${command} -s 64 -n ${iterations}`);
+export function stream(pair: SitePair, program: string, bytes = MIB, messages = messagesFor(bytes)): Stream {
+  return streamProbes(`${program}, ${sizeText(bytes)}`, async () => {
+    const command = `${program} -s ${bytes} -n ${messages} -N --report_gbits`;
+    const [row, cpuSeconds] = await withCpuSeconds(() => resultOf(pair, command));
+    return { gigabits: row[3], millions: row[4], cpu: cpuSeconds / ((bytes * messages) / 1e9) };
+  });
+}
+
+export async function latencies(pair: SitePair, program: string, bytes: number, iterations: number) {
+  const row = await resultOf(pair, `${program}${program.includes('atomic') ? '' : ` -s ${bytes}`} -n ${iterations}`);
   return { median: row[4], p99: row[7] };
 }
 
-export const bandwidth = (pair: SitePair, program: string) =>
-  probe(
-    `${program}, 1 MiB`,
-    'Gb/s',
-    async () => (await resultOf(pair, `${program} -s ${MIB} -n 8000 -N --report_gbits`))[3],
-  );
-
-export const latency = (pair: SitePair, program: string) =>
-  probe(`${program}, 64 B, median`, 'µs', async () => (await latencies(pair, program)).median);
-
-export const messageRate = (pair: SitePair) =>
-  probe('ib_write_bw, 64 B', 'M/s', async () => (await resultOf(pair, 'ib_write_bw -s 64 -D 3 -f 1'))[4]);
+export function latency(pair: SitePair, program: string, bytes = 64, iterations = 50_000): Latency {
+  const name = program.includes('atomic') ? program : `${program}, ${sizeText(bytes)}`;
+  return latencyProbes(name, () => latencies(pair, program, bytes, iterations));
+}

@@ -1,15 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startPair } from '../programs/pair.js';
 import { pairWith, type SitePair } from '../support/index.js';
-import { gigabits, latencies, MIB } from './perftest.js';
-import { figuresOf, probe, type Row } from './row.js';
+import { gigabits, latencies } from './perftest.js';
+import { figuresOf, MIB, probe, type Row } from './row.js';
+import { latencyProbes } from './shapes.js';
 
 let tenants = 0;
 
-/** The same two sites, for a new tenant with this QoS. */
+/** The same two sites, for a new tenant with this QoS, which only the switch enforces. */
 async function asTenant(pair: SitePair, qos: object) {
   const tenant = `bench-${tenants++}`;
-  await pair.client.router.api('PUT', `/v1/tenants/${tenant}`, { qos });
+  await pair.client.router.api('PUT', `/v1/tenants/${tenant}`, { qos, direct: false });
   return pairWith(pair, { tenant });
 }
 
@@ -34,7 +35,6 @@ export function capRows(sites: SitePair): Row[] {
           const rates = await Promise.all(start(await asTenant(sites, { rateLimit: `${cap}Gbps` })));
           return rates.reduce((sum, rate) => sum + rate) / cap;
         }),
-        goal: { min: 0.95, max: 1.05 },
       }));
     }),
   );
@@ -47,48 +47,47 @@ function weightRow(sites: SitePair, weight: number): Row {
     const [first, second] = await Promise.all([gigabits(few, command, 6), gigabits(many, `${command} -q 16 -t 8`, 6)]);
     return first / (first + second);
   };
-  const share = weight / (weight + 1);
   return {
     probe: probe(`weights ${weight}:1, 1 QP against 16`, 'share', measure),
-    goal: { min: 0.9 * share, max: 1.1 * share },
   };
 }
 
+/** With what the bulk tenant moves meanwhile, by the router's count. */
 async function latencyBesideBulk(sites: SitePair, qos: object) {
-  const bulk = await startPair(await asTenant(sites, {}), `ib_write_bw -s ${MIB} -D 300`.split(' '));
-  await sleep(2000);
+  const bulkPair = await asTenant(sites, {});
+  const bulk = await startPair(bulkPair, `ib_write_bw -s ${MIB} -D 300`.split(' '));
+  const posted = async () => ({
+    bytes: await sites.client.router.metric('verbway_tenant_posted_bytes_total', {
+      tenant: bulkPair.client.options.tenant ?? '',
+    }),
+    at: performance.now(),
+  });
+  await sleep(1000);
   try {
-    const figures = await latencies(await asTenant(sites, qos), 'ib_send_lat', 3000);
+    const before = await posted();
+    const figures = await latencies(await asTenant(sites, qos), 'ib_send_lat', 64, 10_000);
+    const after = await posted();
     if (bulk.client.status !== undefined) throw bulk.client.failure('ended early');
-    return figures;
+    return { ...figures, bulk: (8e-6 * (after.bytes - before.bytes)) / (after.at - before.at) };
   } finally {
     await Promise.all([bulk.client.stop('SIGKILL'), bulk.server.stop('SIGKILL')]);
   }
 }
 
 export function sharingRows(sites: SitePair): Row[] {
-  const priority = { priority: 'latency' };
-  const alone = figuresOf(async () => latencies(await asTenant(sites, priority), 'ib_send_lat'));
-  const [aloneMedian, aloneTail] = [alone('median', 'alone', 'µs'), alone('p99', 'p99 alone', 'µs')];
-  const on = figuresOf(() => latencyBesideBulk(sites, priority));
-  const off = figuresOf(() => latencyBesideBulk(sites, {}));
-  const writes = (name: string, qos: object) =>
-    probe(name, 'Gb/s', async () => gigabits(await asTenant(sites, qos), `ib_write_bw -s ${MIB}`));
+  const alone = latencyProbes('alone', async () => latencies(await asTenant(sites, {}), 'ib_send_lat', 64, 10_000));
+  const bulkAlone = probe('alone', 'Gb/s', async () => gigabits(await asTenant(sites, {}), `ib_write_bw -s ${MIB}`, 3));
   return [
     weightRow(sites, 1),
     weightRow(sites, 3),
-    {
-      probe: on('median', 'ib_send_lat beside bulk, priority on, median', 'µs'),
-      baseline: aloneMedian,
-      goal: { max: 3 },
-    },
-    { probe: on('p99', 'ib_send_lat beside bulk, priority on, p99', 'µs'), baseline: aloneTail },
-    { probe: off('median', 'ib_send_lat beside bulk, priority off, median', 'µs'), baseline: aloneMedian },
-    { probe: off('p99', 'ib_send_lat beside bulk, priority off, p99', 'µs'), baseline: aloneTail },
-    {
-      probe: writes('a cap that is not reached', { rateLimit: '1000Gbps' }),
-      baseline: writes('no cap', {}),
-      goal: { min: 0.97 },
-    },
+    ...['latency', 'bulk'].flatMap((priority) => {
+      const figure = figuresOf(() => latencyBesideBulk(sites, { priority }));
+      const name = `ib_send_lat beside a bulk tenant, priority ${priority}`;
+      return [
+        { probe: figure('median', name, 'µs'), baseline: alone.median },
+        { probe: figure('p99', `${name}, p99`, 'µs'), baseline: alone.p99 },
+        { probe: figure('bulk', `${name}: the bulk tenant`, 'Gb/s'), baseline: bulkAlone },
+      ];
+    }),
   ];
 }

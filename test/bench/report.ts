@@ -1,5 +1,3 @@
-import type { Goal } from './row.js';
-
 export interface Result {
   suite: string;
   name: string;
@@ -8,29 +6,19 @@ export interface Result {
   median: number;
   baseline?: { name: string; runs: number[]; median: number };
   ratio?: number;
-  goal?: Goal;
-  reached?: boolean;
 }
 
 const short = (value: number) => String(Number(value.toPrecision(3)));
 
-function goalText({ goal, baseline }: Result) {
-  const times = baseline ? '×' : '';
-  if (goal?.min !== undefined && goal.max !== undefined) return `${short(goal.min)}–${short(goal.max)}${times}`;
-  if (goal?.min !== undefined) return `≥ ${short(goal.min)}${times}`;
-  return goal?.max === undefined ? '' : `≤ ${short(goal.max)}${times}`;
-}
-
 /** A Markdown table whose columns also line up in a terminal. */
 export function table(results: Result[]) {
   const lines = [
-    ['Case', 'Median', 'Baseline', 'Ratio', 'Goal'],
+    ['Case', 'Median', 'Baseline', 'Ratio'],
     ...results.map((result) => [
       result.name,
       `${short(result.median)} ${result.unit}`.trim(),
       result.baseline ? `${result.baseline.name}, ${short(result.baseline.median)}` : '',
       result.ratio === undefined ? '' : `${short(result.ratio)}×`,
-      goalText(result) + (result.reached === false ? ' (missed)' : ''),
     ]),
   ];
   const widths = lines[0].map((_, column) => Math.max(...lines.map((line) => line[column].length)));
@@ -45,7 +33,7 @@ export function table(results: Result[]) {
 /** An SVG bar chart of the rows that have a TCP baseline, as times better than TCP. */
 export function chart(results: Result[]) {
   const bars = results.flatMap(({ suite, name, unit, ratio, baseline }) =>
-    ratio && baseline?.name.includes('TCP')
+    ratio && baseline?.name.endsWith('TCP') && !name.endsWith('p99')
       ? [{ label: `${suite}: ${name} (${baseline.name})`, gain: unit === 'µs' ? 1 / ratio : ratio }]
       : [],
   );

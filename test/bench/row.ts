@@ -1,22 +1,16 @@
 import type { Scope } from '../support/index.js';
 
-/** Something that gives one figure a run. Rows that share a probe share its runs. */
+/** Something that gives one figure a run. */
 export interface Probe {
   name: string;
   unit: string;
   measure(): Promise<number>;
 }
 
-/** Bounds on the ratio to the baseline, or on the figure itself if the row has none. */
-export interface Goal {
-  min?: number;
-  max?: number;
-}
-
+/** In each round a baseline is measured just before its probe. */
 export interface Row {
   probe: Probe;
   baseline?: Probe;
-  goal?: Goal;
 }
 
 /** The default export of each file in suites/. */
@@ -35,6 +29,16 @@ export function figuresOf<T extends Record<string, number>>(run: () => Promise<T
         taken.clear();
       }
       taken.add(key);
+      if (!Number.isFinite(latest[key])) throw new Error(`the run gave no ${String(key)}: ${JSON.stringify(latest)}`);
       return latest[key];
     });
 }
+
+export const KIB = 1024;
+export const MIB = 1024 * KIB;
+
+export const sizeText = (bytes: number) =>
+  bytes >= MIB ? `${bytes / MIB} MiB` : bytes >= KIB ? `${bytes / KIB} KiB` : `${bytes} B`;
+
+/** Messages of this size that take about half a second at memory speed. */
+export const messagesFor = (bytes: number) => Math.ceil(Math.min(2 ** 33 / bytes, 5e6));

@@ -18,3 +18,15 @@ export async function idleCpuPercent(pid: number) {
 export function residentKib(pid: number) {
   return Number(readFileSync(`/proc/${pid}/status`, 'utf8').match(/VmRSS:\s*(\d+)/)?.[1]);
 }
+
+/** User, nice, system and interrupt time of the whole machine, which /proc/stat counts in hundredths of a second. */
+function busySeconds() {
+  const [user, nice, system, , , irq, softIrq] = readFileSync('/proc/stat', 'utf8').split(/\s+/).slice(1).map(Number);
+  return (user + nice + system + irq + softIrq) / 100;
+}
+
+/** With the CPU time that everything on the machine used meanwhile, the router and the kernel included. */
+export async function withCpuSeconds<T>(work: () => Promise<T>): Promise<[T, number]> {
+  const before = busySeconds();
+  return [await work(), busySeconds() - before];
+}

@@ -1,8 +1,8 @@
 import { DEVICES, startFabric } from '../../hardware/fabric.js';
 import { resultRows, runPair } from '../../programs/pair.js';
 import { Namespace, pairWith, Site, type SitePair } from '../../support/index.js';
-import { MIB } from '../perftest.js';
-import { probe, type Suite } from '../row.js';
+import { latency } from '../perftest.js';
+import { MIB, probe, type Suite } from '../row.js';
 
 const BYTES_PER_RUN = (DEVICES[0].startsWith('rxe') ? 256 : 65536) * MIB;
 
@@ -37,9 +37,18 @@ export default (async (scope) => {
   const fabric = await startFabric(scope, { soft: { dataPath: 'soft' } });
   const bare = { server: new BareSite(fabric.server, DEVICES[0]), client: new BareSite(fabric.client, DEVICES[1]) };
   const [small, large] = [65536, MIB].map((size) => writes('directly on the device', bare, size));
+  const oneDevice = { server: bare.server, client: bare.server };
+  const { server: soft } = pairWith(fabric, { tenant: 'soft' });
+  const oneHost = { server: soft, client: soft };
+  const sends = (pair: SitePair) => latency(pair, 'ib_send_lat', 64, 2000).median;
   return [
-    { probe: writes('NIC path', fabric, 65536), baseline: small, goal: { min: 0.9 } },
-    { probe: writes('NIC path', fabric, MIB), baseline: large, goal: { min: 0.9 } },
-    { probe: writes('soft path', pairWith(fabric, { tenant: 'soft' }), MIB), baseline: large, goal: { min: 2 } },
+    { probe: writes('one host', oneHost, MIB), baseline: writes('on one device', oneDevice, MIB) },
+    {
+      probe: { ...sends(oneHost), name: 'one host, ib_send_lat, 64 B' },
+      baseline: { ...sends(oneDevice), name: 'on one device' },
+    },
+    { probe: writes('NIC path', fabric, 65536), baseline: small },
+    { probe: writes('NIC path', fabric, MIB), baseline: large },
+    { probe: writes('soft path between hosts', pairWith(fabric, { tenant: 'soft' }), MIB), baseline: large },
   ];
 }) satisfies Suite;

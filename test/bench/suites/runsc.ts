@@ -1,7 +1,7 @@
 import { Image } from '../../cdi/image.js';
 import { bundleSite } from '../../cdi/sandbox.js';
 import { Router } from '../../support/index.js';
-import { bandwidth } from '../perftest.js';
+import { stream } from '../perftest.js';
 import type { Suite } from '../row.js';
 
 export default (async (scope) => {
@@ -9,8 +9,8 @@ export default (async (scope) => {
   const image = new Image(scope, ['ib_write_bw']);
   const writes = (runtime: 'runsc' | 'runc') => {
     const site = (address: string) => bundleSite(router, image, { runtime, tenant: runtime, address });
-    const probe = bandwidth({ server: site('10.5.0.1'), client: site('10.5.0.2') }, 'ib_write_bw -R');
+    const probe = stream({ server: site('10.5.0.1'), client: site('10.5.0.2') }, 'ib_write_bw -R').bandwidth;
     return { ...probe, name: `${runtime}: ${probe.name}` };
   };
-  return [{ probe: writes('runsc'), baseline: writes('runc'), goal: { min: 0.5 } }];
+  return [{ probe: writes('runsc'), baseline: writes('runc') }];
 }) satisfies Suite;

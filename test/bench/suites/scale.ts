@@ -1,5 +1,5 @@
 import { built, oneHost, type Program, ROOT, type Router } from '../../support/index.js';
-import { bandwidth, messageRate } from '../perftest.js';
+import { stream } from '../perftest.js';
 import { figuresOf, probe, type Suite } from '../row.js';
 import { idleCpuPercent, residentKib } from '../usage.js';
 
@@ -25,7 +25,7 @@ export default (async (scope) => {
   }
 
   let streams = 0;
-  const stream = async (pairs: number) => {
+  const crowdStream = async (pairs: number) => {
     const crowds: Program[] = [];
     while (crowds.length < pairs) crowds.push(await startCrowd(empty.router, streams++, 1));
     const start = Number(process.hrtime.bigint()) / 1e9 + 2;
@@ -34,28 +34,27 @@ export default (async (scope) => {
     const total = rates.reduce((sum, rate) => sum + rate);
     return { total, fairness: total ** 2 / pairs / rates.reduce((sum, rate) => sum + rate ** 2, 0) };
   };
-  const many = figuresOf(() => stream(256));
+  const many = figuresOf(() => crowdStream(256));
   const alone = { name: 'alone' };
   return [
     {
       probe: probe('router CPU, 1,000 endpoints, 20,000 idle QPs', '% of a core', () => idleCpuPercent(pid)),
-      goal: { max: 1 },
     },
     {
       probe: probe('router memory for each idle QP', 'KiB', async () => (residentKib(pid) - residentWhenEmpty) / QPS),
-      goal: { max: 64 },
     },
     {
-      probe: bandwidth(crowded, 'ib_write_bw'),
-      baseline: { ...bandwidth(empty, 'ib_write_bw'), ...alone },
-      goal: { min: 0.9 },
+      probe: stream(crowded, 'ib_write_bw').bandwidth,
+      baseline: { ...stream(empty, 'ib_write_bw').bandwidth, ...alone },
     },
-    { probe: messageRate(crowded), baseline: { ...messageRate(empty), ...alone }, goal: { min: 0.9 } },
+    {
+      probe: stream(crowded, 'ib_write_bw', 64).rate,
+      baseline: { ...stream(empty, 'ib_write_bw', 64).rate, ...alone },
+    },
     {
       probe: many('total', '256 tenants with a pair each, 64 KiB writes', 'Gb/s'),
-      baseline: probe('one pair', 'Gb/s', async () => (await stream(1)).total),
-      goal: { min: 0.7 },
+      baseline: probe('one pair', 'Gb/s', async () => (await crowdStream(1)).total),
     },
-    { probe: many('fairness', 'Jain fairness of those', ''), goal: { min: 0.98 } },
+    { probe: many('fairness', 'Jain fairness of those', '') },
   ];
 }) satisfies Suite;
