@@ -102,9 +102,12 @@ static inline uint8_t *vw_ring_reserve(struct vw_ring *ring, uint32_t payload_by
     }
     ring->position += span;
     vw_ring_mark(vw_ring_at(ring, ring->position), 0);
-    /* The reader had those lines last, and a store that misses holds up the next fence. */
-    vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES));
-    vw_prefetch_for_write(vw_ring_at(ring, ring->position + VW_PREFETCH_BYTES + VW_LINE_BYTES));
+    /* The reader had those lines last, and a store that misses holds up the next fence. After a large packet they are
+     * where another like it would end: a long copy takes the lines in between without reading them. */
+    const uint8_t *ahead =
+        vw_ring_at(ring, ring->position + (span > VW_PREFETCH_BYTES ? span - VW_LINE_BYTES : VW_PREFETCH_BYTES));
+    vw_prefetch_for_write(ahead);
+    vw_prefetch_for_write(ahead + VW_LINE_BYTES);
     return place + vw_payload_offset(payload_bytes);
 }
 
@@ -121,9 +124,12 @@ static inline void vw_ring_show(uint8_t *payload, const struct vw_packet *packet
     place->address = packet->address;
     place->immediate = packet->immediate;
     place->served = packet->served;
-    vw_ring_mark((uint8_t *)place, packet->payload_bytes | (uint64_t)packet->type << 32 |
-                                       (uint64_t)packet->flags << 40 | (uint64_t)packet->code << 48 |
-                                       (uint64_t)packet->epoch << 56);
+    uint64_t low = packet->payload_bytes;
+    uint64_t type = packet->type;
+    uint64_t flags = packet->flags;
+    uint64_t epoch = packet->epoch;
+    __asm__("" : "+r"(low), "+r"(type), "+r"(flags), "+r"(epoch)); /* or the compiler makes these one load */
+    vw_ring_mark((uint8_t *)place, low | type << 32 | flags << 40 | (uint64_t)packet->code << 48 | epoch << 56);
 }
 
 /* ---- The reader ---- */

@@ -28,7 +28,7 @@ static void store_arming(struct vw_cq *cq, enum vw_arming arming) {
 }
 
 // Raises the event of an armed CQ if an entry from `first` on calls for it.
-static void announce(struct vw_cq *cq, uint32_t first) {
+VW_APART static void announce(struct vw_cq *cq, uint32_t first) {
     const uint32_t end = atomic_load_explicit(&cq->added, memory_order_relaxed);
     for (uint32_t index = first; index != end; index++) {
         const struct vw_completion *completion = &cq->entries[index & cq->mask].completion;

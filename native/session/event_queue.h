@@ -21,7 +21,7 @@ struct vw_event_queue {
 
 int vw_event_queue_open(struct vw_event_queue *queue);
 void vw_event_queue_close(struct vw_event_queue *queue);
-void vw_event_queue_push(struct vw_event_queue *queue, struct vw_notice event);
+__attribute__((noinline)) void vw_event_queue_push(struct vw_event_queue *queue, struct vw_notice event);
 
 // A hint, without the mutex.
 static inline bool vw_event_queue_is_empty(const struct vw_event_queue *queue) {

@@ -15,7 +15,7 @@ uint64_t vw_host_now(struct vw_qp *qp) {
     return vw_now_ns();
 }
 
-void vw_host_set_timer(struct vw_qp *core, uint64_t when) {
+VW_APART void vw_host_set_timer(struct vw_qp *core, uint64_t when) {
     struct vw_hosted_qp *qp = vw_hosted(core);
     struct vw_node *timers = &qp->session->timers;
     if (vw_node_is_linked(&qp->timer) && qp->timer_at <= when) {
@@ -99,7 +99,7 @@ __attribute__((cold)) static bool explain_fault(void) {
     return false;
 }
 
-static bool copy_unlocked(struct vw_hosted_qp *qp, void *to, const void *from, uint32_t length) {
+VW_APART static bool copy_unlocked(struct vw_hosted_qp *qp, void *to, const void *from, uint32_t length) {
     struct vw_session *session = qp->session;
     qp->is_busy = true;
     session->outside++;
@@ -154,7 +154,7 @@ void vw_host_complete(struct vw_qp *core, const struct vw_completion *completion
     }
 }
 
-void vw_host_raise(struct vw_qp *core, enum ibv_event_type event) {
+VW_APART void vw_host_raise(struct vw_qp *core, enum ibv_event_type event) {
     // A program that hears of the last request must find its completion.
     vw_reveal_completions(vw_hosted(core)->session);
     vw_raise(event == IBV_EVENT_SRQ_LIMIT_REACHED

@@ -21,7 +21,7 @@ static bool is_late_event(const struct vw_qp *qp, const struct vw_packet *event)
     return qp->carriage == VW_ON_DEVICE && qp->state == IBV_QPS_ERR && event->code != VW_SILENT_FAILURE;
 }
 
-static void take_event(struct vw_session *session, struct vw_hosted_qp *qp, const struct vw_packet *event) {
+VW_APART static void take_event(struct vw_session *session, struct vw_hosted_qp *qp, const struct vw_packet *event) {
     struct vw_entry *srq = event->key != 0 ? vw_table_find(&session->srqs, event->key) : NULL;
     const enum ibv_event_type type = event->code;
     if (srq != NULL) {
@@ -42,7 +42,7 @@ static void take_event(struct vw_session *session, struct vw_hosted_qp *qp, cons
 
 // An SRQ's requests complete in any order, so the id is the device's. Its completion does not say whether the message
 // was solicited; a needless event is harmless, and a missing one is not.
-static void take_device_receive(struct vw_qp *qp, const struct vw_packet *received) {
+VW_APART static void take_device_receive(struct vw_qp *qp, const struct vw_packet *received) {
     if (!vw_claim_receive(qp)) {
         return;
     }
@@ -147,7 +147,7 @@ static bool is_from_peer(const struct vw_hosted_qp *qp, const struct vw_path *ch
 }
 
 // Whether the switch's ring, which may hold a grant or earlier datagrams, is read up to where it was at the first call.
-static bool switch_has_caught_up(struct vw_session *session, struct vw_path *channel) {
+VW_APART static bool switch_has_caught_up(struct vw_session *session, struct vw_path *channel) {
     const struct vw_ring *ring = &session->to_switch.inbound;
     if (channel->awaits_switch == 0) {
         channel->awaits_switch = ring->position + ring->size;
@@ -228,7 +228,7 @@ static void release(struct vw_session *session, struct vw_path *path) {
     }
 }
 
-unsigned vw_drain(struct vw_session *session, struct vw_path *path, enum vw_depth depth) {
+VW_PER_MESSAGE VW_APART unsigned vw_drain(struct vw_session *session, struct vw_path *path, enum vw_depth depth) {
     struct vw_ring *ring = &path->inbound;
     if (!vw_ring_pending(ring) || path->is_draining) {
         return path->is_draining ? VW_LEFT_SOME : 0;
@@ -239,8 +239,9 @@ unsigned vw_drain(struct vw_session *session, struct vw_path *path, enum vw_dept
     struct vw_packet packet;
     enum vw_peek found = VW_PEEK_EMPTY;
     path->is_draining = true;
-    for (unsigned count = 0; taken && ring->position < end && (depth != VW_ONE_BATCH || count < BATCH_PACKETS) &&
-                             (found = vw_ring_peek(ring, &packet)) == VW_PEEK_PACKET;
+    unsigned count = 0;
+    for (; taken && ring->position < end && (depth != VW_ONE_BATCH || count < BATCH_PACKETS) &&
+           (found = vw_ring_peek(ring, &packet)) == VW_PEEK_PACKET;
          count++) {
         if (ring->position - ring->consumed >= RELEASE_BYTES) {
             release(session, path);
@@ -258,6 +259,9 @@ unsigned vw_drain(struct vw_session *session, struct vw_path *path, enum vw_dept
         }
     }
     path->is_draining = false;
+    if (found == VW_PEEK_EMPTY) {
+        vw_caught_up(session, path, count);
+    }
     if (VW_UNLIKELY(found == VW_PEEK_CORRUPT) && path != &session->to_switch) {
         vw_end_channel(session, path);
     }

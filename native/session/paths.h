@@ -26,9 +26,9 @@ static inline struct vw_path *vw_best_path(struct vw_hosted_qp *qp) {
 
 // Shows the router its state, access flags and path.
 void vw_publish_status(struct vw_hosted_qp *qp);
-void vw_set_path(struct vw_hosted_qp *qp, struct vw_path *path);
+VW_APART void vw_set_path(struct vw_hosted_qp *qp, struct vw_path *path);
 // Puts a connected QP on its best path if it may move now. Returns whether it is there.
-bool vw_settle_path(struct vw_hosted_qp *qp);
+VW_APART bool vw_settle_path(struct vw_hosted_qp *qp);
 // For a QP that is reset or destroyed.
 void vw_forget_paths(struct vw_hosted_qp *qp);
 
@@ -40,12 +40,12 @@ const struct vw_envelope *vw_envelope_of(struct vw_hosted_qp *qp, const struct v
                                          bool **is_first);
 
 // Takes the switch's VW_DIRECT.
-void vw_take_grant(struct vw_hosted_qp *qp, const struct vw_packet *packet, const struct vw_direct *direct);
+VW_APART void vw_take_grant(struct vw_hosted_qp *qp, const struct vw_packet *packet, const struct vw_direct *direct);
 
 // Marks the channels that the router no longer grants. The progress thread opens the new ones.
-void vw_review_channels(struct vw_session *session);
+VW_APART void vw_review_channels(struct vw_session *session);
 // Does what is due on a withdrawn channel.
-void vw_wind_down(struct vw_session *session, struct vw_path *channel);
+VW_APART void vw_wind_down(struct vw_session *session, struct vw_path *channel);
 
 static inline void vw_check_channels(struct vw_session *session) {
     if (VW_UNLIKELY(__atomic_load_n(&session->port->board.channel_changes, __ATOMIC_ACQUIRE) !=

@@ -164,6 +164,8 @@ struct vw_session {
     _Atomic unsigned empty_polls;
     _Atomic uint64_t idle_since;
     _Atomic bool shares_cpu;
+    _Atomic(const struct vw_path *) resting;
+    _Atomic uint64_t rests_until;
     struct vw_spin_credit thread_credit;
     struct vw_spin_credit event_credit;
 

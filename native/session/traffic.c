@@ -51,7 +51,7 @@ unsigned vw_prepare_to_sleep(struct vw_session *session) {
 }
 
 // A woken thread needs the lock at once, and may take this CPU. So it is woken once the lock is free.
-static void unlock_and_wake(struct vw_session *session) {
+VW_APART static void unlock_and_wake(struct vw_session *session) {
     enum { MOST_AT_ONCE = 8 };
     struct vw_subject *subjects[MOST_AT_ONCE];
     unsigned count = 0;

@@ -11,7 +11,7 @@ static inline void vw_enter(struct vw_session *session) {
 }
 
 // With the lock: lets others have it for a moment, more patiently as `attempt` grows.
-void vw_let_others_in(struct vw_session *session, unsigned attempt);
+VW_APART void vw_let_others_in(struct vw_session *session, unsigned attempt);
 
 // The lock, with the QP not in the middle of a copy.
 static inline void vw_enter_qp(struct vw_hosted_qp *qp) {
@@ -39,7 +39,7 @@ unsigned vw_move_traffic(struct vw_session *session, enum vw_depth depth);
 
 // With the lock, for a thread that is about to sleep or stop spinning: sets the bells, and deals with what came before.
 // Returns vw_drained bits.
-unsigned vw_prepare_to_sleep(struct vw_session *session);
+VW_APART unsigned vw_prepare_to_sleep(struct vw_session *session);
 
 // Without the lock: one poll's share of the work. Returns whether there was any.
 bool vw_poll_traffic(struct vw_session *session);

@@ -34,7 +34,7 @@ bool vw_tell_engine(struct vw_session *session, const struct vw_packet *packet, 
 }
 
 // With no outlet, it waits for an answer instead.
-static void wait_for_room(struct vw_hosted_qp *qp, struct vw_half *half, bool keeps_place) {
+VW_APART static void wait_for_room(struct vw_hosted_qp *qp, struct vw_half *half, bool keeps_place) {
     struct vw_outlet *outlet = qp->outlet;
     if (outlet == NULL || (vw_node_is_linked(&half->node) && half->is_responder)) {
         return;
@@ -66,6 +66,7 @@ static enum vw_step step_responder(struct vw_hosted_qp *qp) {
 
 // For a half that is on no list. Returns the packets sent.
 static inline unsigned take_turn(struct vw_hosted_qp *qp, struct vw_half *half, bool is_first_in_line) {
+    const bool is_responder = half == &qp->responder;
     if (VW_UNLIKELY(qp->is_busy)) {
         qp->was_skipped = true;
         return 0;
@@ -73,9 +74,13 @@ static inline unsigned take_turn(struct vw_hosted_qp *qp, struct vw_half *half, 
     unsigned packets = 0;
     enum vw_step step;
     for (uint64_t start = 0;
-         (step = half->is_responder ? step_responder(qp) : vw_requester_step(&qp->core)) == VW_STEP_SENT;) {
+         (step = is_responder ? step_responder(qp) : vw_requester_step(&qp->core)) == VW_STEP_SENT;) {
         const uint64_t position = qp->outlet != NULL ? qp->outlet->ring.position : 0;
         start = packets++ == 0 ? position : start;
+        if (!is_responder && qp->core.requester.next == qp->core.requester.queue.posted) {
+            step = VW_STEP_IDLE;
+            break;
+        }
         if (position - start >= TURN_BYTES) {
             break;
         }
@@ -90,8 +95,10 @@ static inline unsigned take_turn(struct vw_hosted_qp *qp, struct vw_half *half, 
         vw_node_insert_before(&qp->session->ready, &half->node);
     }
     const bool has_unsent = vw_requester_has_unsent(&qp->core);
-    qp->session->unsent_qps += (unsigned)has_unsent - (unsigned)qp->has_unsent;
-    qp->has_unsent = has_unsent;
+    if (has_unsent != qp->has_unsent) {
+        qp->session->unsent_qps += has_unsent ? 1U : -1U;
+        qp->has_unsent = has_unsent;
+    }
     if (VW_UNLIKELY(qp->path->state != VW_PATH_OPEN)) {
         vw_settle_path(qp);
     }

@@ -28,11 +28,31 @@ enum {
     SHARED_POLL_NS = 1000, // The same, while its yields find another thread waiting.
     HANDOVER_NS = 1500,    // A yield that takes longer has.
 
+    STREAM_PACKETS = 3,
+    REST_NS = 700,
+
     SANDBOX_FACTOR = 32, // A sandbox's system calls cost that much more.
 };
 
 static uint64_t scaled(const struct vw_session *session, uint64_t nanoseconds) {
     return session->sandboxed ? nanoseconds * SANDBOX_FACTOR : nanoseconds;
+}
+
+// A reader on the heels of a stream takes each cache line from under its writer, and halves the rate of both.
+void vw_caught_up(struct vw_session *session, const struct vw_path *path, unsigned packets) {
+    if (packets >= STREAM_PACKETS) {
+        atomic_store_explicit(&session->rests_until, vw_now_ns() + REST_NS, memory_order_relaxed);
+        atomic_store_explicit(&session->resting, path, memory_order_relaxed);
+    }
+}
+
+const struct vw_path *vw_resting_path(struct vw_session *session) {
+    const struct vw_path *path = atomic_load_explicit(&session->resting, memory_order_relaxed);
+    if (path == NULL || vw_now_ns() < atomic_load_explicit(&session->rests_until, memory_order_relaxed)) {
+        return path;
+    }
+    atomic_store_explicit(&session->resting, NULL, memory_order_relaxed);
+    return NULL;
 }
 
 uint32_t vw_reasons_to_wake(const struct vw_session *session) {
@@ -121,6 +141,7 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
             if (turn % POLLS_PER_CLOCK == 0 && vw_now_ns() - start > scaled(session, SPIN_NS)) {
                 break;
             }
+            vw_cpu_relax();
         }
         balance += found ? (int64_t)scaled(session, WAKE_UP_COST_NS) : -(int64_t)scaled(session, SPIN_NS);
     }

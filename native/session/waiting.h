@@ -6,18 +6,25 @@
 
 #define VW_FOREVER UINT64_MAX
 
+// The path whose ring pollers leave alone for the moment, or NULL.
+const struct vw_path *vw_resting_path(struct vw_session *session);
+
 // Whether any ring that this process reads has a packet. A hint, which needs no lock.
-static inline bool vw_has_packets(const struct vw_session *session) {
-    bool any = vw_ring_pending(&session->to_switch.inbound);
+static inline bool vw_has_packets(struct vw_session *session) {
+    const struct vw_path *resting = vw_resting_path(session);
+    bool any = resting != &session->to_switch && vw_ring_pending(&session->to_switch.inbound);
     for (uint64_t left = atomic_load_explicit(&session->open_channels, memory_order_acquire); !any && left != 0;
          left &= left - 1) {
-        any = vw_ring_pending(&session->channels[__builtin_ctzll(left)].inbound);
+        const struct vw_path *channel = &session->channels[__builtin_ctzll(left)];
+        any = channel != resting && vw_ring_pending(&channel->inbound);
     }
     return any;
 }
 
 // The first group needs the session's lock.
 
+// After a drain that has emptied the path's ring.
+void vw_caught_up(struct vw_session *session, const struct vw_path *path, unsigned packets);
 // What peers should wake the progress thread for.
 uint32_t vw_reasons_to_wake(const struct vw_session *session);
 // Tells them. If there is a new reason, look at the rings once more.

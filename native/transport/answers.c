@@ -17,7 +17,7 @@ void vw_requester_fail(struct vw_qp *qp, enum ibv_wc_status status, enum vw_fail
     vw_qp_fail(qp, failure, VW_NO_EVENT);
 }
 
-static void start_timer(struct vw_qp *qp) {
+VW_APART static void start_timer(struct vw_qp *qp) {
     // The nominal time is 4.096 us * 2^timeout, and a device may take up to four times that.
     const uint64_t timeout = qp->type == IBV_QPT_RC ? UINT64_C(8192) << qp->attributes.timeout : UC_PATIENCE_NS;
     qp->requester.retry_at = vw_host_now(qp) + (timeout > LEAST_TIMEOUT_NS ? timeout : LEAST_TIMEOUT_NS);
@@ -37,7 +37,7 @@ static uint32_t request_holding(const struct vw_qp *qp, uint32_t psn) {
 }
 
 // Makes `psn` the next packet to send, unless an earlier one has not gone or it has been answered.
-static void go_back(struct vw_qp *qp, uint32_t psn) {
+VW_APART static void go_back(struct vw_qp *qp, uint32_t psn) {
     struct vw_requester *requester = &qp->requester;
     const uint32_t earliest = vw_psn_before(requester->sent, psn) ? requester->sent : psn;
     requester->sent = vw_psn_before(earliest, requester->acked) ? requester->acked : earliest;
@@ -89,7 +89,7 @@ static bool acknowledge(struct vw_qp *qp, uint32_t psn) {
 }
 
 // What is out now may never be answered.
-static void doubt(struct vw_qp *qp) {
+VW_APART static void doubt(struct vw_qp *qp) {
     struct vw_requester *requester = &qp->requester;
     if (qp->type != IBV_QPT_RC) {
         requester->restarting = true;
@@ -160,13 +160,13 @@ static void wait_for_receive(struct vw_qp *qp, const struct vw_packet *nak) {
     vw_host_set_timer(qp, requester->paused_until);
 }
 
-static void take_refusal(struct vw_qp *qp, uint32_t psn, enum ibv_wc_status status, enum vw_failure failure) {
+VW_APART static void take_refusal(struct vw_qp *qp, uint32_t psn, enum ibv_wc_status status, enum vw_failure failure) {
     acknowledge(qp, psn);
     vw_requester_fail(qp, status, failure);
 }
 
 // For a packet that is out.
-static void take_nak(struct vw_qp *qp, const struct vw_packet *nak) {
+VW_APART static void take_nak(struct vw_qp *qp, const struct vw_packet *nak) {
     switch (nak->code) {
     case VW_NAK_SEQUENCE:
         qp->requester.paused_until = 0;

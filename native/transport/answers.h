@@ -12,9 +12,9 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
 void vw_requester_on_timer(struct vw_qp *qp);
 
 // Ends the oldest request with `status`, and the QP with it.
-void vw_requester_fail(struct vw_qp *qp, enum ibv_wc_status status, enum vw_failure failure);
+VW_APART void vw_requester_fail(struct vw_qp *qp, enum ibv_wc_status status, enum vw_failure failure);
 // After each UC or UD packet.
-void vw_requester_sent_unreliably(struct vw_qp *qp);
+VW_APART void vw_requester_sent_unreliably(struct vw_qp *qp);
 
 static inline uint32_t vw_chunk_offset(const struct vw_request *request, uint32_t psn) {
     return (psn - request->first_psn) << request->chunk_shift;

@@ -9,6 +9,10 @@
 #include "abi/port.h"
 #include "transport/keys.h"
 
+// The whole of a per-message call is compiled as one function, less what is marked to stay apart.
+#define VW_PER_MESSAGE __attribute__((flatten))
+#define VW_APART __attribute__((noinline))
+
 // Atomic write came with rdma-core 44, and the library also builds with older headers.
 #define VW_WR_ATOMIC_WRITE ((enum ibv_wr_opcode)15)
 enum { VW_WC_ATOMIC_WRITE = 9, VW_NO_EVENT = -1 };

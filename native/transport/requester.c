@@ -56,7 +56,7 @@ void vw_requester_post(struct vw_qp *qp) {
 }
 
 // For the oldest request, when it sends nothing.
-static void run_locally(struct vw_qp *qp, const struct vw_request *request) {
+VW_APART static void run_locally(struct vw_qp *qp, const struct vw_request *request) {
     struct vw_keys *keys = &qp->transport->keys;
     if (request->status != IBV_WC_SUCCESS) {
         vw_requester_fail(qp, request->status,

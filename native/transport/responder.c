@@ -21,7 +21,7 @@ static const struct consequence {
 // No failure: the request waits for a receive.
 #define NOT_READY VW_FAILURE_COUNT
 
-static void queue_nak(struct vw_qp *qp, enum vw_nak nak) {
+VW_APART static void queue_nak(struct vw_qp *qp, enum vw_nak nak) {
     qp->responder.nak_due = qp->responder.reported = nak;
     vw_host_wake_responder(qp);
 }
@@ -35,7 +35,7 @@ static void queue_ack(struct vw_qp *qp, uint32_t psn) {
 }
 
 // Ends the connection over the request `expected`.
-static void refuse(struct vw_qp *qp, enum vw_failure failure) {
+VW_APART static void refuse(struct vw_qp *qp, enum vw_failure failure) {
     const struct consequence *consequence = &consequences[failure];
     const bool has_receive = qp->responder.has_receive;
     if (has_receive) {
@@ -59,7 +59,7 @@ static void queue_response(struct vw_qp *qp, const struct vw_packet *request, ui
 }
 
 // A READ is checked when its turn comes, so that its refusal follows the earlier responses.
-static enum vw_step respond(struct vw_qp *qp) {
+VW_APART static enum vw_step respond(struct vw_qp *qp) {
     struct vw_responder *responder = &qp->responder;
     const struct vw_response *response = response_at(responder, 0);
     const struct vw_packet read = {.type = VW_READ,
@@ -201,7 +201,7 @@ static enum vw_failure take_write(struct vw_qp *qp, const struct vw_packet *requ
     return VW_NO_FAILURE;
 }
 
-static enum vw_failure take_atomic(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
+VW_APART static enum vw_failure take_atomic(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
     uint8_t *target = NULL;
     uint64_t found;
     const enum vw_failure failure = request->payload_bytes != sizeof(struct vw_operands)
@@ -283,7 +283,7 @@ static void take_next(struct vw_qp *qp, const struct vw_packet *request, const u
 }
 
 // The requester has gone back, and will ask again for all that follows.
-static void take_duplicate(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
+VW_APART static void take_duplicate(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
     struct vw_responder *responder = &qp->responder;
     while (responder->responses != 0 &&
            !vw_psn_before(response_at(responder, responder->responses - 1)->psn, request->psn)) {
@@ -304,7 +304,7 @@ static void take_duplicate(struct vw_qp *qp, const struct vw_packet *request, co
 }
 
 // UC drops a message that is incomplete or refused. Its acknowledgements only pace the sender.
-static void take_unreliable(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
+VW_APART static void take_unreliable(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
     struct vw_responder *responder = &qp->responder;
     if (request->psn != responder->expected || request->offset == 0) {
         responder->message_offset = 0;

@@ -8,13 +8,13 @@
 void vw_qp_change(struct vw_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 // Moves it to ERR, after raising `event` unless that is VW_NO_EVENT. A QP that is there already is left alone.
-void vw_qp_fail(struct vw_qp *qp, enum vw_failure failure, int event);
+VW_APART void vw_qp_fail(struct vw_qp *qp, enum vw_failure failure, int event);
 
 // Ends the requests of a QP that will not work them: one in ERR, or whose real QP has stopped. Call it after a post.
-void vw_qp_flush(struct vw_qp *qp);
+VW_APART void vw_qp_flush(struct vw_qp *qp);
 
 // Its real QP has stopped. A QP that is halted because its peer has gone looks healthy until it next sends, as it would
 // on a fabric.
-void vw_qp_halt(struct vw_qp *qp);
+VW_APART void vw_qp_halt(struct vw_qp *qp);
 
 #endif

@@ -16,6 +16,11 @@ set(version_script ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
 
 add_library(ibverbs SHARED ${sources})
 set_target_properties(ibverbs PROPERTIES SOVERSION 1 C_VISIBILITY_PRESET hidden LINK_DEPENDS ${version_script})
+# One translation unit lets the per-message path be inlined across files.
+file(GLOB per_message CONFIGURE_DEPENDS post.c poll.c builder.c ../session/*.c ../transport/*.c)
+list(REMOVE_ITEM sources ${per_message})
+set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(ibverbs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(ibverbs
   PUBLIC -include${CMAKE_SOURCE_DIR}/client/glibc.h
   # Keeps loops from becoming calls of memcpy: see guard.h.

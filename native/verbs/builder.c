@@ -205,7 +205,7 @@ static int submit_batch(struct vw_verbs_qp *qp, const struct vw_builder *builder
     return error != 0 ? error : fits ? 0 : ENOMEM;
 }
 
-static int wr_complete(struct ibv_qp_ex *verbs) {
+VW_PER_MESSAGE static int wr_complete(struct ibv_qp_ex *verbs) {
     struct vw_verbs_qp *qp = vw_qp_of(&verbs->qp_base);
     close_request(qp);
     int error = vw_context_check(verbs->qp_base.context, "ibv_wr_complete");

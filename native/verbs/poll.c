@@ -24,7 +24,7 @@ static inline int refill(struct vw_verbs_cq *cq) {
     return ENOENT;
 }
 
-static void describe(const struct vw_cq_entry *entry, struct ibv_wc *wc) {
+static void to_work_completion(const struct vw_cq_entry *entry, struct ibv_wc *wc) {
     const struct vw_completion *completion = &entry->completion;
     *wc = (struct ibv_wc){.wr_id = completion->wr_id,
                           .status = completion->status,
@@ -52,7 +52,7 @@ int vw_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *wc) {
     const uint32_t count = waiting < (uint32_t)capacity ? waiting : (uint32_t)capacity;
     for (uint32_t i = 0; i < count; i++) {
         const struct vw_cq_entry *entry = &cq->entries[(taken + i) & cq->mask];
-        describe(entry, &wc[i]);
+        to_work_completion(entry, &wc[i]);
         vw_cq_retire(entry);
     }
     atomic_store_explicit(&cq->taken, taken + count, memory_order_release);

@@ -42,7 +42,7 @@ static inline int post_sends(struct vw_verbs_qp *qp, struct ibv_send_wr *wr, str
     return error;
 }
 
-int vw_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr) {
+VW_PER_MESSAGE int vw_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr) {
     return post_sends(vw_qp_of(verbs), wr, bad_wr, IBV_MW_TYPE_2);
 }
 
@@ -123,7 +123,7 @@ static void await_engine(struct vw_hosted_qp *qp) {
     }
 }
 
-int vw_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr) {
+VW_PER_MESSAGE int vw_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr) {
     struct vw_hosted_qp *qp = &vw_qp_of(verbs)->hosted;
     struct vw_qp *core = &qp->core;
     if (vw_session_failed(qp->session)) {
