@@ -16,6 +16,8 @@ const REMOTE_ACCESS = Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_A
 export const ALL_ACCESS = Access.LOCAL_WRITE | REMOTE_ACCESS;
 export const RTR_MASK = QpMask.AV | QpMask.DEST_QPN | QpMask.RQ_PSN;
 
+let lastKey = 0;
+
 export interface Place {
   id: string;
   socket: string;
@@ -58,7 +60,6 @@ export class RawDevice {
   /** These two are zero on a `staged` endpoint. */
   mr = 0;
   arena = 0;
-  #lastKey = 0;
   readonly #channels: RawChannel[] = [];
 
   private constructor(
@@ -97,8 +98,8 @@ export class RawDevice {
   }
 
   newKey() {
-    this.#lastKey += 256;
-    return this.#lastKey;
+    lastKey = (lastKey + 256) % 2 ** 32 || 256;
+    return lastKey;
   }
 
   async register(access = ALL_ACCESS, length = MEMORY_BYTES, pd = this.pd) {
