@@ -14,6 +14,8 @@ enum {
     BATCH_BYTES = 4 * VW_CHUNK_BYTES,
     // Space and acknowledgements go back this often, so that the writer refills the ring while we empty it.
     RELEASE_BYTES = 32768,
+    // A READ is small on the ring, so what it asks of a withdrawn channel has a bound of its own.
+    LATE_READ_BYTES = 16 << 20,
 };
 
 // A device's error completions can overtake the event that says why.
@@ -173,8 +175,11 @@ static bool take_direct_datagram(struct vw_session *session, struct vw_path *cha
 }
 
 // An honest end enforces a withdrawal alone.
-static bool is_beyond_withdrawal(const struct vw_path *channel) {
-    return channel->inbound.position > channel->last_position;
+static bool is_beyond_withdrawal(struct vw_path *channel, const struct vw_packet *packet) {
+    const bool is_read = packet->type == VW_READ;
+    channel->late_read_bytes += is_read && vw_is_chunk(packet) ? vw_chunk_bytes(packet) : 0;
+    return channel->inbound.position > channel->last_position ||
+           (is_read && channel->late_read_bytes > LATE_READ_BYTES);
 }
 
 // The responses that this end has asked for do not count against the peer.
@@ -193,7 +198,7 @@ static void take_direct_answer(struct vw_path *channel, struct vw_hosted_qp *qp,
 static bool take_from_channel(struct vw_session *session, struct vw_path *channel, struct vw_hosted_qp *qp,
                               struct vw_packet *packet, const uint8_t *payload, enum vw_depth depth) {
     packet->flags &= ~(VW_BY_REFERENCE | VW_SERVED);
-    if (VW_UNLIKELY(channel->state != VW_PATH_OPEN) && is_beyond_withdrawal(channel)) {
+    if (VW_UNLIKELY(channel->state != VW_PATH_OPEN) && is_beyond_withdrawal(channel, packet)) {
         vw_end_channel(session, channel);
         return true;
     }

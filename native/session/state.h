@@ -51,12 +51,13 @@ struct vw_path {
     bool is_owed_back; // It is closed, and the router has yet to hear so.
     struct vw_channel_header *header;
     struct vw_outlet outlet;
-    uint32_t senders;        // The QPs whose requests take it.
-    uint64_t last_position;  // Once it is withdrawn, no request beyond this is honoured.
-    uint64_t awaited;        // The end of the last packet that somebody here waits for an answer to.
-    uint64_t awaits_switch;  // Its next packet waits until the switch's ring is empty, or read to here.
-    uint64_t stuck_position; // Datagrams found the reader here,
-    uint64_t stuck_since;    // from this time.
+    uint32_t senders;         // The QPs whose requests take it.
+    uint64_t last_position;   // Once it is withdrawn, no request beyond this is honoured.
+    uint64_t late_read_bytes; // That READs have asked for since.
+    uint64_t awaited;         // The end of the last packet that somebody here waits for an answer to.
+    uint64_t awaits_switch;   // Its next packet waits until the switch's ring is empty, or read to here.
+    uint64_t stuck_position;  // Datagrams found the reader here,
+    uint64_t stuck_since;     // from this time.
 };
 
 // The requester or the responder of a QP, as it waits for a turn to send.

@@ -408,5 +408,17 @@ describe.runIf(needs('userns')).each(BUILDS)('the %s library, with a hostile pee
       expect(honoured * page.length).toBeLessThanOrEqual(MiB);
       expect(channel.isAbandoned).toBe(true);
     });
+
+    it('answers at most 16 MiB more of READs', async () => {
+      const intruder = await intrude();
+      const { request } = intruder;
+      // A few at a time, or the responder would turn most of them away.
+      const send = (responseBytes: number) =>
+        intruder.qp.psn < responseBytes / CHUNK_BYTES + 6 && request({ type: Type.READ, messageBytes: CHUNK_BYTES });
+      const bytes = await floodWithdrawn(intruder, send);
+      expect(bytes).toBeGreaterThan(0);
+      expect(bytes).toBeLessThanOrEqual(16 * MiB);
+      await intruder.expectUnharmed();
+    });
   });
 });
