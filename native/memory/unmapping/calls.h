@@ -27,4 +27,7 @@ struct vw_threat vw_threat_of(const struct vw_system_call *call);
 void vw_report_losses(const struct vw_system_call *call, struct vw_threat threat, long result,
                       void (*lose)(struct vw_addresses));
 
+// Makes the call and returns its result. It runs wherever glibc may: in the allocator, or in a signal handler.
+typedef long vw_call_handler(const struct vw_system_call *call);
+
 #endif

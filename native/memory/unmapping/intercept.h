@@ -8,9 +8,6 @@
 
 #include "memory/unmapping/calls.h"
 
-// Makes the call and returns its result. It runs wherever glibc may: in the allocator, or in a signal handler.
-typedef long vw_call_handler(const struct vw_system_call *call);
-
 // One thread at a time, and none may fork meanwhile. Starting again takes in code that another monitor has restored.
 // Returns 0 or an errno, which is ENOSYS on a processor other than x86-64.
 int vw_intercept_start(vw_call_handler *handler);

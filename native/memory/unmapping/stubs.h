@@ -3,7 +3,7 @@
 #ifndef VERBWAY_MEMORY_UNMAPPING_STUBS_H
 #define VERBWAY_MEMORY_UNMAPPING_STUBS_H
 
-#include "memory/unmapping/intercept.h"
+#include "memory/unmapping/calls.h"
 #include "memory/unmapping/sites.h"
 
 enum { VW_MOST_STUBS = 64 };
