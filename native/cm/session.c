@@ -181,7 +181,8 @@ static void start_afresh_in_child(void) {
     if (events_fd >= 0)
         close(events_fd);
     events_fd = -1;
-    reader_running = program_has_device = false;
+    reader_running = false;
+    program_has_device = false;
     holds = 0;
     device = (struct cm_device){0};
     cm_id_forget_all();
