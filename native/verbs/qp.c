@@ -276,6 +276,8 @@ static int change(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int ma
                                                        : to == IBV_QPS_RTS && core->carriage == VW_ON_DEVICE);
     if (error == 0 && to != IBV_QPS_RESET && !asks_first) {
         vw_qp_change(core, attr, mask);
+    } else if (asks_first && to == IBV_QPS_ERR) {
+        __atomic_store_n(hosted->status, IBV_QPS_ERR, __ATOMIC_RELEASE); // Or the switch would go on serving it.
     }
     vw_leave(hosted->session);
     if (error != 0 && refusal.text[0] != '\0') {
