@@ -10,7 +10,7 @@ export const SANITIZED_BUILD = join(ROOT, 'build/sanitized');
 
 /** Node and the test programs are not built with ASan, so its runtime must be preloaded. */
 function runtimeLibrary() {
-  const listing = execFileSync('ldd', [join(SANITIZED_BUILD, 'addon/verbway.node')], { encoding: 'utf8' });
+  const listing = execFileSync('ldd', [join(SANITIZED_BUILD, 'lib/libibverbs.so.1')], { encoding: 'utf8' });
   const [path] = listing.match(/\/\S+\/libasan\.so\S*/) ?? [];
   if (!path) throw new Error(`${SANITIZED_BUILD} is not built with GCC's ASan`);
   return path;
