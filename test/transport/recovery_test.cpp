@@ -102,11 +102,11 @@ TEST_CASE("a gap makes the requester go back at once") {
 }
 
 TEST_CASE("a lost last packet or answer is made good after one timeout, and nothing runs twice") {
-    for (const auto &[type, psn] : {std::pair{VW_SEND, 2}, {VW_ACK, 3}, {VW_RESPONSE, 0}, {VW_RESPONSE, 1}}) {
-        CAPTURE(type);
+    for (const auto &lost : {std::pair{VW_SEND, 2}, {VW_ACK, 3}, {VW_RESPONSE, 0}, {VW_RESPONSE, 1}}) {
+        INFO("lost: ", int{lost.first});
         Wire wire;
         const uint64_t first = wire.there.word_at(0);
-        wire.lose_once(type, psn);
+        wire.lose_once(lost.first, lost.second);
         wire.b.post_receive(64, 8);
         wire.b.post_receive(72, 8);
         wire.a.post(add_one(0));

@@ -2,6 +2,8 @@
 include_guard(DIRECTORY)
 set(checks -fsanitize=address,undefined -fno-sanitize-recover=all -DVERBWAY_SANITIZE -D_GLIBCXX_ASSERTIONS)
 file(GLOB transport CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/transport/*.c)
+# The semantic suite covers it, and clang-tidy 14 misreads a va_list in a file that is compiled twice.
+list(FILTER transport EXCLUDE REGEX transitions)
 set(node ${CMAKE_CURRENT_LIST_DIR}/node.cpp)
 
 # Writes one translation unit that includes all the others.
