@@ -110,7 +110,7 @@ static void reset_qp(struct vw_qp *qp) {
 }
 
 static void take_attributes(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int mask) {
-#define TAKE(bit, field, value) kept->field = mask & IBV_QP_##bit ? (value) : kept->field
+#define TAKE(bit, field, value) (kept->field = mask & IBV_QP_##bit ? (value) : kept->field)
     TAKE(ACCESS_FLAGS, qp_access_flags, attr->qp_access_flags & QP_ACCESS);
     TAKE(PKEY_INDEX, pkey_index, attr->pkey_index);
     TAKE(PORT, port_num, attr->port_num);
