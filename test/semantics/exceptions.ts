@@ -4,6 +4,7 @@ const TOO_LARGE = 'Too large for the emulated guest.';
 const OTHER_STATUS = 'Soft-RoCE fails both sides too, but with IBV_WC_LOC_QP_OP_ERR at the receiver.';
 const STAGING_ONLY = 'It looks for deadlock in the staging rings, which a NIC does not use, with much traffic.';
 const NO_RESIZING = 'The NIC path resizes no SRQ, and does not advertise it.';
+const NO_UD_ON_SRQ = 'It puts a UD QP on an SRQ, which the NIC path refuses.';
 const NO_WINDOWS = 'The NIC path has no memory windows, and does not advertise them.';
 const ACKS_ARE_THE_DEVICES = Object.fromEntries(
   ['enters_the_error_state', 'resets_its_qp', 'destroys_its_qp', 'exits'].map((parting) => [
@@ -55,6 +56,8 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
     both_ends_read_and_write_at_once_without_polling: STAGING_ONLY,
     random_sequences_match_the_reference_when_sends_race_their_receives:
       'Soft-RoCE hangs on this after an RNR retry, also when the case runs directly on it.',
+    a_datagram_longer_than_a_shared_receive_is_dropped_and_leaves_it_for_the_next: NO_UD_ON_SRQ,
+    destroying_an_unknown_handle_gives_enoent: NO_UD_ON_SRQ,
     an_srq_grows: NO_RESIZING,
     an_srq_keeps_its_limit_within_its_size: NO_RESIZING,
   },
