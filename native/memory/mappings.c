@@ -96,7 +96,7 @@ static struct vw_mapping parse_line(const char *line) {
 }
 
 static int parse_mappings(long fd, struct walk *walk) {
-    char text[2048];
+    char text[2048] = {0};
     char line[128] = {0}; // Every field but the name fits.
     size_t used = 0;
     for (;;) {

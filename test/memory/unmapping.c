@@ -132,8 +132,9 @@ static void by_brk(void) {
 static void by_free(void) {
     CHECK(mallopt(M_MMAP_THRESHOLD, REGION));
     const size_t length = 64 * REGION;
-    struct ibv_mr *mr = registered(malloc(length), REGION);
-    free(mr->addr);
+    void *block = malloc(length);
+    struct ibv_mr *mr = registered(block, REGION);
+    free(block);
     map_again((uint8_t *)((uintptr_t)mr->addr & -(uintptr_t)PAGE), length);
     check_gone(mr);
 }

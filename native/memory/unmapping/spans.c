@@ -17,26 +17,29 @@ static void refresh(struct vw_span *span) {
 }
 
 // The child on `side` takes its parent's place.
-static void raise_child(struct vw_span **root, int side) {
-    struct vw_span *parent = *root;
-    struct vw_span *child = *root = parent->children[side];
+static struct vw_span *raised(struct vw_span *parent, int side, struct vw_span *child) {
     parent->children[side] = child->children[!side];
     child->children[!side] = parent;
     refresh(parent);
+    return child;
+}
+
+// Returns the tree's new root.
+static struct vw_span *with_span(struct vw_span *root, struct vw_span *span) {
+    if (root == NULL) {
+        span->children[0] = span->children[1] = NULL;
+        root = span;
+    } else {
+        const int side = follows(span, root);
+        struct vw_span *child = root->children[side] = with_span(root->children[side], span);
+        root = child->priority > root->priority ? raised(root, side, child) : root;
+    }
+    refresh(root);
+    return root;
 }
 
 void vw_spans_insert(struct vw_span **root, struct vw_span *span) {
-    if (*root == NULL) {
-        span->children[0] = span->children[1] = NULL;
-        *root = span;
-    } else {
-        const int side = follows(span, *root);
-        vw_spans_insert(&(*root)->children[side], span);
-        if ((*root)->children[side]->priority > (*root)->priority) {
-            raise_child(root, side);
-        }
-    }
-    refresh(*root);
+    *root = with_span(*root, span);
 }
 
 void vw_spans_remove(struct vw_span **root, struct vw_span *span) {
@@ -44,11 +47,13 @@ void vw_spans_remove(struct vw_span **root, struct vw_span *span) {
         return;
     }
     if (*root == span) {
-        if (span->children[0] == NULL || span->children[1] == NULL) {
-            *root = span->children[span->children[0] == NULL];
+        struct vw_span *lower = span->children[0];
+        struct vw_span *higher = span->children[1];
+        if (lower == NULL || higher == NULL) {
+            *root = lower != NULL ? lower : higher;
             return;
         }
-        raise_child(root, span->children[1]->priority > span->children[0]->priority);
+        *root = higher->priority > lower->priority ? raised(span, 1, higher) : raised(span, 0, lower);
     }
     vw_spans_remove(&(*root)->children[follows(span, *root)], span);
     refresh(*root);
