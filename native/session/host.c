@@ -66,12 +66,12 @@ static void count_direct(struct vw_hosted_qp *qp, const struct vw_packet *reques
     struct vw_counters *counters = qp->session->transport.counters;
     if (VW_UNLIKELY(request->psn != qp->core.requester.highest_sent)) {
         counters->retransmissions++;
-    } else if (request->type == VW_DATAGRAM || request->offset == 0) {
-        counters->operations_posted++;
-        counters->bytes_posted += request->message_bytes < VW_CHUNK_BYTES ? request->message_bytes : VW_CHUNK_BYTES;
-    } else {
-        counters->bytes_posted += vw_chunk_bytes(request);
+        return;
     }
+    // A message counts with its last chunk, as on the switch, for it may begin on one path and end on the other.
+    const uint32_t left = request->message_bytes - (request->type == VW_DATAGRAM ? 0 : request->offset);
+    counters->operations_posted += left <= VW_CHUNK_BYTES;
+    counters->bytes_posted += left < VW_CHUNK_BYTES ? left : VW_CHUNK_BYTES;
 }
 
 bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload) {

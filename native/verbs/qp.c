@@ -202,6 +202,7 @@ static void purge_completions(struct vw_hosted_qp *qp) {
 // Fields outside the mask may be uninitialized, and stay in the process.
 static int tell_router(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_qp_state state) {
     const struct ibv_qp_attr *kept = &qp->hosted.core.attributes;
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a designated initialiser
 #define VALUE(bit, field) .field = mask & IBV_QP_##bit ? attr->field : kept->field
     struct vw_modify_qp_request request = {.qp = qp->verbs.qp_base.handle,
                                            .mask = (uint32_t)mask,

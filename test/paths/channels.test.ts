@@ -25,6 +25,21 @@ async function startStreams(timeout?: number) {
   return streams;
 }
 
+async function finishAndCheckTotals(streams: Streams) {
+  const { tenant } = streams;
+  const rounds = await streams.finish();
+  // As streams.c has them: six payloads a round on RC and three on UC, two datagrams, two atomics and an answer.
+  const sizes = [8, 64, 4097, 16, 65536, 257, 24, 140000, 1000];
+  let bytes = 0;
+  for (let round = 0; round < rounds; round++) {
+    const size = sizes[round % sizes.length];
+    bytes += 9 * size + 2 * Math.min(size, 4096) + 2 * 8;
+  }
+  await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${tenant}`)).toEqual([]));
+  expect(await router.metric('verbway_tenant_operations_total', { tenant })).toBe(14 * rounds + 1);
+  expect(await router.metric('verbway_tenant_posted_bytes_total', { tenant })).toBe(bytes);
+}
+
 describe('streams of every opcode on RC, UC and UD', () => {
   it('give way to the switch for each cap, a delay and `direct: false`, come back, and lose nothing', async () => {
     const streams = await startStreams();
@@ -46,11 +61,11 @@ describe('streams of every opcode on RC, UC and UD', () => {
     await streams.finish();
   });
 
-  it('lose nothing while the path flips back and forth', async () => {
+  it('lose nothing, and are counted exactly, while the path flips back and forth', async () => {
     const streams = await startStreams();
     const steering = await Steering.start(testScope(), router, 'flipping', streams.tenant);
     await streams.traffic.requester.until('flipped', () => steering.flips >= 20, 60_000);
-    await streams.finish();
+    await finishAndCheckTotals(streams);
   });
 
   it.each(['tenant', 'endpoint'])('are held to a cap on their %s that arrives on a channel', async (owner) => {
@@ -91,7 +106,7 @@ describe('streams of every opcode on RC, UC and UD', () => {
 
   it('are counted on a channel by the metrics, `top` and `endpoint qps`', async () => {
     const streams = await startStreams();
-    const { tenant, endpoints } = streams;
+    const { endpoints } = streams;
     expect(await router.cli(['endpoint', 'qps', endpoints.client]).succeeded()).toMatch(/(RTS +direct[\s\S]+){3}/);
     const top = JSON.parse(await router.cli(['top', '--json', '--interval', '200ms']).succeeded());
     const ratesOf = (id: string) => top.endpoints.find((endpoint) => endpoint.id === id);
@@ -100,17 +115,7 @@ describe('streams of every opcode on RC, UC and UD', () => {
     expect(ratesOf(endpoints.server).receivedBytesPerSecond).toBeGreaterThan(0);
     expect(top.connections).toContainEqual(expect.objectContaining({ endpoint: endpoints.client, path: 'direct' }));
 
-    const rounds = await streams.finish();
-    // As streams.c has them: six payloads a round on RC and three on UC, two datagrams, two atomics and an answer.
-    const sizes = [8, 64, 4097, 16, 65536, 257, 24, 140000, 1000];
-    let bytes = 0;
-    for (let round = 0; round < rounds; round++) {
-      const size = sizes[round % sizes.length];
-      bytes += 9 * size + 2 * Math.min(size, 4096) + 2 * 8;
-    }
-    await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${tenant}`)).toEqual([]));
-    expect(await router.metric('verbway_tenant_operations_total', { tenant })).toBe(14 * rounds + 1);
-    expect(await router.metric('verbway_tenant_posted_bytes_total', { tenant })).toBe(bytes);
+    await finishAndCheckTotals(streams);
   });
 });
 
