@@ -50,7 +50,7 @@ Napi::Value remove_endpoint(Binding &binding, const Info &info) {
 
 Napi::Object lend_board(Napi::Env env, Binding &binding, ClientId id, std::shared_ptr<uint8_t> memory) {
     const auto buffer = Napi::ArrayBuffer::New(env, memory.get() + offsetof(vw_port, board), sizeof(vw_board));
-    binding.boards[id] = {std::move(memory), Napi::Persistent(buffer)};
+    binding.boards.emplace(id, Binding::LentBoard{std::move(memory), Napi::Persistent(buffer)});
     Napi::Object board = Napi::Object::New(env);
     board["generation"] = Napi::Uint32Array::New(env, 1, buffer, offsetof(vw_board, generation));
     board["channelChanges"] = Napi::Uint32Array::New(env, 1, buffer, offsetof(vw_board, channel_changes));
