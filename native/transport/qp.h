@@ -10,7 +10,11 @@
 #include "transport/keys.h"
 
 // The whole of a per-message call is compiled as one function, less what is marked to stay apart.
+#ifdef VERBWAY_SANITIZE
+#define VW_PER_MESSAGE // With every access checked, that takes minutes to compile.
+#else
 #define VW_PER_MESSAGE __attribute__((flatten))
+#endif
 #define VW_APART __attribute__((noinline))
 
 // Atomic write came with rdma-core 44, and the library also builds with older headers.

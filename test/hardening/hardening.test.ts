@@ -47,7 +47,10 @@ describe.runIf(needs('readelf', 'objdump'))('what ships', () => {
     );
     const shipped = units.filter(({ command }) => command.includes(' -o parts/native/'));
     expect(shipped.map(({ file }) => file)).toContain(join(ROOT, 'native/verbs/cq.c'));
-    for (const flag of ['-fstack-clash-protection', machine() === 'x86_64' ? '-fcf-protection' : '-mbranch-protection']) {
+    for (const flag of [
+      '-fstack-clash-protection',
+      machine() === 'x86_64' ? '-fcf-protection' : '-mbranch-protection',
+    ]) {
       expect(shipped.filter(({ command }) => !command.includes(flag))).toEqual([]);
     }
   });
