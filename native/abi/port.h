@@ -54,7 +54,7 @@ struct vw_port {
     struct vw_cursor inbound;
     struct vw_bell engine_bell;
     struct vw_bell library_bell;
-    uint32_t library_cpu; /* 1 + the CPU on which a thread last waited for packets; a wrong value costs only time */
+    uint32_t library_cpu; /* 1 + the CPU on which a thread last waited or rang; a wrong value costs only time */
     uint8_t padding[124];
     struct vw_counters counters;
     struct vw_board board;

@@ -91,9 +91,12 @@ bool Waiting::spin() {
     }
     cpu_ = static_cast<uint32_t>(sched_getcpu());
     bool in_the_way = false;
+    bool shares_cpu = false;
     bool awaits_poller = false;
     shard_.active_ports().for_each([&](Port &port) {
-        if (port.waits_for(cpu_) && now - port.last_written() < kPortIdle) {
+        const bool is_here = port.last_ran_on(cpu_) && now - port.last_busy() < kPortIdle;
+        shares_cpu = shares_cpu || is_here;
+        if (is_here && port.has_unread()) {
             in_the_way = true;
         } else if (const Nanoseconds since = port.unread_since(); since != kNever && now - since < kPollerTime) {
             awaits_poller = true;
@@ -101,8 +104,8 @@ bool Waiting::spin() {
             port.wake_library(VW_WAKE_URGENT);
         }
     });
-    spinning_ = credit_ > 0 && idle < kSpin && !in_the_way;
-    return spinning_ || (awaits_poller && !in_the_way);
+    spinning_ = credit_ > 0 && idle < kSpin && !shares_cpu;
+    return spinning_ || (!in_the_way && (awaits_poller || (shares_cpu && idle < kPollerTime)));
 }
 
 Nanoseconds Waiting::prepare_to_sleep() {

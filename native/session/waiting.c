@@ -76,8 +76,17 @@ void vw_set_bells(struct vw_session *session, uint32_t reasons) {
     vw_full_fence();
 }
 
-static void ring_if_wanted(struct vw_path *path) {
+// A sandbox's CPU numbers are not the host's.
+static void publish_cpu(struct vw_session *session) {
+    const uint32_t cpu = session->sandboxed ? 0 : (uint32_t)sched_getcpu() + 1;
+    if (__atomic_load_n(&session->port->library_cpu, __ATOMIC_RELAXED) != cpu) {
+        __atomic_store_n(&session->port->library_cpu, cpu, __ATOMIC_RELAXED);
+    }
+}
+
+static void ring_if_wanted(struct vw_session *session, struct vw_path *path) {
     if (VW_UNLIKELY(path->reasons != 0 && vw_bell_claim(path->peer_bell, path->reasons))) {
+        publish_cpu(session);
         vw_send_byte(path->doorbell);
     }
     path->reasons = 0;
@@ -88,9 +97,9 @@ void vw_wake_peers(struct vw_session *session) {
         return;
     }
     vw_full_fence();
-    ring_if_wanted(&session->to_switch);
+    ring_if_wanted(session, &session->to_switch);
     VW_EACH_CHANNEL(channel, session, session->touched_channels) {
-        ring_if_wanted(channel);
+        ring_if_wanted(session, channel);
     }
     session->touched_channels = 0;
 }
@@ -117,14 +126,6 @@ void vw_watch_pollers(struct vw_session *session, uint64_t now) {
 
 uint64_t vw_sleep_limit(const struct vw_session *session, bool unsettled) {
     return unsettled || session->napping ? scaled(session, NAP_NS) : session->attended ? ATTENDED_NS : VW_FOREVER;
-}
-
-// A sandbox's CPU numbers are not the host's.
-static void publish_cpu(struct vw_session *session) {
-    const uint32_t cpu = session->sandboxed ? 0 : (uint32_t)sched_getcpu() + 1;
-    if (__atomic_load_n(&session->port->library_cpu, __ATOMIC_RELAXED) != cpu) {
-        __atomic_store_n(&session->port->library_cpu, cpu, __ATOMIC_RELAXED);
-    }
 }
 
 // On a shared core, spinning keeps the CPU from the very thread that it waits for. So it must earn its time.

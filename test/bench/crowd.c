@@ -18,19 +18,6 @@ static void connect_pair(struct peer *sender, const struct peer *first) {
     peer_to_rts(&receiver);
 }
 
-static struct ibv_wc sleep_until_completion(const struct peer *peer) {
-    struct ibv_wc completion;
-    struct ibv_cq *cq;
-    while (ibv_poll_cq(peer->cq, 1, &completion) == 0) {
-        OK(ibv_req_notify_cq(peer->cq, 0));
-        if (ibv_poll_cq(peer->cq, 1, &completion) != 0)
-            break;
-        OK(ibv_get_cq_event(peer->channel, &cq, &(void *){0}));
-        ibv_ack_cq_events(cq, 1);
-    }
-    return completion;
-}
-
 static void stream(const struct peer *sender, double start) {
     uint64_t messages = 0;
     memset(sender->memory, 1, 2 * MESSAGE);

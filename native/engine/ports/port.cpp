@@ -174,7 +174,7 @@ void Port::write(const vw_packet &packet, const void *payload) {
     } else if (packet.type == VW_EVENT) {
         reasons_ |= VW_WAKE_URGENT;
     }
-    last_busy_ = last_written_ = loop_.now();
+    last_busy_ = loop_.now();
     activate();
     if (packet.payload_bytes >= kPublishAtOnceBytes) {
         publish();
@@ -257,9 +257,12 @@ Nanoseconds Port::unread_since() {
     return unread_since_;
 }
 
-bool Port::waits_for(uint32_t cpu) {
-    return __atomic_load_n(&shared.library_cpu, __ATOMIC_RELAXED) == cpu + 1 &&
-           inbound_.consumed != inbound_.position && vw_ring_unread(&inbound_) != 0;
+bool Port::last_ran_on(uint32_t cpu) const {
+    return __atomic_load_n(&shared.library_cpu, __ATOMIC_RELAXED) == cpu + 1;
+}
+
+bool Port::has_unread() {
+    return inbound_.consumed != inbound_.position && vw_ring_unread(&inbound_) != 0;
 }
 
 } // namespace verbway

@@ -83,10 +83,9 @@ public:
     bool park();
     // The time from which a request or datagram that somebody waits on has been unread, or kNever.
     Nanoseconds unread_since();
-    // Whether it has anything unread, and last waited on this CPU.
-    [[nodiscard]] bool waits_for(uint32_t cpu);
+    [[nodiscard]] bool last_ran_on(uint32_t cpu) const;
+    [[nodiscard]] bool has_unread();
     [[nodiscard]] Nanoseconds last_busy() const { return last_busy_; }
-    [[nodiscard]] Nanoseconds last_written() const { return last_written_; }
 
     vw_port &shared;
     ListNode<Port> active{this};
@@ -135,7 +134,6 @@ private:
     uint64_t unread_at_ = 0;       // the library's cursor, at `unread_since_`
     Nanoseconds unread_since_ = kNever;
     Nanoseconds last_busy_ = 0;
-    Nanoseconds last_written_ = 0;
 };
 
 } // namespace verbway
