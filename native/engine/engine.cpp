@@ -114,7 +114,7 @@ void EngineThread::run() {
         }
         shard_->set_time(now);
         if (worked) {
-            waiting.worked();
+            waiting.worked(now - start);
         } else if (!waiting.spin()) {
             sleep(waiting);
             now = read_clock();

@@ -21,6 +21,8 @@ constexpr Nanoseconds kSpin = 50 * kMicrosecond;
 constexpr Nanoseconds kPollerTime = 2 * kMicrosecond;
 // A poller that shares this CPU cannot show itself until the engine sleeps, and gets this long.
 constexpr Nanoseconds kPreemptedPollerTime = 250 * kMicrosecond;
+// Of giving the CPU away and getting it back. After long work, more of a stream is worth waiting that long for.
+constexpr Nanoseconds kSwitchCost = 6 * kMicrosecond;
 constexpr Nanoseconds kSweepInterval = 100 * kMicrosecond;
 constexpr int64_t kWakeUpCost = 20 * kMicrosecond; // what a successful spin saves
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
@@ -71,7 +73,8 @@ void Waiting::before_round() {
     });
 }
 
-void Waiting::worked() {
+void Waiting::worked(Nanoseconds duration) {
+    linger_ = std::min(duration, kSwitchCost);
     credit_ += std::exchange(spinning_, false) ? kWakeUpCost : 0;
     worked_at_ = shard_.now();
 }
@@ -105,16 +108,19 @@ bool Waiting::spin() {
         }
     });
     spinning_ = credit_ > 0 && idle < kSpin && !shares_cpu;
-    return spinning_ || (!in_the_way && (awaits_poller || (shares_cpu && idle < kPollerTime)));
+    return spinning_ || idle < linger_ || (!in_the_way && (awaits_poller || (shares_cpu && idle < kPollerTime)));
 }
 
 Nanoseconds Waiting::prepare_to_sleep() {
     const Nanoseconds now = shard_.now();
     Nanoseconds look_at = kNever;
     shard_.active_ports().for_each([&](Port &port) {
-        if (shard_.deadline() <= now || !port.park()) {
+        // Waking for a poller's acknowledgement would take the CPU from it twice more. It rings when it posts or idles.
+        const Nanoseconds unread = port.unread_since();
+        const bool will_look = unread != kNever && now - unread < kPreemptedPollerTime && port.last_ran_on(cpu_);
+        if (shard_.deadline() <= now || !port.park(!will_look)) {
             look_at = 0;
-        } else if (const Nanoseconds since = port.unread_since(); since == kNever) {
+        } else if (const Nanoseconds since = will_look ? unread : port.unread_since(); since == kNever) {
             port.active.unlink();
         } else if (now - since < kPreemptedPollerTime) {
             look_at = std::min(look_at, since + kPreemptedPollerTime);

@@ -14,7 +14,7 @@ public:
     Waiting(Shard &shard, bool busy_poll);
 
     void before_round();
-    void worked();
+    void worked(Nanoseconds duration);
     // After a round without work: false if it is time to sleep.
     bool spin();
     // Asks the ports for wake-ups, and returns when the next round is needed without one.
@@ -28,6 +28,7 @@ private:
     uint32_t cpu_ = 0;
     int64_t credit_ = 0; // nanoseconds that may be spent on spins that find nothing
     Nanoseconds refilled_at_ = 0;
+    Nanoseconds linger_ = 0;
     Nanoseconds worked_at_ = 0;
     Nanoseconds polled_at_ = 0;
     Nanoseconds swept_at_ = 0;

@@ -111,6 +111,7 @@ static uint64_t look(struct vw_session *session, bool was_woken) {
     const uint64_t until_timer = timer_at == VW_FOREVER ? VW_FOREVER : timer_at > later ? timer_at - later : 0;
     session->visible_work = 0;
     session->thread_is_needed = false;
+    vw_settle_bell(session);
     vw_leave(session);
     return limit < until_timer ? limit : until_timer;
 }

@@ -159,6 +159,9 @@ struct vw_session {
     unsigned requests_taken;
     bool attended;
     bool napping;
+    bool poller_sends;
+    bool is_polling;        // The lock's holder is.
+    _Atomic bool owes_bell; // To the engine, for an acknowledgement.
     bool was_unsettled; // The progress thread left packets on a ring when it last looked.
     uint64_t drained_at;
     uint64_t polled_at;

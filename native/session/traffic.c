@@ -111,12 +111,19 @@ void vw_finish_answers(struct vw_session *session) {
 }
 
 bool vw_poll_traffic(struct vw_session *session) {
-    if ((!vw_has_packets(session) && !atomic_load_explicit(&session->has_turns, memory_order_relaxed)) ||
+    const bool has_packets = vw_has_packets(session);
+    if ((!has_packets && !atomic_load_explicit(&session->has_turns, memory_order_relaxed) &&
+         !atomic_load_explicit(&session->owes_bell, memory_order_relaxed)) ||
         !vw_spin_try_lock(&session->lock)) {
         return false;
     }
     vw_check_channels(session);
+    if (!has_packets) {
+        vw_settle_bell(session);
+    }
+    session->is_polling = true;
     const unsigned drained = vw_move_traffic(session, VW_ONE_BATCH);
+    session->is_polling = false;
     finish(session);
     return drained & VW_TOOK_SOME;
 }

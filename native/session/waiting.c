@@ -62,9 +62,10 @@ uint32_t vw_reasons_to_wake(const struct vw_session *session) {
     if (session->napping && session->armed_cqs == 0) {
         return VW_WAKE_URGENT;
     }
-    const bool for_packets = !session->attended || session->armed_cqs != 0 || session->unsent_qps != 0;
-    return VW_WAKE_URGENT | VW_WAKE_WRITE | (for_packets ? VW_WAKE_PACKET : 0) |
-           (vw_node_is_linked(&session->blocked) ? VW_WAKE_ROOM : 0);
+    const bool is_left_alone = !session->attended || session->armed_cqs != 0;
+    const bool for_sending = is_left_alone || !session->poller_sends;
+    return VW_WAKE_URGENT | VW_WAKE_WRITE | (is_left_alone || (for_sending && session->unsent_qps != 0) ? VW_WAKE_PACKET : 0) |
+           (for_sending && vw_node_is_linked(&session->blocked) ? VW_WAKE_ROOM : 0);
 }
 
 void vw_set_bells(struct vw_session *session, uint32_t reasons) {
@@ -96,6 +97,9 @@ void vw_wake_peers(struct vw_session *session) {
     if (session->to_switch.reasons == 0 && session->touched_channels == 0) {
         return;
     }
+    if (session->to_switch.reasons & ~(uint32_t)VW_WAKE_ROOM) {
+        atomic_store_explicit(&session->owes_bell, !(session->to_switch.reasons & (VW_WAKE_PACKET | VW_WAKE_WRITE)), memory_order_relaxed);
+    }
     vw_full_fence();
     ring_if_wanted(session, &session->to_switch);
     VW_EACH_CHANNEL(channel, session, session->touched_channels) {
@@ -121,11 +125,12 @@ void vw_watch_pollers(struct vw_session *session, uint64_t now) {
     }
     session->attended = now - session->polled_at < ATTENDED_NS;
     session->napping = polled && session->visible_work >= WORK_FOR_A_NAP;
+    session->poller_sends = polled && (session->unsent_qps != 0 || vw_node_is_linked(&session->blocked));
     session->visible_work = 0;
 }
 
 uint64_t vw_sleep_limit(const struct vw_session *session, bool unsettled) {
-    return unsettled || session->napping ? scaled(session, NAP_NS) : session->attended ? ATTENDED_NS : VW_FOREVER;
+    return unsettled || session->napping || session->poller_sends ? scaled(session, NAP_NS) : session->attended ? ATTENDED_NS : VW_FOREVER;
 }
 
 // On a shared core, spinning keeps the CPU from the very thread that it waits for. So it must earn its time.

@@ -31,6 +31,12 @@ uint32_t vw_reasons_to_wake(const struct vw_session *session);
 void vw_set_bells(struct vw_session *session, uint32_t reasons);
 // Wakes the peers that sleep for what has been written or released.
 void vw_wake_peers(struct vw_session *session);
+// Has the engine woken for the acknowledgements that pollers have written.
+static inline void vw_settle_bell(struct vw_session *session) {
+    if (atomic_load_explicit(&session->owes_bell, memory_order_relaxed)) {
+        vw_touch(session, &session->to_switch, VW_WAKE_PACKET);
+    }
+}
 // Has the channels' peers woken, if they have left a request of ours unread.
 void vw_hurry_peers(struct vw_session *session);
 

@@ -227,7 +227,7 @@ void Port::ring() {
     send(memory_.doorbell.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-bool Port::park() {
+bool Port::park(bool hears_acks) {
     // The doorbell is edge-triggered and rung at most once each time, so its bytes can collect.
     if (++parkings_ % kBellsPerDrain == 0) {
         char bells[256];
@@ -238,7 +238,7 @@ bool Port::park() {
     // A lane that waits for its turn or for room is woken by those.
     const bool hears = std::ranges::any_of(lanes_, [](const Lane &lane) { return !vw_ring_pending(&lane.ring); });
     const bool needs_room = has_waiters() || !events_.empty();
-    vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) | (needs_room ? VW_WAKE_ROOM : 0));
+    vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) | (hears && hears_acks ? VW_WAKE_ACK : 0) | (needs_room ? VW_WAKE_ROOM : 0));
     vw_full_fence();
     parked_ = false; // or `serve` would take the request back
     const bool worked = serve();

@@ -80,7 +80,7 @@ public:
     void publish();
     void wake_library(uint32_t reasons);
     // Asks the library for a wake-up. False if there is work after all.
-    bool park();
+    bool park(bool hears_acks = true);
     // The time from which a request or datagram that somebody waits on has been unread, or kNever.
     Nanoseconds unread_since();
     [[nodiscard]] bool last_ran_on(uint32_t cpu) const;
