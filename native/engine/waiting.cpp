@@ -19,12 +19,14 @@ constexpr Nanoseconds kPortIdle = 2 * kMillisecond;
 constexpr Nanoseconds kSpin = 50 * kMicrosecond;
 // Long enough for a poller on another CPU to take a packet, and to answer it.
 constexpr Nanoseconds kPollerTime = 2 * kMicrosecond;
+// The same for one that is in the middle of a copy, or of something short of its own.
+constexpr Nanoseconds kBusyPollerTime = 10 * kMicrosecond;
 // A poller that shares this CPU cannot show itself until the engine sleeps, and gets this long.
 constexpr Nanoseconds kPreemptedPollerTime = 250 * kMicrosecond;
 // Of giving the CPU away and getting it back. After long work, more of a stream is worth waiting that long for.
 constexpr Nanoseconds kSwitchCost = 6 * kMicrosecond;
 constexpr Nanoseconds kSweepInterval = 100 * kMicrosecond;
-constexpr int64_t kWakeUpCost = 20 * kMicrosecond; // what a successful spin saves
+constexpr int64_t kWakeUpCost = 40 * kMicrosecond; // what a successful spin saves
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
 constexpr int kNice = -10;
@@ -64,6 +66,7 @@ void Waiting::before_round() {
     }
     swept_at_ = now;
     shard_.active_ports().for_each([&](Port &port) {
+        port.publish_stream();
         if (const Nanoseconds since = port.unread_since(); since != kNever && now - since >= kSweepInterval) {
             port.wake_library(VW_WAKE_URGENT);
         }
@@ -81,6 +84,7 @@ void Waiting::worked(Nanoseconds duration) {
 
 bool Waiting::spin() {
     if (busy_poll_) {
+        shard_.active_ports().for_each([](Port &port) { port.publish_stream(); });
         return true;
     }
     const Nanoseconds now = shard_.now();
@@ -92,32 +96,49 @@ bool Waiting::spin() {
     if (spinning_ && idle >= kSpin) {
         credit_ -= kSpin;
     }
+    if (idle < linger_) {
+        return true;
+    }
     cpu_ = static_cast<uint32_t>(sched_getcpu());
     bool in_the_way = false;
     bool shares_cpu = false;
-    bool awaits_poller = false;
+    bool awaits_answer = false;
     shard_.active_ports().for_each([&](Port &port) {
+        port.publish_stream();
         const bool is_here = port.last_ran_on(cpu_) && now - port.last_busy() < kPortIdle;
         shares_cpu = shares_cpu || is_here;
         if (is_here && port.has_unread()) {
             in_the_way = true;
-        } else if (const Nanoseconds since = port.unread_since(); since != kNever && now - since < kPollerTime) {
-            awaits_poller = true;
-        } else if (since != kNever) {
-            port.wake_library(VW_WAKE_URGENT);
+        } else if (const Nanoseconds since = port.unread_since(); since != kNever) {
+            awaits_answer = awaits_answer || now - since < kBusyPollerTime;
+            if (now - since >= kBusyPollerTime) {
+                port.wake_library(VW_WAKE_URGENT);
+            }
         }
     });
     spinning_ = credit_ > 0 && idle < kSpin && !shares_cpu;
-    return spinning_ || idle < linger_ || (!in_the_way && (awaits_poller || (shares_cpu && idle < kPollerTime)));
+    return spinning_ ||  (!in_the_way && (awaits_answer || (shares_cpu && idle < kPollerTime)));
 }
 
 Nanoseconds Waiting::prepare_to_sleep() {
     const Nanoseconds now = shard_.now();
     Nanoseconds look_at = kNever;
+    // A process on this CPU that has requests to read will ring when it idles or posts, and a timer covers for it.
+    const auto will_ring = [&](Port &port) {
+        const Nanoseconds since = port.unread_since();
+        return since != kNever && now - since < kPreemptedPollerTime && port.last_ran_on(cpu_);
+    };
+    Nanoseconds rings_by = kNever;
     shard_.active_ports().for_each([&](Port &port) {
-        // Waking for a poller's acknowledgement would take the CPU from it twice more. It rings when it posts or idles.
+        rings_by = will_ring(port) ? std::min(rings_by, port.unread_since() + kPreemptedPollerTime) : rings_by;
+    });
+    shard_.active_ports().for_each([&](Port &port) {
+        if (rings_by != kNever && port.streams() && !port.last_ran_on(cpu_)) {
+            look_at = std::min(look_at, rings_by);
+            return;
+        }
         const Nanoseconds unread = port.unread_since();
-        const bool will_look = unread != kNever && now - unread < kPreemptedPollerTime && port.last_ran_on(cpu_);
+        const bool will_look = will_ring(port);
         if (shard_.deadline() <= now || !port.park(!will_look)) {
             look_at = 0;
         } else if (const Nanoseconds since = will_look ? unread : port.unread_since(); since == kNever) {

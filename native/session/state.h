@@ -165,6 +165,7 @@ struct vw_session {
     bool was_unsettled; // The progress thread left packets on a ring when it last looked.
     uint64_t drained_at;
     uint64_t polled_at;
+    uint64_t napping_since;
     _Atomic unsigned empty_polls;
     _Atomic uint64_t idle_since;
     _Atomic bool shares_cpu;

@@ -37,8 +37,14 @@ unsigned vw_move_traffic(struct vw_session *session, enum vw_depth depth) {
     if (vw_session_failed(session)) {
         return 0;
     }
-    const unsigned drained = vw_drain_all(session, depth);
-    return drained | (send_all(session) ? VW_TOOK_SOME : 0);
+    session->is_polling = true;
+    unsigned drained = vw_drain_all(session, depth);
+    drained |= send_all(session) ? VW_TOOK_SOME : 0;
+    session->is_polling = false;
+    if (depth == VW_EVERYTHING) {
+        vw_settle_bell(session);
+    }
+    return drained;
 }
 
 unsigned vw_prepare_to_sleep(struct vw_session *session) {
@@ -121,9 +127,7 @@ bool vw_poll_traffic(struct vw_session *session) {
     if (!has_packets) {
         vw_settle_bell(session);
     }
-    session->is_polling = true;
     const unsigned drained = vw_move_traffic(session, VW_ONE_BATCH);
-    session->is_polling = false;
     finish(session);
     return drained & VW_TOOK_SOME;
 }

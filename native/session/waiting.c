@@ -16,10 +16,12 @@
 enum {
     ATTENDED_NS = 2000000,
     NAP_NS = 200000,
+    LONGEST_NAP_NS = 800000,
+    NAP_DIVISOR = 16, // A nap that turns out needless costs no more than this share of the stream before it.
     WORK_FOR_A_NAP = 8,
 
-    SPIN_NS = 30000,
-    WAKE_UP_COST_NS = 10000, // What a spin that succeeds has saved.
+    SPIN_NS = 60000,
+    WAKE_UP_COST_NS = 40000, // What a spin that succeeds has saved.
     MOST_CREDIT_NS = 500000,
     REFILL_DIVISOR = 128, // The share of all time that may be spent on spins that fail.
 
@@ -124,13 +126,19 @@ void vw_watch_pollers(struct vw_session *session, uint64_t now) {
         session->polled_at = now;
     }
     session->attended = now - session->polled_at < ATTENDED_NS;
+    const bool was_napping = session->napping || session->poller_sends;
     session->napping = polled && session->visible_work >= WORK_FOR_A_NAP;
     session->poller_sends = polled && (session->unsent_qps != 0 || vw_node_is_linked(&session->blocked));
+    session->napping_since = was_napping ? session->napping_since : now;
     session->visible_work = 0;
 }
 
 uint64_t vw_sleep_limit(const struct vw_session *session, bool unsettled) {
-    return unsettled || session->napping || session->poller_sends ? scaled(session, NAP_NS) : session->attended ? ATTENDED_NS : VW_FOREVER;
+    if (!unsettled && !session->napping && !session->poller_sends) {
+        return session->attended ? ATTENDED_NS : VW_FOREVER;
+    }
+    const uint64_t earned = unsettled ? 0 : (session->polled_at - session->napping_since) / NAP_DIVISOR;
+    return scaled(session, earned < NAP_NS ? NAP_NS : earned < LONGEST_NAP_NS ? earned : LONGEST_NAP_NS);
 }
 
 // On a shared core, spinning keeps the CPU from the very thread that it waits for. So it must earn its time.
@@ -144,7 +152,8 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
     publish_cpu(session);
     if (balance > 0) {
         for (unsigned turn = 1; !(found = until(argument)); turn++) {
-            if (turn % POLLS_PER_CLOCK == 0 && vw_now_ns() - start > scaled(session, SPIN_NS)) {
+            const uint64_t spun = turn % POLLS_PER_CLOCK == 0 ? vw_now_ns() - start : 0;
+            if (spun > scaled(session, SPIN_NS)) {
                 break;
             }
             vw_cpu_relax();

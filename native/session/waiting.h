@@ -33,7 +33,7 @@ void vw_set_bells(struct vw_session *session, uint32_t reasons);
 void vw_wake_peers(struct vw_session *session);
 // Has the engine woken for the acknowledgements that pollers have written.
 static inline void vw_settle_bell(struct vw_session *session) {
-    if (atomic_load_explicit(&session->owes_bell, memory_order_relaxed)) {
+    if ((session->to_switch.reasons & VW_WAKE_ACK) || atomic_load_explicit(&session->owes_bell, memory_order_relaxed)) {
         vw_touch(session, &session->to_switch, VW_WAKE_PACKET);
     }
 }

@@ -14,8 +14,10 @@ namespace {
 constexpr uint32_t kFreeJunk = 256;
 constexpr uint32_t kAnswersPerRound = 256;
 constexpr uint64_t kAnswerBytesPerRound = 256U << 10;
-// From this size the library is woken for a packet at once, and copies it while we copy the next.
-constexpr uint32_t kPublishAtOnceBytes = 16U << 10;
+// A library that sleeps is woken for packets of this size once it has much to do, or once no more are coming. It may
+// take its CPU from their sender.
+constexpr uint32_t kStreamPacketBytes = VW_CHUNK_BYTES;
+constexpr uint32_t kStreamBatchBytes = VW_INBOUND_BYTES / 2;
 constexpr size_t kMostPendingEvents = 65536;
 constexpr uint32_t kBellsPerDrain = 16;
 } // namespace
@@ -83,6 +85,7 @@ bool Port::take(Lane &from, uint64_t most_bytes, uint32_t most_packets, qos::Usa
         if (taken == Taken::kJunk) {
             ++(from.lane == VW_LANE_ANSWERS ? junk_ : usage.messages);
         }
+        streams_ = header.payload_bytes == VW_CHUNK_BYTES;
         vw_ring_consume(&from.ring, &header);
         __builtin_prefetch(vw_ring_at(&from.ring, from.ring.position + (count != 0 ? VW_PREFETCH_BYTES : 0)));
     }
@@ -166,18 +169,20 @@ void Port::write(const vw_packet &packet, const void *payload) {
         std::memcpy(place, payload, packet.payload_bytes);
     }
     vw_ring_show(place, &packet);
-    reasons_ |= vw_wake_reason_of(&packet);
+    const bool is_large = packet.payload_bytes >= kStreamPacketBytes;
+    (is_large ? stream_reasons_ : reasons_) |= vw_wake_reason_of(&packet);
     if (vw_is_request(packet.type) && packet.type != VW_DATAGRAM) {
         awaited_ = inbound_.position;
     } else if (packet.type == VW_RESPONSE && packet.payload_bytes != 0) {
         responses_until_ = inbound_.position;
+        awaited_ = is_large ? inbound_.position : awaited_;
     } else if (packet.type == VW_EVENT) {
         reasons_ |= VW_WAKE_URGENT;
     }
     last_busy_ = loop_.now();
     activate();
-    if (packet.payload_bytes >= kPublishAtOnceBytes) {
-        publish();
+    if (is_large && inbound_.position - published_ >= kStreamBatchBytes) {
+        publish_stream();
     }
 }
 
@@ -215,6 +220,13 @@ void Port::publish() {
     }
 }
 
+void Port::publish_stream() {
+    if (stream_reasons_ != 0) {
+        published_ = inbound_.position;
+        wake_library(std::exchange(stream_reasons_, 0));
+    }
+}
+
 // A full socket already holds a wake-up.
 void Port::wake_library(uint32_t reasons) {
     vw_full_fence();
@@ -240,9 +252,11 @@ bool Port::park(bool hears_acks) {
     const bool needs_room = has_waiters() || !events_.empty();
     vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) | (hears && hears_acks ? VW_WAKE_ACK : 0) | (needs_room ? VW_WAKE_ROOM : 0));
     vw_full_fence();
+    streams_ = false;
     parked_ = false; // or `serve` would take the request back
     const bool worked = serve();
     publish();
+    publish_stream();
     parked_ = true;
     return !worked;
 }

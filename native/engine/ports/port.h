@@ -78,6 +78,8 @@ public:
     void activate();
     // Wakes the library for what this round has done.
     void publish();
+    // The same for its large packets, which may have waited for more.
+    void publish_stream();
     void wake_library(uint32_t reasons);
     // Asks the library for a wake-up. False if there is work after all.
     bool park(bool hears_acks = true);
@@ -85,6 +87,8 @@ public:
     Nanoseconds unread_since();
     [[nodiscard]] bool last_ran_on(uint32_t cpu) const;
     [[nodiscard]] bool has_unread();
+    // Whether its latest request was a whole chunk, so that its next would wait behind long copies in any case.
+    [[nodiscard]] bool streams() const { return streams_; }
     [[nodiscard]] Nanoseconds last_busy() const { return last_busy_; }
 
     vw_port &shared;
@@ -125,9 +129,12 @@ private:
     std::deque<PendingEvent> events_;
     const char *failure_ = nullptr;
     uint32_t reasons_ = 0; // to wake the library for
+    uint32_t stream_reasons_ = 0;
+    uint64_t published_ = 0;
     uint32_t junk_ = 0;    // on the answers' lane, and not yet paid for
     uint32_t parkings_ = 0;
     bool parked_ = false;
+    bool streams_ = false;
     uint64_t drained_ = 0;         // the library's cursor, as Exit knows it
     uint64_t awaited_ = 0;         // the end of the last request written
     uint64_t responses_until_ = 0; // and of the last response
