@@ -13,7 +13,7 @@ enum vw_wake_reason {
     VW_WAKE_WRITE = 2,  /* a WRITE, which a program may be watching its memory for */
     VW_WAKE_ROOM = 4,   /* the waker released space */
     VW_WAKE_URGENT = 8, /* somebody is waiting for what is on the ring */
-    VW_WAKE_ACK = 16,   /* to the engine: an acknowledgement, from a thread that is polling and will ring when it idles */
+    VW_WAKE_ACK = 16, /* to the engine: an acknowledgement, from a thread that is polling and will ring when it idles */
 };
 
 struct vw_bell {

@@ -12,7 +12,7 @@
 /* A library writes three rings, so that neither a cap nor a slow receiver of datagrams holds up its answers. */
 enum vw_lane { VW_LANE_REQUESTS, VW_LANE_ANSWERS, VW_LANE_DATAGRAMS, VW_LANES };
 
-#define VW_LANE_BYTES(lane) ((lane) == VW_LANE_DATAGRAMS ? 128U << 10 : 512U << 10)
+#define VW_LANE_BYTES(lane) ((lane) == VW_LANE_DATAGRAMS ? 128U << 10 : 1024U << 10)
 #define VW_INBOUND_BYTES (2U << 20)
 
 /* The unanswered bytes of all of a process's QPs on the switch. They fit an inbound ring, so one sender never finds

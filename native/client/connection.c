@@ -1,10 +1,13 @@
 #include "client/connection.h"
 
+#include "client/clock.h"
+
 #include "abi/commands.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +58,8 @@ static void close_descriptors(struct vw_call *call) {
     }
 }
 
+enum { REPLY_SPIN_NS = 150000 };
+
 // Returns the command's errno, or -1 if the connection is of no more use.
 static int receive_reply(int fd, struct vw_call *call) {
     struct vw_reply_header header;
@@ -64,9 +69,14 @@ static int receive_reply(int fd, struct vw_call *call) {
     struct msghdr message = {
         .msg_iov = parts, .msg_iovlen = 2, .msg_control = control, .msg_controllen = sizeof control};
     ssize_t received;
-    do {
-        received = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
-    } while (received < 0 && errno == EINTR);
+    // Most replies come sooner than a sleeping CPU wakes. The router may need this one meanwhile.
+    for (const uint64_t start = vw_now_ns();; sched_yield()) {
+        const int eagerly = vw_now_ns() - start < REPLY_SPIN_NS ? MSG_DONTWAIT : 0;
+        received = recvmsg(fd, &message, MSG_CMSG_CLOEXEC | eagerly);
+        if (received >= 0 || (errno != EINTR && !(errno == EAGAIN && eagerly))) {
+            break;
+        }
+    }
     if (received < (ssize_t)sizeof header) {
         return -1;
     }

@@ -117,7 +117,7 @@ bool Waiting::spin() {
         }
     });
     spinning_ = credit_ > 0 && idle < kSpin && !shares_cpu;
-    return spinning_ ||  (!in_the_way && (awaits_answer || (shares_cpu && idle < kPollerTime)));
+    return spinning_ || (!in_the_way && (awaits_answer || (shares_cpu && idle < kPollerTime)));
 }
 
 Nanoseconds Waiting::prepare_to_sleep() {

@@ -79,7 +79,8 @@ bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload
     struct vw_session *session = qp->session;
     struct vw_path *path = qp->outlet->path;
     const bool is_direct = path != &session->to_switch;
-    uint32_t reasons = !is_direct && session->is_polling && packet->type != VW_RESPONSE ? VW_WAKE_ACK : vw_wake_reason_of(packet);
+    uint32_t reasons =
+        !is_direct && session->is_polling && packet->type != VW_RESPONSE ? VW_WAKE_ACK : vw_wake_reason_of(packet);
     packet->epoch = is_direct ? qp->peer_epoch : qp->epoch;
     vw_ring_show(payload, packet);
     if (is_direct && vw_is_request(packet->type)) {

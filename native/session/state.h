@@ -162,7 +162,7 @@ struct vw_session {
     bool poller_sends;
     bool is_polling;        // The lock's holder is.
     _Atomic bool owes_bell; // To the engine, for an acknowledgement.
-    bool was_unsettled; // The progress thread left packets on a ring when it last looked.
+    bool was_unsettled;     // The progress thread left packets on a ring when it last looked.
     uint64_t drained_at;
     uint64_t polled_at;
     uint64_t napping_since;

@@ -66,7 +66,8 @@ uint32_t vw_reasons_to_wake(const struct vw_session *session) {
     }
     const bool is_left_alone = !session->attended || session->armed_cqs != 0;
     const bool for_sending = is_left_alone || !session->poller_sends;
-    return VW_WAKE_URGENT | VW_WAKE_WRITE | (is_left_alone || (for_sending && session->unsent_qps != 0) ? VW_WAKE_PACKET : 0) |
+    return VW_WAKE_URGENT | VW_WAKE_WRITE |
+           (is_left_alone || (for_sending && session->unsent_qps != 0) ? VW_WAKE_PACKET : 0) |
            (for_sending && vw_node_is_linked(&session->blocked) ? VW_WAKE_ROOM : 0);
 }
 
@@ -100,7 +101,8 @@ void vw_wake_peers(struct vw_session *session) {
         return;
     }
     if (session->to_switch.reasons & ~(uint32_t)VW_WAKE_ROOM) {
-        atomic_store_explicit(&session->owes_bell, !(session->to_switch.reasons & (VW_WAKE_PACKET | VW_WAKE_WRITE)), memory_order_relaxed);
+        atomic_store_explicit(&session->owes_bell, !(session->to_switch.reasons & (VW_WAKE_PACKET | VW_WAKE_WRITE)),
+                              memory_order_relaxed);
     }
     vw_full_fence();
     ring_if_wanted(session, &session->to_switch);

@@ -63,9 +63,9 @@ export interface RingPlace {
 
 const RINGS = 4096 + (1 << 18);
 export const LANES: RingPlace[] = [
-  { start: RINGS, size: 512 << 10, cursor: 0 },
-  { start: RINGS + (512 << 10), size: 512 << 10, cursor: 128 },
-  { start: RINGS + (1 << 20), size: 128 << 10, cursor: 256 },
+  { start: RINGS, size: 1 << 20, cursor: 0 },
+  { start: RINGS + (1 << 20), size: 1 << 20, cursor: 128 },
+  { start: RINGS + (2 << 20), size: 128 << 10, cursor: 256 },
 ];
 export const INBOUND: RingPlace = { start: LANES[2].start + LANES[2].size, size: 2 << 20, cursor: 384 };
 export const PORT_BYTES = INBOUND.start + INBOUND.size;

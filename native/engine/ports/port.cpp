@@ -250,7 +250,8 @@ bool Port::park(bool hears_acks) {
     // A lane that waits for its turn or for room is woken by those.
     const bool hears = std::ranges::any_of(lanes_, [](const Lane &lane) { return !vw_ring_pending(&lane.ring); });
     const bool needs_room = has_waiters() || !events_.empty();
-    vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) | (hears && hears_acks ? VW_WAKE_ACK : 0) | (needs_room ? VW_WAKE_ROOM : 0));
+    vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) |
+                                         (hears && hears_acks ? VW_WAKE_ACK : 0) | (needs_room ? VW_WAKE_ROOM : 0));
     vw_full_fence();
     streams_ = false;
     parked_ = false; // or `serve` would take the request back

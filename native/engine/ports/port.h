@@ -131,7 +131,7 @@ private:
     uint32_t reasons_ = 0; // to wake the library for
     uint32_t stream_reasons_ = 0;
     uint64_t published_ = 0;
-    uint32_t junk_ = 0;    // on the answers' lane, and not yet paid for
+    uint32_t junk_ = 0; // on the answers' lane, and not yet paid for
     uint32_t parkings_ = 0;
     bool parked_ = false;
     bool streams_ = false;
