@@ -48,6 +48,14 @@ struct vw_board {
     uint8_t qps[VW_MAX_QP_SLOTS]; /* library */
 };
 
+/* A program can see a WRITE's last byte, and die, before the acknowledgement is written. So its library first notes
+ * the QP and the next PSN, in the place of the QP number modulo this, and the switch acknowledges for the dead. */
+#define VW_LAST_WRITES 256U
+
+static inline uint64_t vw_last_write(uint32_t qpn, uint32_t next_psn) {
+    return (uint64_t)qpn << 32 | next_psn;
+}
+
 /* At the start of a port's memory. The rings follow from VW_PORT_RINGS_OFFSET: the lanes, then the inbound one. */
 struct vw_port {
     struct vw_cursor lanes[VW_LANES];
@@ -58,6 +66,7 @@ struct vw_port {
     uint8_t padding[124];
     struct vw_counters counters;
     struct vw_board board;
+    uint64_t last_writes[VW_LAST_WRITES];
 };
 
 #define VW_PORT_RINGS_OFFSET (4096U + VW_MAX_QP_SLOTS)

@@ -139,6 +139,7 @@ std::unique_ptr<Process> Shard::close_client(ClientId id) {
     catch_up(closing.port);
     node.mapped()->offload.reset();
     while (!closing.routes.empty()) {
+        switch_.acknowledge_last_write(closing.routes.begin()->second);
         switch_.remove_route(closing, closing.routes.begin()->first);
     }
     closing.port.shut_down();

@@ -72,6 +72,7 @@ static void attach_port(struct vw_session *session, uint8_t *memory) {
     path->peer_bell = &port->engine_bell;
     path->state = VW_PATH_OPEN;
     session->transport.counters = &port->counters;
+    session->transport.last_writes = port->last_writes;
 }
 
 static int map_rings(struct vw_session *session) {

@@ -30,7 +30,8 @@ enum {
 struct vw_transport {
     struct vw_keys keys;
     struct vw_counters *counters;
-    uint32_t sending_qps; // With something in their send queue.
+    volatile uint64_t *last_writes; // See VW_LAST_WRITES.
+    uint32_t sending_qps;           // With something in their send queue.
 };
 
 // A ring of work requests. As on hardware, a request keeps its slot until its completion, or a later one of the same

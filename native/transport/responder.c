@@ -184,6 +184,25 @@ static enum vw_failure take_send(struct vw_qp *qp, const struct vw_packet *reque
     return VW_NO_FAILURE;
 }
 
+// It counts as delivered from just before its last bytes show.
+static bool place_write(struct vw_qp *qp, const struct vw_packet *request, uint8_t *target, const uint8_t *payload) {
+    enum { MOST_UNDIVIDED_BYTES = 256, TAIL_BYTES = 64 };
+    const uint32_t length = request->payload_bytes;
+    const uint32_t head = !ends_message(request) ? length : length > MOST_UNDIVIDED_BYTES ? length - TAIL_BYTES : 0;
+    // The key may go during a long copy.
+    if (head != 0 && (!vw_host_copy(qp, target, payload, head) ||
+                      (head != length &&
+                       vw_keys_target(&qp->transport->keys, vw_qp_key_user(qp), request, &target) != VW_NO_FAILURE))) {
+        return false;
+    }
+    qp->transport->last_writes[qp->qpn % VW_LAST_WRITES] = vw_last_write(qp->qpn, request->psn + 1);
+    if (head == length || vw_host_copy(qp, target + head, payload + head, length - head)) {
+        return true;
+    }
+    qp->transport->last_writes[qp->qpn % VW_LAST_WRITES] = 0;
+    return false;
+}
+
 static enum vw_failure take_write(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
     uint8_t *target;
     const enum vw_failure failure = vw_keys_target(&qp->transport->keys, vw_qp_key_user(qp), request, &target);
@@ -192,7 +211,7 @@ static enum vw_failure take_write(struct vw_qp *qp, const struct vw_packet *requ
     if (failure != VW_NO_FAILURE || has_receive != notifies) {
         return failure != VW_NO_FAILURE ? failure : NOT_READY;
     }
-    if (!vw_host_copy(qp, target, payload, request->payload_bytes)) {
+    if (!place_write(qp, request, target, payload)) {
         return VW_FAILURE_UNMAPPED;
     }
     if (notifies) {

@@ -99,6 +99,9 @@ static void reset_qp(struct vw_qp *qp) {
     qp->transport->sending_qps -= vw_oldest_request(qp) != NULL;
     empty_queue(&requester->queue);
     empty_queue(&qp->own_receives.queue);
+    if (qp->transport->last_writes[qp->qpn % VW_LAST_WRITES] >> 32 == qp->qpn) {
+        qp->transport->last_writes[qp->qpn % VW_LAST_WRITES] = 0;
+    }
     *requester = (struct vw_requester){.queue = requester->queue, .credit = UINT32_MAX};
     memset(&qp->responder, 0, offsetof(struct vw_responder, receive));
     memset(qp->responder.atomic_results, 0, sizeof qp->responder.atomic_results);

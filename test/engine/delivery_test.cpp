@@ -111,6 +111,25 @@ TEST_CASE("what a process has acknowledged stays so when it exits at once") {
     CHECK(rig.time_to_complete(pair.from, 1) != kNever);
 }
 
+TEST_CASE("a WRITE succeeds if its target is killed between its last byte and the acknowledgement") {
+    for (const uint32_t length : {8U, 100'000U}) {
+        Rig rig;
+        Library &sender = rig.start(rig.there, length);
+        Library &target = rig.start(rig.here, length);
+        const Connection pair = rig.connect(sender, target);
+        target.stopped = true;
+        pair.from.post({IBV_WR_RDMA_WRITE, length});
+        rig.run_for(kMillisecond);
+        target.drain([&](const vw_packet &packet, const uint8_t *payload) { target.take(packet, payload); });
+        REQUIRE(same_bytes(sender, 0, target, 0, length));
+        pair.from.post({IBV_WR_RDMA_WRITE, 8});
+        rig.here.close_client(target.id);
+        rig.run_for(1000 * kMillisecond, 5 * kMillisecond);
+        CHECK(pair.from.sent.at(0).status == IBV_WC_SUCCESS);
+        CHECK(pair.from.sent.at(1).status == IBV_WC_RETRY_EXC_ERR);
+    }
+}
+
 TEST_CASE("a process whose ring is full still hears of the first request whose buffer the switch refused") {
     Rig rig;
     Library &sender = rig.start(rig.here, 8, kTenant, true);

@@ -19,6 +19,7 @@ public:
             vw_ring_init(&lanes[lane], bytes_.get() + VW_LANE_OFFSET(lane), VW_LANE_BYTES(lane), &shared.lanes[lane]);
         }
         vw_ring_init(&inbound, bytes_.get() + VW_INBOUND_OFFSET, VW_INBOUND_BYTES, &shared.inbound);
+        transport.last_writes = shared.last_writes;
     }
 
     void open(Shard &shard, bool mapped = false) {

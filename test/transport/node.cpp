@@ -120,6 +120,7 @@ Node::Node(const uint64_t &clock, size_t bytes, uint64_t seed) : now(clock), mem
         std::memcpy(start + filled, start, std::min(filled, bytes - filled));
     }
     transport.counters = &counters;
+    transport.last_writes = last_writes.data();
     vw_table_init(&transport.keys.table);
     add_region(kKey, 0, bytes, kAllAccess);
 }

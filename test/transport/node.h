@@ -94,6 +94,7 @@ public:
     const uint64_t &now;
     std::vector<uint8_t> memory;
     vw_counters counters{};
+    std::array<uint64_t, VW_LAST_WRITES> last_writes{};
     vw_transport transport{};
     std::deque<vw_key> keys;
     std::deque<Qp> qps;

@@ -175,6 +175,19 @@ void Switch::add_route(Client &client, const RouteSpec &spec) {
     }
 }
 
+void Switch::acknowledge_last_write(Route &route) {
+    const uint32_t qpn = route.spec.qpn;
+    const uint64_t noted =
+        __atomic_load_n(&route.client.port.shared.last_writes[qpn % VW_LAST_WRITES], __ATOMIC_RELAXED);
+    if (route.spec.type == IBV_QPT_RC && noted >> 32 == qpn) {
+        Frame ack =
+            notice_between(route.client.endpoint.key, qpn, route.spec.to.endpoint, route.spec.peer_qpn, vw_nak{});
+        ack.packet.type = VW_ACK;
+        ack.packet.psn = static_cast<uint32_t>(noted);
+        notify(route.spec.to, ack);
+    }
+}
+
 void Switch::remove_route(Client &client, uint32_t qpn) {
     Route *route = client.find(qpn);
     if (route == nullptr) {

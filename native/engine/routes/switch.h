@@ -29,6 +29,8 @@ public:
     // Replaces any that the QP has.
     void add_route(Client &client, const RouteSpec &spec);
     void remove_route(Client &client, uint32_t qpn);
+    // For a process that has gone: see VW_LAST_WRITES.
+    void acknowledge_last_write(Route &route);
     // Makes `Destination.link == id` use this carrier; null removes it. Not from within the carrier.
     void set_link(LinkId id, std::unique_ptr<Carrier> carrier);
     [[nodiscard]] Carrier *link(LinkId id);
