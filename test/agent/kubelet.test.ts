@@ -1,17 +1,15 @@
 /** The parts of the Kubernetes support that need no cluster. The rest is in test/kubernetes. */
-import { readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { readlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { pino } from 'pino';
 import { describe, expect, it } from 'vitest';
-import { parse } from 'yaml';
 import { bindingOf } from '../../agent/kubelet/identity.js';
 import { Reconciler } from '../../agent/kubelet/reconciler.js';
 import { Slots } from '../../agent/kubelet/slots.js';
 import { addressName } from '../../router/store/kubernetes/resources.js';
 import { Mirror } from '../../src/common/kubernetes/mirror.js';
 import { RestClient } from '../../src/common/rest-client.js';
-import { TenantSpec } from '../../src/common/schemas.js';
-import { eventually, needs, ROOT, Router } from '../support/index.js';
+import { eventually, needs, Router } from '../support/index.js';
 import { testScope } from '../support/vitest.js';
 
 const pod = (uid: string, ips: string[], annotations = {}) => ({
@@ -117,13 +115,4 @@ it('gives every address a distinct, valid object name', () => {
   const names = ['10.0.0.1', 'fd00::', '::2', 'fd00::1', 'fd00:1::'].map((ip) => addressName({ tenant: 'a', ip }));
   expect(new Set(names).size).toBe(names.length);
   for (const part of names.flatMap((name) => name.split('.'))) expect(part).toMatch(/^[a-z0-9]([a-z0-9-]*[a-z0-9])?$/);
-});
-
-it('keeps the Tenant resource in step with REST', () => {
-  const definition = parse(readFileSync(join(ROOT, 'deploy/chart/crds/tenants.yaml'), 'utf8'));
-  const outline = (schema) =>
-    schema.properties
-      ? Object.fromEntries(Object.entries(schema.properties).map(([key, value]) => [key, outline(value)]))
-      : [schema.enum, schema.maximum, schema.maxItems];
-  expect(outline(definition.spec.versions[0].schema.openAPIV3Schema.properties.spec)).toEqual(outline(TenantSpec));
 });

@@ -1,6 +1,6 @@
 /** What one tenant can make the router remember, or do to others. */
 import { EventEmitter } from 'node:events';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Quotas, routerCaps } from '../../router/sessions/quotas.js';
 import { Channels, MOST_TENANT_FLOWS } from '../../router/soft/channels.js';
 import { AddressBook } from '../../router/verbs/address-book.js';
@@ -30,6 +30,8 @@ describe("another tenant's lease", () => {
 });
 
 it('a tenant has a bounded number of busy pairs, and gets room back when its QPs go', () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
   // The policy is asked only about a pair that is remembered.
   const mayBypass = vi.fn(() => false);
   const channels = new Channels({}, {}, mayBypass, {});
@@ -37,6 +39,7 @@ it('a tenant has a bounded number of busy pairs, and gets room back when its QPs
   const isRemembered = ([from, to]) => {
     mayBypass.mockClear();
     channels.offer(from, to, 0);
+    vi.runAllTimers();
     return mayBypass.mock.calls.length > 0;
   };
   const pairs = Array.from({ length: MOST_TENANT_FLOWS }, () => pairOf('crowd'));

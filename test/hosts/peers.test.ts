@@ -97,7 +97,7 @@ describe('calls between routers', () => {
 });
 
 describe('links', () => {
-  const ends = { senderTenant: 'blue', receiverTenant: 'blue', versions: [1] };
+  const ends = { senderTenant: 'blue', receiverTenant: 'blue', versions: [2] };
 
   it('are one for each pair of tenants, whichever router asks, and follow policy', async () => {
     const { store, a, b } = await pair();
@@ -125,7 +125,7 @@ describe('links', () => {
       store.setTenant('green', damaged as never);
       await expect(ask({ receiverTenant: 'green' })).rejects.toThrow('may not talk');
     }
-    await expect(ask({ versions: [2] })).rejects.toThrow('needs link version 1');
+    await expect(ask({ versions: [1] })).rejects.toThrow('needs link version 2');
   });
 
   it('open only with a ticket, and with each ticket once', async () => {
