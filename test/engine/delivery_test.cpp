@@ -145,6 +145,20 @@ TEST_CASE("a process whose ring is full still hears of the first request whose b
     CHECK(pair.from.sent.at(0).status == IBV_WC_LOC_PROT_ERR);
 }
 
+TEST_CASE("a flushed request sends nothing from the buffer that its program has got back") {
+    Rig rig;
+    Library &sender = rig.start(rig.here, kChunk, kTenant, true);
+    Library &target = rig.start(rig.here, kChunk);
+    const Connection pair = rig.connect(sender, target);
+    map_memory(rig.here, sender);
+    const uint64_t before = target.word_at(0);
+    pair.from.post({IBV_WR_RDMA_WRITE, kChunk});
+    sender.work();
+    sender.shared.board.qps[pair.from.qpn] = IBV_QPS_ERR;
+    rig.run_for(kMillisecond);
+    CHECK(target.word_at(0) == before);
+}
+
 TEST_CASE("a QP hears only its peer") {
     Rig rig;
     Library &victim = rig.start(rig.here, 8);

@@ -62,6 +62,9 @@ Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payl
     References references; // NOLINT(*-member-init): only what `count` covers is read
     const References *landing = nullptr;
     if ((packet.flags & VW_BY_REFERENCE) != 0) {
+        if ((client_.status_of(route) & VW_STATUS_STATE) == IBV_QPS_ERR) {
+            return Taken::kJunk; // it has given its buffers back
+        }
         if (!client_.regions.resolve({payload, packet.payload_bytes}, route.spec.pd,
                                      is_read ? IBV_ACCESS_LOCAL_WRITE : 0, VW_CHUNK_BYTES, references)) {
             switch_.tell(route, VW_NAK, VW_NAK_STATUS, packet.psn, IBV_WC_LOC_PROT_ERR);
@@ -70,8 +73,7 @@ Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payl
         packet.flags &= ~VW_BY_REFERENCE;
         packet.payload_bytes = references.length;
         payload = is_read ? nullptr : references.gather(switch_.scratch());
-        // A QP that has failed has given its buffers back.
-        landing = is_read && (client_.status_of(route) & VW_STATUS_STATE) != IBV_QPS_ERR ? &references : nullptr;
+        landing = is_read ? &references : nullptr;
     }
     packet.code = 0;
     packet.payload_bytes = is_read ? 0 : packet.payload_bytes;
