@@ -168,6 +168,8 @@ struct vw_session {
     uint64_t napping_since;
     _Atomic unsigned empty_polls;
     _Atomic uint64_t idle_since;
+    _Atomic uint64_t starved_since;
+    _Atomic uint64_t shared_cpu_at;
     _Atomic bool shares_cpu;
     _Atomic(const struct vw_path *) resting;
     _Atomic uint64_t rests_until;

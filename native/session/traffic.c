@@ -136,7 +136,7 @@ void vw_poll_found_nothing(struct vw_session *session) {
     if (!vw_poller_idle(session)) {
         return;
     }
-    if (session->open_channels != 0 && vw_spin_try_lock(&session->lock)) {
+    if (session->open_channels != 0 && vw_poller_is_impatient(session) && vw_spin_try_lock(&session->lock)) {
         vw_hurry_peers(session);
         vw_leave(session);
     }

@@ -26,9 +26,10 @@ enum {
     REFILL_DIVISOR = 128, // The share of all time that may be spent on spins that fail.
 
     POLLS_PER_CLOCK = 16,
-    POLL_NS = 10000,       // Before a poller hurries its peers and yields.
-    SHARED_POLL_NS = 1000, // The same, while its yields find another thread waiting.
-    HANDOVER_NS = 1500,    // A yield that takes longer has.
+    POLL_NS = 10000,          // Before a poller hurries its peers and yields.
+    SHARED_POLL_NS = 1000,    // The same, while its yields find another thread waiting.
+    SHARED_HURRY_NS = 500000, // Its peers may then only be waiting for a CPU, and their threads would wait too.
+    HANDOVER_NS = 1500,       // A yield that takes longer has.
 
     STREAM_PACKETS = 3,
     REST_NS = 700,
@@ -183,10 +184,24 @@ bool vw_poller_idle(struct vw_session *session) {
            scaled(session, shared ? SHARED_POLL_NS : POLL_NS);
 }
 
+bool vw_poller_is_impatient(struct vw_session *session) {
+    const uint64_t now = vw_now_ns();
+    uint64_t since = atomic_load_explicit(&session->starved_since, memory_order_relaxed);
+    if (since == 0) {
+        atomic_store_explicit(&session->starved_since, since = now, memory_order_relaxed);
+    }
+    const uint64_t shared_at = atomic_load_explicit(&session->shared_cpu_at, memory_order_relaxed);
+    return now - shared_at >= SHARED_HURRY_NS || now - since >= SHARED_HURRY_NS;
+}
+
 void vw_poller_yield(struct vw_session *session) {
     const uint64_t before = vw_now_ns();
     sched_yield();
-    atomic_store_explicit(&session->shares_cpu, !session->sandboxed && vw_now_ns() - before > HANDOVER_NS,
-                          memory_order_relaxed);
-    vw_poller_busy(session);
+    const uint64_t after = vw_now_ns();
+    const bool handed_over = !session->sandboxed && after - before > HANDOVER_NS;
+    atomic_store_explicit(&session->shares_cpu, handed_over, memory_order_relaxed);
+    if (handed_over) {
+        atomic_store_explicit(&session->shared_cpu_at, after, memory_order_relaxed);
+    }
+    atomic_store_explicit(&session->empty_polls, 0, memory_order_relaxed);
 }

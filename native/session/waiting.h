@@ -51,8 +51,10 @@ uint64_t vw_sleep_limit(const struct vw_session *session, bool unsettled);
 bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *credit, bool (*until)(void *),
                            void *argument);
 
-// After a poll that found nothing to do. True if the peers should be hurried.
+// After a poll that found nothing to do. True if it is time to yield.
 bool vw_poller_idle(struct vw_session *session);
+// Whether it should hurry its peers first.
+bool vw_poller_is_impatient(struct vw_session *session);
 // Gives the CPU away, to a peer that may be waiting for it.
 void vw_poller_yield(struct vw_session *session);
 
@@ -64,6 +66,7 @@ static inline void vw_note_poll(struct vw_session *session) {
 
 static inline void vw_poller_busy(struct vw_session *session) {
     atomic_store_explicit(&session->empty_polls, 0, memory_order_relaxed);
+    atomic_store_explicit(&session->starved_since, 0, memory_order_relaxed);
 }
 
 #endif

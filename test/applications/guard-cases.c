@@ -1,7 +1,7 @@
 // Guarded accesses and range checks, and how their fault handlers share the signals with a program's.
-#include "peer.h"
 #include "memory/guard.h"
 #include "memory/range.h"
+#include "peer.h"
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>

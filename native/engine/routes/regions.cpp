@@ -1,5 +1,6 @@
 #include "engine/routes/regions.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 

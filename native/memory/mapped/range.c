@@ -231,6 +231,7 @@ static bool follows(struct vw_run run, struct vw_run before) {
     return run.arena == before.arena && run.first_page == before.first_page + before.page_count;
 }
 
+// NOLINTBEGIN(clang-analyzer-core.NullDereference): a planned range has parts, each in an arena
 static int open_view(struct vw_mapped_range *range) {
     const struct vw_run first = range->parts[0].run;
     size_t in_a_row = 1;
@@ -253,6 +254,7 @@ static int open_view(struct vw_mapped_range *range) {
     }
     return 0;
 }
+// NOLINTEND(clang-analyzer-core.NullDereference)
 
 static int share(uintptr_t start, uintptr_t end, bool writable, struct vw_mapped_range **shared) {
     struct vw_mappings mappings;
