@@ -13,7 +13,9 @@ enum vw_wake_reason {
     VW_WAKE_WRITE = 2,  /* a WRITE, which a program may be watching its memory for */
     VW_WAKE_ROOM = 4,   /* the waker released space */
     VW_WAKE_URGENT = 8, /* somebody is waiting for what is on the ring */
-    VW_WAKE_ACK = 16, /* to the engine: an acknowledgement, from a thread that is polling and will ring when it idles */
+    /* To the engine: an acknowledgement or more of a stream, from a thread that will ring when it idles. */
+    VW_WAKE_LATER = 16,
+    VW_WAKE_DATAGRAM = 32, /* on a channel, beside VW_WAKE_PACKET */
 };
 
 struct vw_bell {

@@ -137,6 +137,11 @@ Nanoseconds Waiting::prepare_to_sleep() {
             look_at = std::min(look_at, rings_by);
             return;
         }
+        // So will one that is posting there, which a wake-up for each request would keep from ever making a batch.
+        if (port.last_ran_on(cpu_) && now - port.last_request() < kSweepInterval) {
+            look_at = shard_.deadline() <= now || !port.park(false) ? 0 : std::min(look_at, now + kPreemptedPollerTime);
+            return;
+        }
         const Nanoseconds unread = port.unread_since();
         const bool will_look = will_ring(port);
         if (shard_.deadline() <= now || !port.park(!will_look)) {

@@ -23,8 +23,15 @@ bool vw_cq_add(struct vw_cq *cq, struct vw_qp *qp, const struct vw_completion *c
 }
 
 static void store_arming(struct vw_cq *cq, enum vw_arming arming) {
-    cq->session->armed_cqs += (unsigned)(arming != VW_UNARMED) - (unsigned)(cq->arming != VW_UNARMED);
+    const unsigned change = (unsigned)(arming != VW_UNARMED) - (unsigned)(cq->arming != VW_UNARMED);
+    cq->session->armed_cqs += change;
+    cq->session->armed_for_connections += cq->serves_connections ? change : 0;
     cq->arming = arming;
+}
+
+void vw_cq_serve_connections(struct vw_cq *cq) {
+    cq->session->armed_for_connections += !cq->serves_connections && cq->arming != VW_UNARMED;
+    cq->serves_connections = true;
 }
 
 // Raises the event of an armed CQ if an entry from `first` on calls for it.

@@ -18,6 +18,7 @@ struct vw_cq {
     uint32_t mask;
     uint32_t capacity;
     bool wants_timestamps;
+    bool serves_connections;
 
     uint32_t written;
     _Atomic uint32_t added; // As far as pollers may see.
@@ -41,6 +42,7 @@ struct vw_cq {
 bool vw_cq_add(struct vw_cq *cq, struct vw_qp *qp, const struct vw_completion *completion);
 // Lets pollers see what has been added.
 void vw_reveal_completions(struct vw_session *session);
+void vw_cq_serve_connections(struct vw_cq *cq);
 void vw_cq_set_arming(struct vw_cq *cq, enum vw_arming arming);
 // Removes the completions of a QP that was reset or destroyed. It needs the CQ's lock too.
 void vw_cq_purge(struct vw_cq *cq, const struct vw_qp *qp);

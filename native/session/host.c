@@ -6,6 +6,7 @@
 #include "memory/guard.h"
 #include "session/completions.h"
 #include "session/paths.h"
+#include "session/waiting.h"
 
 // A shorter copy takes less time than giving up the lock and getting it back.
 enum { UNLOCKED_COPY_BYTES = 8192 };
@@ -79,16 +80,13 @@ bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload
     struct vw_session *session = qp->session;
     struct vw_path *path = qp->outlet->path;
     const bool is_direct = path != &session->to_switch;
-    uint32_t reasons =
-        !is_direct && session->is_polling && packet->type != VW_RESPONSE ? VW_WAKE_ACK : vw_wake_reason_of(packet);
+    uint32_t reasons = vw_reasons_to_ring(qp, packet, is_direct);
     packet->epoch = is_direct ? qp->peer_epoch : qp->epoch;
     vw_ring_show(payload, packet);
     if (is_direct && vw_is_request(packet->type)) {
         count_direct(qp, packet);
         if (packet->type != VW_DATAGRAM) {
             path->awaited = path->outlet.ring.position;
-            // A program that waits for an event will not poll, and so would never hurry its peer.
-            reasons |= session->armed_cqs != 0 ? VW_WAKE_URGENT : 0;
         }
     }
     vw_touch(session, path, reasons);

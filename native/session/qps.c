@@ -1,5 +1,6 @@
 #include "session/qps.h"
 
+#include "session/completions.h"
 #include "session/paths.h"
 #include "session/turns.h"
 #include "transport/states.h"
@@ -12,6 +13,10 @@ void vw_host_qp(struct vw_session *session, struct vw_hosted_qp *qp) {
     vw_node_init(&qp->responder.node);
     vw_node_init(&qp->timer);
     vw_table_init(&qp->shortcuts);
+    if (qp->core.type != IBV_QPT_UD) {
+        vw_cq_serve_connections(qp->send_cq);
+        vw_cq_serve_connections(qp->receive_cq);
+    }
     vw_table_insert(&session->qps, &qp->entry, qp->core.qpn);
     vw_reset_hosted_qp(qp);
 }

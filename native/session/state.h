@@ -153,6 +153,7 @@ struct vw_session {
     // See waiting.c.
     uint32_t wanted;
     unsigned armed_cqs;
+    unsigned armed_for_connections; // Those among them that an RC or UC queue pair has used.
     unsigned unsent_qps;
     unsigned spinners;
     unsigned visible_work; // WRITEs placed and packets sent after their post, since the progress thread last looked.

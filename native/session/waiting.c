@@ -12,6 +12,7 @@
 
 #include "client/clock.h"
 #include "client/syscalls.h"
+#include "session/completions.h"
 
 enum {
     ATTENDED_NS = 2000000,
@@ -58,23 +59,39 @@ const struct vw_path *vw_resting_path(struct vw_session *session) {
     return NULL;
 }
 
+uint32_t vw_reasons_to_ring(const struct vw_hosted_qp *qp, const struct vw_packet *packet, bool is_direct) {
+    const bool is_request = vw_is_request(packet->type);
+    if (!is_direct) {
+        const bool streams = is_request && qp->core.requester.sent - qp->core.requester.acked >= STREAM_PACKETS;
+        return streams || (qp->session->is_polling && packet->type != VW_RESPONSE) ? VW_WAKE_LATER
+                                                                                   : vw_wake_reason_of(packet);
+    }
+    if (packet->type == VW_DATAGRAM) {
+        return VW_WAKE_PACKET | VW_WAKE_DATAGRAM;
+    }
+    // A program that waits for an event will not poll, and so would never hurry its peer.
+    return vw_wake_reason_of(packet) | (is_request && qp->session->armed_for_connections != 0 ? VW_WAKE_URGENT : 0);
+}
+
 uint32_t vw_reasons_to_wake(const struct vw_session *session) {
     if (session->spinners != 0) {
         return 0;
     }
-    if (session->napping && session->armed_cqs == 0) {
-        return VW_WAKE_URGENT;
+    // UCX keeps the CQ of its datagrams armed while it polls for the rest.
+    const uint32_t always = VW_WAKE_URGENT | (session->armed_cqs != 0 ? VW_WAKE_DATAGRAM : 0);
+    if (session->napping && session->armed_for_connections == 0) {
+        return always;
     }
-    const bool is_left_alone = !session->attended || session->armed_cqs != 0;
+    const bool is_left_alone = !session->attended || session->armed_for_connections != 0;
     const bool for_sending = is_left_alone || !session->poller_sends;
-    return VW_WAKE_URGENT | VW_WAKE_WRITE |
-           (is_left_alone || (for_sending && session->unsent_qps != 0) ? VW_WAKE_PACKET : 0) |
+    return always | VW_WAKE_WRITE | (is_left_alone || (for_sending && session->unsent_qps != 0) ? VW_WAKE_PACKET : 0) |
            (for_sending && vw_node_is_linked(&session->blocked) ? VW_WAKE_ROOM : 0);
 }
 
 void vw_set_bells(struct vw_session *session, uint32_t reasons) {
     session->wanted = reasons;
-    vw_bell_set(session->to_switch.own_bell, reasons);
+    vw_bell_set(session->to_switch.own_bell,
+                reasons | (reasons & VW_WAKE_DATAGRAM ? VW_WAKE_PACKET | VW_WAKE_ROOM : 0));
     VW_EACH_CHANNEL(channel, session, session->open_channels) {
         vw_bell_set(channel->own_bell, reasons);
     }

@@ -25,6 +25,8 @@ static inline bool vw_has_packets(struct vw_session *session) {
 
 // After a drain that has emptied the path's ring.
 void vw_caught_up(struct vw_session *session, const struct vw_path *path, unsigned packets);
+// What the reader of a packet that has just been written could be woken for.
+uint32_t vw_reasons_to_ring(const struct vw_hosted_qp *qp, const struct vw_packet *packet, bool is_direct);
 // What peers should wake the progress thread for.
 uint32_t vw_reasons_to_wake(const struct vw_session *session);
 // Tells them. If there is a new reason, look at the rings once more.
@@ -33,7 +35,8 @@ void vw_set_bells(struct vw_session *session, uint32_t reasons);
 void vw_wake_peers(struct vw_session *session);
 // Has the engine woken for the acknowledgements that pollers have written.
 static inline void vw_settle_bell(struct vw_session *session) {
-    if ((session->to_switch.reasons & VW_WAKE_ACK) || atomic_load_explicit(&session->owes_bell, memory_order_relaxed)) {
+    if ((session->to_switch.reasons & VW_WAKE_LATER) ||
+        atomic_load_explicit(&session->owes_bell, memory_order_relaxed)) {
         vw_touch(session, &session->to_switch, VW_WAKE_PACKET);
     }
 }

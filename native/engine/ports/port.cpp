@@ -90,6 +90,7 @@ bool Port::take(Lane &from, uint64_t most_bytes, uint32_t most_packets, qos::Usa
         __builtin_prefetch(vw_ring_at(&from.ring, from.ring.position + (count != 0 ? VW_PREFETCH_BYTES : 0)));
     }
     if (from.ring.position != start) {
+        last_request_ = from.lane != VW_LANE_ANSWERS ? loop_.now() : last_request_;
         sink_->finish(from.lane);
         vw_ring_release(&from.ring);
         reasons_ |= VW_WAKE_ROOM;
@@ -239,7 +240,7 @@ void Port::ring() {
     send(memory_.doorbell.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-bool Port::park(bool hears_acks) {
+bool Port::park(bool hears_all) {
     // The doorbell is edge-triggered and rung at most once each time, so its bytes can collect.
     if (++parkings_ % kBellsPerDrain == 0) {
         char bells[256];
@@ -251,7 +252,7 @@ bool Port::park(bool hears_acks) {
     const bool hears = std::ranges::any_of(lanes_, [](const Lane &lane) { return !vw_ring_pending(&lane.ring); });
     const bool needs_room = has_waiters() || !events_.empty();
     vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) |
-                                         (hears && hears_acks ? VW_WAKE_ACK : 0) | (needs_room ? VW_WAKE_ROOM : 0));
+                                         (hears && hears_all ? VW_WAKE_LATER : 0) | (needs_room ? VW_WAKE_ROOM : 0));
     vw_full_fence();
     streams_ = false;
     parked_ = false; // or `serve` would take the request back

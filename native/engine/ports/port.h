@@ -82,13 +82,14 @@ public:
     void publish_stream();
     void wake_library(uint32_t reasons);
     // Asks the library for a wake-up. False if there is work after all.
-    bool park(bool hears_acks = true);
+    bool park(bool hears_all = true);
     // The time from which a request or datagram that somebody waits on has been unread, or kNever.
     Nanoseconds unread_since();
     [[nodiscard]] bool last_ran_on(uint32_t cpu) const;
     [[nodiscard]] bool has_unread();
     // Whether its latest request was a whole chunk, so that its next would wait behind long copies in any case.
     [[nodiscard]] bool streams() const { return streams_; }
+    [[nodiscard]] Nanoseconds last_request() const { return last_request_; }
     [[nodiscard]] Nanoseconds last_busy() const { return last_busy_; }
 
     vw_port &shared;
@@ -141,6 +142,7 @@ private:
     uint64_t unread_at_ = 0;       // the library's cursor, at `unread_since_`
     Nanoseconds unread_since_ = kNever;
     Nanoseconds last_busy_ = 0;
+    Nanoseconds last_request_ = 0;
 };
 
 } // namespace verbway
