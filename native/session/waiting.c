@@ -24,7 +24,8 @@ enum {
     SPIN_NS = 60000,
     WAKE_UP_COST_NS = 40000, // What a spin that succeeds has saved.
     MOST_CREDIT_NS = 500000,
-    REFILL_DIVISOR = 128, // The share of all time that may be spent on spins that fail.
+    REFILL_DIVISOR = 128,  // The share of all time that may be spent on spins that fail.
+    MOST_REFILL_NS = 2000, // For each wait, or hundreds of processes would spin all the CPUs away.
 
     POLLS_PER_CLOCK = 16,
     POLL_NS = 10000,          // Before a poller hurries its peers and yields.
@@ -166,7 +167,8 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
                            void *argument) {
     const uint64_t start = vw_now_ns();
     const int64_t most = (int64_t)scaled(session, MOST_CREDIT_NS);
-    const uint64_t refill = (start - __atomic_load_n(&credit->refilled_at, __ATOMIC_RELAXED)) / REFILL_DIVISOR;
+    const uint64_t share = (start - __atomic_load_n(&credit->refilled_at, __ATOMIC_RELAXED)) / REFILL_DIVISOR;
+    const uint64_t refill = share < scaled(session, MOST_REFILL_NS) ? share : scaled(session, MOST_REFILL_NS);
     int64_t balance = __atomic_load_n(&credit->nanoseconds, __ATOMIC_RELAXED) + (int64_t)refill;
     bool found = false;
     publish_cpu(session);
