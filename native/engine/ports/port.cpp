@@ -65,6 +65,7 @@ void Port::activate() {
 }
 
 // True if it stopped only for its allowance.
+// NOLINTNEXTLINE(misc-no-recursion)
 bool Port::take(Lane &from, uint64_t most_bytes, uint32_t most_packets, qos::Usage &usage, Waiter *waiter) {
     vw_packet packet;
     bool has_more = true;
@@ -73,6 +74,10 @@ bool Port::take(Lane &from, uint64_t most_bytes, uint32_t most_packets, qos::Usa
         const vw_peek found = failure_ == nullptr ? vw_ring_peek(&from.ring, &packet) : VW_PEEK_EMPTY;
         if (found == VW_PEEK_CORRUPT) {
             fail("a packet on one of its rings has an impossible type or size");
+        }
+        // A reply must not overtake the acknowledgement that was written before it, which may be new since `serve`.
+        if (found == VW_PEEK_PACKET && from.lane == VW_LANE_REQUESTS) {
+            serve_answers();
         }
         const vw_packet header = packet; // NOLINT(clang-analyzer-*): unused unless it was read
         const Taken taken = found == VW_PEEK_PACKET
@@ -129,6 +134,16 @@ bool Port::note_drained() {
     return true;
 }
 
+bool Port::serve_answers() { // NOLINT(misc-no-recursion): `take` calls it only for the other lanes
+    Lane &answers = lanes_[VW_LANE_ANSWERS];
+    if (!answers.is_ready() || junk_ >= kFreeJunk) {
+        return false;
+    }
+    qos::Usage unpaid;
+    take(answers, kAnswerBytesPerRound, kAnswersPerRound, unpaid, &answers);
+    return true;
+}
+
 bool Port::serve() {
     if (failure_ != nullptr) {
         active.unlink();
@@ -141,12 +156,7 @@ bool Port::serve() {
     if (!events_.empty()) {
         write_events();
     }
-    Lane &answers = lanes_[VW_LANE_ANSWERS];
-    if (answers.is_ready() && junk_ < kFreeJunk) {
-        qos::Usage unpaid;
-        take(answers, kAnswerBytesPerRound, kAnswersPerRound, unpaid, &answers);
-        worked = true;
-    }
+    worked = serve_answers() || worked;
     for (Lane &lane : lanes_) {
         if ((lane.lane != VW_LANE_ANSWERS || junk_ >= kFreeJunk) && !lane.flow.is_queued() && lane.is_ready()) {
             lane.flow.wake();

@@ -118,6 +118,7 @@ private:
     void on_waiter() override { activate(); }
     void on_ready(uint32_t /*events*/) override { activate(); }
     bool take(Lane &from, uint64_t most_bytes, uint32_t most_packets, qos::Usage &usage, Waiter *waiter);
+    bool serve_answers();
     bool note_drained();
     void write_events();
 
