@@ -47,12 +47,24 @@ static struct vw_outlet *choose_outlet(struct vw_hosted_qp *qp, const struct vw_
     return *must_wait && path == &qp->session->to_switch ? NULL : path->outlets[VW_LANE_DATAGRAMS];
 }
 
+VW_APART static void repeat_acknowledgement(struct vw_hosted_qp *qp, struct vw_ring *ring) {
+    struct vw_packet ack = vw_qp_packet(&qp->core, VW_ACK, qp->acked_psn);
+    ack.epoch = qp->peer_epoch;
+    qp->acked_by_switch = false;
+    if (qp->core.type == IBV_QPT_RC && vw_ring_has_room(ring, &ack)) {
+        vw_ring_show(vw_ring_reserve(ring, 0), &ack);
+    }
+}
+
 uint8_t *vw_host_reserve(struct vw_qp *core, const struct vw_packet *packet) {
     struct vw_hosted_qp *qp = vw_hosted(core);
     bool must_wait = false;
     struct vw_outlet *outlet = qp->outlet = choose_outlet(qp, packet, &must_wait);
     if (VW_UNLIKELY(outlet == NULL || must_wait)) {
         return NULL;
+    }
+    if (VW_UNLIKELY(qp->acked_by_switch) && outlet->path != &qp->session->to_switch && vw_is_request(packet->type)) {
+        repeat_acknowledgement(qp, &outlet->ring);
     }
     // Small packets would keep a large one from ever fitting, so all wait their turn.
     const bool jumps_queue = vw_node_is_linked(&outlet->waiting) && outlet->admitted != core &&
@@ -83,6 +95,10 @@ bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload
     uint32_t reasons = vw_reasons_to_ring(qp, packet, is_direct);
     packet->epoch = is_direct ? qp->peer_epoch : qp->epoch;
     vw_ring_show(payload, packet);
+    if (packet->type == VW_ACK) {
+        qp->acked_by_switch = !is_direct;
+        qp->acked_psn = packet->psn;
+    }
     if (is_direct && vw_is_request(packet->type)) {
         count_direct(qp, packet);
         if (packet->type != VW_DATAGRAM) {

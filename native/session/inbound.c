@@ -124,6 +124,13 @@ static bool take_from_switch(struct vw_session *session, struct vw_hosted_qp *qp
         if (qp->core.type != IBV_QPT_RC && has_leftovers(session)) {
             return false;
         }
+        // Once only, so that a channel's peer cannot hold up the switch's ring.
+        qp->has_let_channel_go_first = !qp->has_let_channel_go_first && qp->core.type == IBV_QPT_RC &&
+                                       qp->path != &session->to_switch && !vw_requester_is_answered(&qp->core) &&
+                                       vw_ring_pending(&qp->path->inbound);
+        if (VW_UNLIKELY(qp->has_let_channel_go_first)) {
+            return false;
+        }
         const size_t lead = packet->type == VW_DATAGRAM ? sizeof(struct vw_envelope) : 0;
         return take_request(qp, &session->to_switch, packet, payload + lead, (const struct vw_envelope *)payload,
                             depth);

@@ -29,7 +29,7 @@ void vw_reset_hosted_qp(struct vw_hosted_qp *qp) {
     vw_node_unlink(&qp->responder.node);
     vw_node_unlink(&qp->timer);
     qp->session->unsent_qps -= qp->has_unsent;
-    qp->has_unsent = qp->has_overrun = false;
+    qp->has_unsent = qp->has_overrun = qp->acked_by_switch = false;
     qp->unreported = VW_NO_FAILURE;
 }
 

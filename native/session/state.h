@@ -106,6 +106,10 @@ struct vw_hosted_qp {
     bool was_skipped; // While it was busy.
     bool has_overrun;
     bool has_unsent;
+    // While its path changes, a reply must not overtake an acknowledgement that went the other way.
+    bool has_let_channel_go_first;
+    bool acked_by_switch;
+    uint32_t acked_psn;
     uint32_t received_in; // The drain in which it last took a request.
     struct vw_qp core;
     struct vw_node timer;
