@@ -1,18 +1,12 @@
 import { defineConfig } from 'vitest/config';
 
 /** `npm run test:long` has these, which keeps `npm test` under ten minutes. */
-const LONG = [
-  'test/cm/churn.test.ts',
-  'test/hostile/scale.test.ts',
-  'test/hosts/all-to-all.test.ts',
-  'test/install/install.test.ts',
-  'test/semantics/large.test.ts',
-];
+const LONG = 'test/**/*.long.test.ts';
 
 export default defineConfig(({ mode }) => ({
   test: {
-    include: mode === 'long' ? LONG : ['test/**/*.test.ts'],
-    exclude: ['test/hardware/**', 'test/kubernetes/**', ...(mode === 'long' ? [] : LONG)],
+    include: [mode === 'long' ? LONG : 'test/**/*.test.ts'],
+    exclude: ['test/hardware/**', 'test/kubernetes/**', ...(mode === 'long' ? [] : [LONG])],
     // RDMA programs spin, so files run one at a time.
     fileParallelism: false,
     maxConcurrency: 2,
