@@ -11,6 +11,12 @@ const PATIENCE_MS = 300_000;
 
 const binary = (name: string) => tool('kubernetes', `bin/${name}`);
 
+export const namespace = (name: string, labels = {}) => ({
+  apiVersion: 'v1',
+  kind: 'Namespace',
+  metadata: { name, labels },
+});
+
 export const tenant = (name: string, spec: object) => ({
   apiVersion: 'verbway.dev/v1',
   kind: 'Tenant',
