@@ -14,6 +14,9 @@ metadata:
 rules:
   # REST edits the same objects as kubectl, and a namespace's first pod creates its tenant.
   - {apiGroups: [verbway.dev], resources: [tenants], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [verbway.dev], resources: [tenants/status], verbs: [patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   # The agent learns a pod's addresses, and says why a pod has no device.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
