@@ -26,6 +26,9 @@ constexpr Nanoseconds kPreemptedPollerTime = 250 * kMicrosecond;
 // Of giving the CPU away and getting it back. After long work, more of a stream is worth waiting that long for.
 constexpr Nanoseconds kSwitchCost = 6 * kMicrosecond;
 constexpr Nanoseconds kSweepInterval = 100 * kMicrosecond;
+// A library that sleeps is woken for a stream once it has this much to do, or once no more is coming. It may take its
+// CPU from the sender.
+constexpr uint32_t kStreamBatchBytes = VW_INBOUND_BYTES / 2;
 constexpr int64_t kWakeUpCost = 40 * kMicrosecond; // what a successful spin saves
 constexpr int64_t kMostCredit = 500 * kMicrosecond;
 constexpr Nanoseconds kRefillDivisor = 128; // the share of all time that may be wasted regardless
@@ -80,6 +83,11 @@ void Waiting::worked(Nanoseconds duration) {
     linger_ = std::min(duration, kSwitchCost);
     credit_ += std::exchange(spinning_, false) ? kWakeUpCost : 0;
     worked_at_ = shard_.now();
+    shard_.active_ports().for_each([](Port &port) {
+        if (port.unpublished_bytes() >= kStreamBatchBytes) {
+            port.publish_stream();
+        }
+    });
 }
 
 bool Waiting::spin() {

@@ -14,8 +14,7 @@
 #include "session/waiting.h"
 #include "transport/answers.h"
 
-// A thread that traffic keeps awake still looks at its descriptors this often.
-enum { LONGEST_STINT_NS = 2000000, SECOND_NS = 1000000000 };
+enum { SECOND_NS = 1000000000 };
 
 void vw_fail_device(struct vw_session *session) {
     vw_enter(session);
@@ -80,7 +79,7 @@ static void stand_in(struct vw_session *session, uint64_t start) {
     for (unsigned turn = 1; !atomic_load_explicit(&session->polled, memory_order_relaxed); turn++) {
         if ((!vw_poll_traffic(session) &&
              !vw_spin_while_it_pays(session, &session->thread_credit, has_work, session)) ||
-            (turn % 16 == 0 && vw_now_ns() - start > LONGEST_STINT_NS)) {
+            vw_stint_is_over(start, turn)) {
             break;
         }
     }

@@ -20,6 +20,7 @@ enum {
     LONGEST_NAP_NS = 800000,
     NAP_DIVISOR = 16, // A nap that turns out needless costs no more than this share of the stream before it.
     WORK_FOR_A_NAP = 8,
+    LONGEST_STINT_NS = 2000000,
 
     SPIN_NS = 60000,
     WAKE_UP_COST_NS = 40000, // What a spin that succeeds has saved.
@@ -185,6 +186,10 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
     __atomic_store_n(&credit->nanoseconds, balance < most ? balance : most, __ATOMIC_RELAXED);
     __atomic_store_n(&credit->refilled_at, start, __ATOMIC_RELAXED);
     return found;
+}
+
+bool vw_stint_is_over(uint64_t start, unsigned turn) {
+    return turn % POLLS_PER_CLOCK == 0 && vw_now_ns() - start > LONGEST_STINT_NS;
 }
 
 bool vw_poller_idle(struct vw_session *session) {

@@ -4,6 +4,7 @@ import { beforeAll, describe, expect, it } from 'vitest';
 import { BYTES, expectHeldTo } from '../qos/caps.js';
 import { built, eventually, oneHost, pairWith, qpsOf, type Router, Steering } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
+import { Traffic } from '../traffic/index.js';
 import { Streams } from './streams.js';
 
 const scope = suiteScope();
@@ -121,7 +122,13 @@ describe('streams of every opcode on RC, UC and UD', () => {
 
 describe('a peer on a channel', () => {
   it('that is killed gives retry-exceeded, and the channel is given back', async () => {
-    const { traffic, tenant } = await startStreams(12);
+    // Only a request that is out can fail, and `streams` may be waiting for a message with none.
+    const tenant = `t${++lastTenant}`;
+    const traffic = await Traffic.start(pairWith(host, { tenant }), { timeout: 12 });
+    testScope().defer(() => traffic.requester.stop('SIGKILL'));
+    await eventually(async () =>
+      expect(await qpsOf(router, tenant)).toMatchObject([{ path: 'direct' }, { path: 'direct' }]),
+    );
     await traffic.responder.stop('SIGKILL');
     expect(await traffic.failure()).toBe('transport retry counter exceeded');
     await eventually(async () =>

@@ -14,10 +14,6 @@ namespace {
 constexpr uint32_t kFreeJunk = 256;
 constexpr uint32_t kAnswersPerRound = 256;
 constexpr uint64_t kAnswerBytesPerRound = 256U << 10;
-// A library that sleeps is woken for packets of this size once it has much to do, or once no more are coming. It may
-// take its CPU from their sender.
-constexpr uint32_t kStreamPacketBytes = VW_CHUNK_BYTES;
-constexpr uint32_t kStreamBatchBytes = VW_INBOUND_BYTES / 2;
 constexpr size_t kMostPendingEvents = 65536;
 constexpr uint32_t kBellsPerDrain = 16;
 } // namespace
@@ -180,7 +176,7 @@ void Port::write(const vw_packet &packet, const void *payload) {
         std::memcpy(place, payload, packet.payload_bytes);
     }
     vw_ring_show(place, &packet);
-    const bool is_large = packet.payload_bytes >= kStreamPacketBytes;
+    const bool is_large = packet.payload_bytes >= VW_CHUNK_BYTES;
     (is_large ? stream_reasons_ : reasons_) |= vw_wake_reason_of(&packet);
     if (vw_is_request(packet.type) && packet.type != VW_DATAGRAM) {
         awaited_ = inbound_.position;
@@ -192,9 +188,6 @@ void Port::write(const vw_packet &packet, const void *payload) {
     }
     last_busy_ = loop_.now();
     activate();
-    if (is_large && inbound_.position - published_ >= kStreamBatchBytes) {
-        publish_stream();
-    }
 }
 
 bool Port::has_placed_responses() {

@@ -78,8 +78,9 @@ public:
     void activate();
     // Wakes the library for what this round has done.
     void publish();
-    // The same for its large packets, which may have waited for more.
+    // The same for whole chunks, which may have waited for more.
     void publish_stream();
+    [[nodiscard]] uint64_t unpublished_bytes() const { return inbound_.position - published_; }
     void wake_library(uint32_t reasons);
     // Asks the library for a wake-up. False if there is work after all.
     bool park(bool hears_all = true);
