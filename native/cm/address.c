@@ -7,8 +7,19 @@ enum { IPV4_OFFSET = 12, SELECTOR_EXACTLY = 2 };
 
 static const uint8_t mapped_prefix[IPV4_OFFSET] = {[10] = 0xff, [11] = 0xff};
 
+socklen_t cm_address_size(const struct sockaddr *address) {
+    if (address && address->sa_family == AF_INET)
+        return sizeof(struct sockaddr_in);
+    return address && address->sa_family == AF_INET6 ? sizeof(struct sockaddr_in6) : 0;
+}
+
+const struct sockaddr_in6 *cm_link_local(const struct sockaddr *address) {
+    const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)address;
+    return address->sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&ipv6->sin6_addr) ? ipv6 : NULL;
+}
+
 int cm_address_to_wire(const struct sockaddr *address, struct vw_cm_address *wire) {
-    if (!address)
+    if (cm_address_size(address) == 0)
         return EINVAL;
     if (address->sa_family == AF_INET) {
         const struct sockaddr_in *ipv4 = (const struct sockaddr_in *)address;
@@ -17,8 +28,6 @@ int cm_address_to_wire(const struct sockaddr *address, struct vw_cm_address *wir
         wire->port = ntohs(ipv4->sin_port);
         return 0;
     }
-    if (address->sa_family != AF_INET6)
-        return EAFNOSUPPORT;
     const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)address;
     memcpy(wire->ip, &ipv6->sin6_addr, sizeof wire->ip);
     wire->port = ntohs(ipv6->sin6_port);
@@ -38,9 +47,20 @@ void cm_address_from_wire(const struct vw_cm_address *wire, struct sockaddr_stor
     }
 }
 
+// The router knows no interfaces, so the id keeps the scope.
+static void show_address(struct cm_id *id, const struct vw_cm_address *wire, struct sockaddr_storage *address) {
+    cm_address_from_wire(wire, address);
+    if (!cm_link_local((struct sockaddr *)address))
+        return;
+    struct sockaddr_in6 *ipv6 = (struct sockaddr_in6 *)address;
+    if (id->scope == 0)
+        id->scope = cm_interface_with(&ipv6->sin6_addr, 0);
+    ipv6->sin6_scope_id = id->scope;
+}
+
 void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route) {
     struct rdma_addr *addresses = &id->public.route.addr;
-    cm_address_from_wire(&route->local, &addresses->src_storage);
+    show_address(id, &route->local, &addresses->src_storage);
     // A wildcard has no GID, and no device yet.
     static const uint8_t no_gid[sizeof route->local_gid];
     if (memcmp(route->local_gid, no_gid, sizeof no_gid) == 0)
@@ -56,7 +76,7 @@ void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route) {
 
 void cm_apply_route(struct cm_id *id, const struct vw_cm_route *route) {
     cm_apply_local_route(id, route);
-    cm_address_from_wire(&route->remote, &id->public.route.addr.dst_storage);
+    show_address(id, &route->remote, &id->public.route.addr.dst_storage);
     memcpy(id->public.route.addr.addr.ibaddr.dgid.raw, route->remote_gid, sizeof route->remote_gid);
 }
 

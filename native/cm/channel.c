@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "client/peek.h"
-#include "client/syscalls.h"
+#include "client/signal.h"
 #include "cm/cm.h"
 
 // Programs destroy a channel while a thread still waits on it, so a waiter checks here on waking.
@@ -22,14 +22,13 @@ struct rdma_event_channel *rdma_create_event_channel(void) {
     if (cm_result(cm_session_hold()))
         return NULL;
     struct cm_channel *channel = calloc(1, sizeof *channel);
-    int ends[2];
-    if (!channel || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
+    const int fd = channel ? vw_signal_open() : -1;
+    if (fd < 0) {
         free(channel);
         cm_session_release();
         return NULL;
     }
-    channel->public.fd = ends[0];
-    channel->signal_fd = ends[1];
+    channel->public.fd = fd;
     channel->tail = &channel->head;
     cm_lock();
     channel->serial = ++last_serial;
@@ -39,11 +38,8 @@ struct rdma_event_channel *rdma_create_event_channel(void) {
     return &channel->public;
 }
 
-// Each event makes an edge for EPOLLET, as the kernel's do.
 static void append(struct cm_channel *channel, struct cm_event *event) {
-    vw_send_byte(channel->signal_fd);
-    if (channel->head)
-        vw_discard_bytes(channel->public.fd, 1);
+    vw_signal_raise(channel->public.fd, channel->head != NULL);
     event->next = NULL;
     *channel->tail = event;
     channel->tail = &event->next;
@@ -55,7 +51,7 @@ static struct cm_event *remove_at(struct cm_channel *channel, struct cm_event **
     if (!event->next)
         channel->tail = link;
     if (!channel->head)
-        vw_discard_bytes(channel->public.fd, 1);
+        vw_signal_lower(channel->public.fd);
     return event;
 }
 
@@ -84,7 +80,6 @@ void rdma_destroy_event_channel(struct rdma_event_channel *public) {
         channel->head = event->next;
         free(event);
     }
-    close(channel->signal_fd);
     close(channel->public.fd);
     cm_unlock();
     free(channel);

@@ -66,6 +66,8 @@ struct cm_id {
     bool seen_disconnected;
     bool reuse_address;
     bool family_only;
+    bool chose_family_only; // Otherwise the address and a sysctl decide.
+    uint32_t scope;         // The interface of its link-local addresses.
     uint8_t type_of_service;
     uint8_t ack_timeout;
     uint8_t gid_index;
@@ -103,7 +105,6 @@ struct cm_channel {
     struct cm_channel *next;
     uint64_t serial;
     unsigned id_count;
-    int signal_fd;
     struct cm_event *head;
     struct cm_event **tail;
 };
@@ -187,12 +188,24 @@ int cm_report(struct cm_id *id, struct cm_event *event);
 void cm_release_held_event(struct cm_id *id);
 
 // address.c
+socklen_t cm_address_size(const struct sockaddr *address);                // Zero for a family that is not IP.
+const struct sockaddr_in6 *cm_link_local(const struct sockaddr *address); // NULL for any other address.
 int cm_address_to_wire(const struct sockaddr *address, struct vw_cm_address *wire);
 void cm_address_from_wire(const struct vw_cm_address *wire, struct sockaddr_storage *address);
 void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route);
 void cm_apply_route(struct cm_id *id, const struct vw_cm_route *route);
 void cm_fill_path(struct cm_id *id);
 struct ibv_ah_attr cm_address_vector(const struct cm_id *id, const union ibv_gid *destination);
+
+// namespace.c
+bool cm_binds_ipv6_only(void);
+void cm_ephemeral_range(uint16_t *first, uint16_t *last);
+bool cm_routed_source(const struct sockaddr *destination, struct sockaddr_storage *source);
+// The index of an interface with that address, which must be `wanted` unless that is zero; or zero.
+uint32_t cm_interface_with(const struct in6_addr *link_local, uint32_t wanted);
+
+// binding.c. Returns zero or an errno.
+int cm_describe_binding(struct cm_id *id, const struct sockaddr *address, struct vw_cm_binding *binding);
 
 // id.c
 int cm_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context, enum rdma_port_space space,

@@ -4,8 +4,6 @@
 
 #include "cm/cm.h"
 
-enum { MAX_ACK_TIMEOUT = 31 };
-
 int cm_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context, enum rdma_port_space space,
                  enum ibv_qp_type type) {
     const bool known_space =
@@ -113,14 +111,6 @@ int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_channel *channe
     return 0;
 }
 
-static int describe_binding(const struct cm_id *id, const struct sockaddr *address, struct vw_cm_binding *binding) {
-    binding->port_space = id->public.ps;
-    binding->datagram = cm_is_datagram(id);
-    binding->reuse_address = id->reuse_address;
-    binding->family_only = id->family_only;
-    return cm_address_to_wire(address, &binding->local);
-}
-
 static void note_known_to_router(struct cm_id *id, bool known) {
     cm_lock();
     id->known_to_router = known;
@@ -133,7 +123,7 @@ int rdma_bind_addr(struct rdma_cm_id *public, struct sockaddr *addr) {
         return cm_result(EINVAL);
     struct vw_cm_bind_request request = {.id = id->handle};
     struct vw_cm_bind_reply reply;
-    int error = describe_binding(id, addr, &request.binding);
+    int error = cm_describe_binding(id, addr, &request.binding);
     if (error)
         return cm_result(error);
     error = cm_command(id, "rdma_bind_addr", VW_CMD_CM_BIND, &request, sizeof request, &reply, sizeof reply);
@@ -166,12 +156,20 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
         return cm_result(error);
     const struct sockaddr_storage wildcard = {.ss_family = dst_addr->sa_family};
     const bool has_source = src_addr && src_addr->sa_family != AF_UNSPEC;
-    error = describe_binding(id, has_source ? src_addr : (const struct sockaddr *)&wildcard, &request.binding);
+    if (request.bind)
+        error = cm_describe_binding(id, has_source ? src_addr : (const struct sockaddr *)&wildcard, &request.binding);
+    else
+        request.binding.port_space = public->ps;
     if (error)
         return cm_result(error);
+    struct sockaddr_storage routed;
+    if (cm_routed_source(dst_addr, &routed))
+        (void)cm_address_to_wire((struct sockaddr *)&routed, &request.routed_source);
+    if (cm_link_local(dst_addr))
+        id->scope = cm_link_local(dst_addr)->sin6_scope_id;
 
     // Set first, and not touched after: another thread may handle the event before the command returns.
-    cm_address_from_wire(&request.remote, &public->route.addr.dst_storage);
+    memmove(&public->route.addr.dst_storage, dst_addr, cm_address_size(dst_addr));
     id->progress = CM_RESOLVING;
     id->names_port |= request.binding.local.port != 0;
     note_known_to_router(id, true);
@@ -202,52 +200,15 @@ int rdma_listen(struct rdma_cm_id *public, int backlog) {
     struct sockaddr_in wildcard = {.sin_family = AF_INET};
     if (id->progress == CM_IDLE && rdma_bind_addr(public, (struct sockaddr *)&wildcard))
         return -1;
+    if (id->progress != CM_BOUND)
+        return cm_result(EINVAL);
     cm_lock();
     id->backlog = backlog > 0 && backlog < CM_MAX_BACKLOG ? backlog : CM_MAX_BACKLOG;
     cm_unlock();
     id->names_port = true;
-    cm_report_seen_requests(id, 1);
-    const struct vw_cm_listen_request request = {.id = id->handle, .backlog = backlog, .family_only = id->family_only};
+    const struct vw_cm_listen_request request = {.id = id->handle, .backlog = backlog};
     const int error = cm_tell(id, "rdma_listen", VW_CMD_CM_LISTEN, &request, sizeof request, false);
     if (!error)
         id->progress = CM_LISTENING;
     return cm_result(error);
-}
-
-static int set_id_option(struct cm_id *id, int name, const void *value, size_t size) {
-    const bool is_flag = name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY;
-    const bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
-    if (!is_flag && !is_byte)
-        return ENOSYS;
-    if (!value || size != (is_flag ? sizeof(int) : sizeof(uint8_t)))
-        return EINVAL;
-    if (is_flag) {
-        int flag = 0;
-        memcpy(&flag, value, sizeof flag);
-        bool *option = name == RDMA_OPTION_ID_AFONLY ? &id->family_only : &id->reuse_address;
-        // As in the kernel: sharing can be allowed until the id listens, but refused only before it is bound.
-        const bool is_in_time = name == RDMA_OPTION_ID_AFONLY ? id->progress == CM_IDLE || id->progress == CM_BOUND
-                                : flag                        ? id->progress != CM_LISTENING
-                                                              : id->progress == CM_IDLE;
-        if (!is_in_time && *option != (flag != 0))
-            return EINVAL;
-        *option = flag != 0;
-        return 0;
-    }
-    const uint8_t byte = *(const uint8_t *)value;
-    if (name == RDMA_OPTION_ID_TOS) {
-        id->type_of_service = byte;
-        return 0;
-    }
-    if (cm_is_datagram(id) || byte > MAX_ACK_TIMEOUT)
-        return EINVAL;
-    id->ack_timeout = byte;
-    return 0;
-}
-
-int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen) {
-    if (level == RDMA_OPTION_ID)
-        return cm_result(set_id_option(cm_id_of(id), optname, optval, optlen));
-    // Path records come from an InfiniBand subnet manager, and this is an Ethernet port.
-    return cm_result(level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH ? EINVAL : ENOSYS);
 }

@@ -2,7 +2,7 @@
 
 #include "client/client.h"
 #include "client/peek.h"
-#include "client/syscalls.h"
+#include "client/signal.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -14,12 +14,10 @@ struct vw_queued_event {
 };
 
 int vw_event_queue_open(struct vw_event_queue *queue) {
-    // A socket, because waiting must not consume (MSG_PEEK) and consuming must not wait.
-    int fds[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) != 0) {
+    *queue = (struct vw_event_queue){.fd = vw_signal_open(), .owner = getpid()};
+    if (queue->fd < 0) {
         return errno;
     }
-    *queue = (struct vw_event_queue){.read_fd = fds[0], .write_fd = fds[1]};
     pthread_mutex_init(&queue->mutex, NULL);
     return 0;
 }
@@ -34,8 +32,11 @@ static void free_events(struct vw_queued_event *first) {
 
 void vw_event_queue_close(struct vw_event_queue *queue) {
     free_events(queue->first);
-    close(queue->read_fd);
-    close(queue->write_fd);
+    // Wakes the threads that still wait. A forked child shares the socket, and must leave it to the parent.
+    if (queue->owner == getpid()) {
+        vw_signal_end(queue->fd);
+    }
+    close(queue->fd);
 }
 
 void vw_event_queue_push(struct vw_event_queue *queue, struct vw_notice event) {
@@ -46,13 +47,11 @@ void vw_event_queue_push(struct vw_event_queue *queue, struct vw_notice event) {
     }
     *queued = (struct vw_queued_event){.event = event};
     pthread_mutex_lock(&queue->mutex);
-    // Each event makes an edge for EPOLLET, as the kernel's do, and leaves one byte in the socket.
-    vw_send_byte(queue->write_fd);
+    vw_signal_raise(queue->fd, queue->first != NULL);
     if (queue->first == NULL) {
         __atomic_store_n(&queue->first, queued, __ATOMIC_RELAXED);
     } else {
         queue->last->next = queued;
-        vw_discard_bytes(queue->read_fd, 1);
     }
     queue->last = queued;
     pthread_mutex_unlock(&queue->mutex);
@@ -68,7 +67,7 @@ static bool pop(struct vw_event_queue *queue, struct vw_notice *event) {
         }
         queue->first = queued->next;
         if (queue->first == NULL) {
-            vw_discard_bytes(queue->read_fd, 1);
+            vw_signal_lower(queue->fd);
         }
     }
     pthread_mutex_unlock(&queue->mutex);
@@ -80,7 +79,7 @@ static bool pop(struct vw_event_queue *queue, struct vw_notice *event) {
 int vw_event_queue_take(struct vw_event_queue *queue, struct vw_notice *event) {
     // A program may close the device while its event thread waits here: a hang-up touches nothing.
     for (;;) {
-        const ssize_t peeked = vw_client_peek(queue->read_fd);
+        const ssize_t peeked = vw_client_peek(queue->fd);
         if (peeked == 0) {
             errno = EIO;
         }
@@ -109,14 +108,14 @@ void vw_event_queue_forget(struct vw_event_queue *queue, const void *subject) {
         }
     }
     if (had_events && queue->first == NULL) {
-        vw_discard_bytes(queue->read_fd, 1);
+        vw_signal_lower(queue->fd);
     }
     pthread_mutex_unlock(&queue->mutex);
     free_events(forgotten); // Not before: the session's holder may wait for this mutex, but must not for the allocator.
 }
 
 void vw_event_queue_end(struct vw_event_queue *queue) {
-    shutdown(queue->write_fd, SHUT_WR);
+    vw_signal_end(queue->fd);
 }
 
 void vw_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *changed, uint32_t *completed, unsigned count) {

@@ -13,8 +13,8 @@ struct vw_notice {
 
 struct vw_event_queue {
     pthread_mutex_t mutex;
-    int read_fd;
-    int write_fd;
+    int fd;
+    pid_t owner;
     struct vw_queued_event *first;
     struct vw_queued_event *last;
 };
@@ -28,7 +28,7 @@ static inline bool vw_event_queue_is_empty(const struct vw_event_queue *queue) {
     return __atomic_load_n(&queue->first, __ATOMIC_RELAXED) == NULL;
 }
 
-// Waits as read(2) would on `read_fd`, so O_NONBLOCK, signals and cancellation behave as they do on
+// Waits as read(2) would on `fd`, so O_NONBLOCK, signals and cancellation behave as they do on
 // a kernel device. Returns 0, or -1 with errno set.
 int vw_event_queue_take(struct vw_event_queue *queue, struct vw_notice *event);
 

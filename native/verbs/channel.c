@@ -21,7 +21,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) {
         free(channel);
         return vw_fail_null(error);
     }
-    channel->verbs = (struct ibv_comp_channel){.context = context, .fd = channel->listener.events.read_fd};
+    channel->verbs = (struct ibv_comp_channel){.context = context, .fd = channel->listener.events.fd};
     struct vw_session *session = vw_session_of(context);
     vw_session_listen(session, &channel->listener);
     vw_enter(session);

@@ -146,7 +146,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     context->verbs = operations;
     struct ibv_context *verbs = &context->verbs.context;
     verbs->device = device;
-    verbs->async_fd = context->listener.events.read_fd;
+    verbs->async_fd = context->listener.events.fd;
     verbs->cmd_fd = verbs->async_fd; // There is no kernel device, but programs dup and stat this.
     pthread_mutex_init(&verbs->mutex, NULL);
     context->session = vw_session_acquire(!vw_is_mapped(verbs));

@@ -59,7 +59,7 @@ export class Connections {
     const key = `${id.side}/${id.connection}`;
     if (hasPeer(state)) this.#live.set(key, id);
     else this.#live.delete(key);
-    if (hasPeer(state) && state !== 'established') this.#handshakes.add(id);
+    if (hasPeer(state) && state !== 'established' && state !== 'hungUp') this.#handshakes.add(id);
     else this.#handshakes.delete(id);
     if (state === 'destroyed') this.#free(id);
   }

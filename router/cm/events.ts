@@ -1,10 +1,10 @@
 /** Builds the records that a program sees as `struct rdma_cm_event`. */
 import { constants } from 'node:os';
-import { gidOf, gidTableOf, isLoopback } from '../../src/common/addresses.js';
+import { gidOf, gidTableOf } from '../../src/common/addresses.js';
 import { CmEventType, type WireRoute } from '../protocol/commands/cm.js';
 import { parametersToWire, privateDataLimit } from './messages.js';
 import type { CmEvent, Details, Id } from './model.js';
-import { isWildcard } from './ports.js';
+import { isWildcard, staysInEndpoint } from './ports.js';
 import { RejectReason } from './states.js';
 
 /** The statuses of a refused datagram lookup (SIDR), which ends in UNREACHABLE rather than REJECTED. */
@@ -36,13 +36,14 @@ function bytesOf(ip: string): Buffer {
 
 export function routeOf({ session, local, peer }: Id): WireRoute {
   const table = gidTableOf(session.endpoint.addresses);
-  const carrierOf = (ip: string): string => (isLoopback(ip) && !table.includes(ip) ? (table[0] as string) : ip);
-  // As in the kernel, that gives no device. libfabric would take it for the device's address, and publish it.
-  const isBoundToLoopback = !peer && carrierOf(local.ip) !== local.ip;
+  const carrierOf = (ip: string): string =>
+    staysInEndpoint(ip, table) && !table.includes(ip) ? (table[0] as string) : ip;
+  // That gives no device: libfabric would take it for the device's address, and publish it.
+  const isBoundInside = !peer && carrierOf(local.ip) !== local.ip;
   return {
     local: { ip: bytesOf(local.ip), port: local.port },
     remote: peer ? { ip: bytesOf(peer.ip), port: peer.port } : NO_ADDRESS,
-    localGid: isWildcard(local.ip) || isBoundToLoopback ? NO_GID : bytesOf(carrierOf(local.ip)),
+    localGid: isWildcard(local.ip) || isBoundInside ? NO_GID : bytesOf(carrierOf(local.ip)),
     remoteGid: peer ? bytesOf(carrierOf(peer.ip)) : NO_GID,
     gidIndex: Math.max(0, table.indexOf(carrierOf(local.ip))),
   };

@@ -1,5 +1,5 @@
 /** Messages from the other end of a connection. A request is the only one that creates an id. */
-import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
+import { canonicalIp } from '../../src/common/addresses.js';
 import { CM_INCOMING_ID_BIT } from '../protocol/commands/cm.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Endpoint } from '../registry/registry.js';
@@ -7,6 +7,7 @@ import type { Connections } from './connections.js';
 import { type ConnectionRequest, cmNotice, type Notice } from './messages.js';
 import type { Id } from './model.js';
 import type { CmParts } from './parts.js';
+import { staysInEndpoint } from './ports.js';
 import { RejectReason } from './states.js';
 
 export class Incoming {
@@ -43,7 +44,10 @@ export class Incoming {
     const sourceIp = canonicalIp(source.ip);
     const endpoint = this.parts.registry.endpoint(target.endpointId);
     const toItself = from === this.parts.peers.self && source.endpointId === target.endpointId;
-    if (!endpoint || !(isLoopback(target.ip) ? toItself : endpoint.addresses.includes(target.ip))) {
+    if (
+      !endpoint ||
+      !(staysInEndpoint(target.ip, endpoint.addresses) ? toItself : endpoint.addresses.includes(target.ip))
+    ) {
       turnAway({ message: 'unreachable' });
       return;
     }

@@ -15,7 +15,7 @@ import { Incoming } from './incoming.js';
 import { cmNotice, type Parameters, parametersFromWire, privateDataLimit } from './messages.js';
 import type { Details, Id, Session } from './model.js';
 import type { CmParts } from './parts.js';
-import { isWildcard } from './ports.js';
+import { type Binding, isLinkLocal, isWildcard } from './ports.js';
 import { resolveAddress } from './resolution.js';
 import { type Call, RejectReason, step } from './states.js';
 
@@ -55,6 +55,7 @@ export class ConnectionManager {
     remote: WireAddress,
     timeoutMs: number,
     binding?: WireBinding,
+    routedSource?: WireAddress,
   ): WireRoute | undefined {
     const ip = ipOfGid(remote.ip);
     const localIp = binding ? ipOfGid(binding.local.ip) : this.#idOf(session, handle).local.ip;
@@ -64,13 +65,21 @@ export class ConnectionManager {
     if (binding) this.#bind(session, handle, binding);
     const id = this.#ready(session, handle, 'resolve');
     this.#connections.feed(id, 'resolve');
-    resolveAddress(this.parts, this.#connections, id, { ip, port: remote.port }, timeoutMs);
+    const destination = { ip, port: remote.port, routedSource: routedSource && ipOfGid(routedSource.ip) };
+    resolveAddress(this.parts, this.#connections, id, destination, timeoutMs);
     return id.state === 'resolved' ? routeOf(id) : undefined;
   }
 
-  listen(session: Session, handle: number, backlog: number, familyOnly: boolean): void {
+  setOptions(session: Session, handle: number, options: Pick<Binding, 'reuseAddress' | 'familyOnly'>): void {
+    const { binding, state } = this.#idOf(session, handle);
+    if (state === 'listening')
+      throw new Refusal('EINVAL', 'bad_cm_state', 'set the options of an id before it listens');
+    if (binding) Object.assign(binding, options);
+  }
+
+  listen(session: Session, handle: number, backlog: number): void {
     const id = this.#ready(session, handle, 'listen');
-    if (id.binding) this.#connections.ports.makeExclusive(id.binding, familyOnly);
+    if (id.binding) this.#connections.ports.makeExclusive(id.binding);
     this.#connections.feed(id, 'listen');
     id.backlog ??= new Backlog<Id>((request) => this.#incoming.announce(request));
     id.backlog.resize(backlog);
@@ -109,10 +118,10 @@ export class ConnectionManager {
     this.#call(session, handle, 'establish');
   }
 
-  /** Returns whether the id has had its DISCONNECTED event. */
+  /** Returns whether the id has had its DISCONNECTED event, or is sure to get it. */
   disconnect(session: Session, handle: number): boolean {
     const { state } = this.#call(session, handle, 'disconnect');
-    return state === 'timewait' || state === 'disconnected';
+    return state === 'disconnecting' || state === 'timewait' || state === 'disconnected';
   }
 
   destroy(session: Session, handle: number): void {
@@ -133,10 +142,10 @@ export class ConnectionManager {
     const { endpoint } = session;
     const ip = ipOfGid(wanted.local.ip);
     if (session.ids.has(handle)) throw new Refusal('EINVAL', 'bad_cm_state', `rdma_cm id ${handle} is already bound`);
-    if (!isWildcard(ip) && !isLoopback(ip) && !endpoint.addresses.includes(ip)) {
+    const isLocalOnly = isLoopback(ip) || (wanted.inNamespace && isLinkLocal(ip));
+    if (!isWildcard(ip) && !isLocalOnly && !endpoint.addresses.includes(ip)) {
       const message = `${ip} is not an address of this endpoint, which has ${endpoint.addresses.join(', ')}`;
-      // libfabric tries every address of every interface, and each has a link-local one.
-      throw new Refusal('EADDRNOTAVAIL', 'foreign_address', message, { quiet: ip.startsWith('fe80:') });
+      throw new Refusal('EADDRNOTAVAIL', 'foreign_address', message);
     }
     const { portSpace, familyOnly, reuseAddress, datagram } = wanted;
     const binding = { endpointId: endpoint.id, portSpace, ip, port: wanted.local.port, familyOnly, reuseAddress };
@@ -153,7 +162,7 @@ export class ConnectionManager {
       psn: 0,
     };
     try {
-      this.#connections.ports.bind(binding, id);
+      this.#connections.ports.bind(binding, id, wanted);
     } catch (error) {
       releaseQuota();
       throw error;

@@ -7,7 +7,7 @@ import { sourceAddressFor, type Target, Unreachable } from '../registry/resolver
 import type { Connections } from './connections.js';
 import type { Address, Id } from './model.js';
 import type { CmParts } from './parts.js';
-import { isWildcard } from './ports.js';
+import { isLinkLocal, isWildcard } from './ports.js';
 
 /** An unknown address is asked for again, as with ARP, because a pod's is published after the pod has started. */
 const RETRY_MS = 200;
@@ -18,11 +18,18 @@ function isMulticast(ip: string): boolean {
   return isIpv6(ip) ? /^ff[0-9a-f]{2}:/.test(ip) : Number.parseInt(ip, 10) >> 4 === 0b1110;
 }
 
+export interface Destination extends Address {
+  /** What the caller's routing table would send from. */
+  routedSource?: string | undefined;
+}
+
 /** From what this router knows now. */
-function findTarget({ registry }: CmParts, id: Id, ip: string): Target | Refusal {
+function findTarget({ registry }: CmParts, id: Id, ip: string, routedSource = ''): Target | Refusal {
   const { endpoint } = id.session;
-  const isOwn = isLoopback(ip) || endpoint.addresses.includes(ip);
-  const chosen = isOwn ? ip : sourceAddressFor(endpoint, ip);
+  const isOwn = isLoopback(ip) || endpoint.addresses.includes(ip) || (isLinkLocal(ip) && routedSource === ip);
+  const isRouted = endpoint.addresses.includes(routedSource) && !isLoopback(routedSource);
+  const outward = isRouted ? routedSource : sourceAddressFor(endpoint, ip);
+  const chosen = isOwn ? ip : outward;
   const sourceIp = isWildcard(id.local.ip) ? chosen : id.local.ip;
   if (isIpv6(sourceIp) !== isIpv6(ip)) {
     return new Refusal('ENETUNREACH', 'no_source_address', `this endpoint has no address of the same family as ${ip}`);
@@ -47,7 +54,7 @@ export function resolveAddress(
   parts: CmParts,
   connections: Connections,
   id: Id,
-  remote: Address,
+  remote: Destination,
   timeoutMs: number,
 ): void {
   const loopback = isIpv6(remote.ip) ? '::1' : LOOPBACK_ADDRESS;
@@ -57,7 +64,7 @@ export function resolveAddress(
     id.peer = { host, tenant, endpointId, ip, port: remote.port };
     connections.feed(id, input);
   };
-  const known = findTarget(parts, id, ip);
+  const known = findTarget(parts, id, ip, remote.routedSource);
   if (!(known instanceof Refusal)) {
     tie(known, 'known');
     return;
@@ -73,7 +80,7 @@ export function resolveAddress(
   id.timer = deadline;
 
   const attempt = async (): Promise<void> => {
-    const outcome = await parts.refresh().then(() => findTarget(parts, id, ip), refusalFor);
+    const outcome = await parts.refresh().then(() => findTarget(parts, id, ip, remote.routedSource), refusalFor);
     if (id.timer !== deadline) return;
     if (outcome instanceof Refusal) {
       failure = outcome;

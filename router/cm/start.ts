@@ -93,11 +93,12 @@ export function startConnectionManager(surroundings: Surroundings): void {
   }
 
   add(commands.cmBind, (session, { id, binding }) => ({ route: manager.bind(session, id, binding) }));
-  add(commands.cmResolve, (session, { id, remote, timeoutMs, bind, binding }) => {
-    const route = manager.resolve(session, id, remote, timeoutMs, bind ? binding : undefined);
+  add(commands.cmResolve, (session, { id, remote, routedSource, timeoutMs, bind, binding }) => {
+    const route = manager.resolve(session, id, remote, timeoutMs, bind ? binding : undefined, routedSource);
     return { resolved: route !== undefined, route: route ?? NO_ROUTE };
   });
-  add(commands.cmListen, (session, { id, backlog, familyOnly }) => manager.listen(session, id, backlog, familyOnly));
+  add(commands.cmListen, (session, { id, backlog }) => manager.listen(session, id, backlog));
+  add(commands.cmOptions, (session, { id, ...options }) => manager.setOptions(session, id, options));
   add(commands.cmTake, (session, { id, last }) => manager.take(session, id, last));
   add(commands.cmConnect, (session, { id, parameters }) => manager.connect(session, id, parameters));
   add(commands.cmAccept, (session, { id, parameters }) => manager.accept(session, id, parameters));

@@ -16,6 +16,10 @@ export type State =
   | 'requested'
   | 'accepted'
   | 'established'
+  /** This side has disconnected, and waits for the other to do the same. */
+  | 'disconnecting'
+  /** The other side has disconnected, and this one has yet to. */
+  | 'hungUp'
   | 'timewait'
   | 'disconnected'
   /** The attempt failed, or was a datagram lookup and is answered. */
@@ -58,6 +62,7 @@ export const TIMERS: Partial<Record<State, 'handshake' | 'timewait'>> = {
   connecting: 'handshake',
   held: 'handshake',
   accepted: 'handshake',
+  disconnecting: 'handshake',
   timewait: 'timewait',
 };
 
@@ -68,8 +73,9 @@ const severed: Step = { ...unreachable, send: 'unreachable' };
 const timedOut: Step = { ...unreachable, send: 'refusal', reason: RejectReason.timeout };
 const reject: Step = { next: 'finished', send: 'refusal', reason: RejectReason.consumer };
 const abandon: Step = { ...reject, next: 'destroyed' };
-const hungUp: Step = { next: 'timewait', event: 'disconnected' };
-const hangUp: Step = { ...hungUp, send: 'hangup' };
+const hangUp: Step = { next: 'disconnecting', send: 'hangup' };
+const hungUp: Step = { next: 'hungUp', event: 'disconnected' };
+const ended: Step = { next: 'timewait', event: 'disconnected' };
 
 /**
  * A call that is missing from a state is refused, and any other missing input has crossed a later one and is dropped.
@@ -77,7 +83,7 @@ const hangUp: Step = { ...hungUp, send: 'hangup' };
  */
 const TABLE: Record<State, Partial<Record<Input, Step>>> = {
   bound: { listen: { next: 'listening' }, resolve: { next: 'resolving' }, destroy },
-  listening: { listen: { next: 'listening' }, destroy },
+  listening: { destroy },
   resolving: {
     known: { next: 'resolved' },
     found: { next: 'resolved', event: 'addrResolved' },
@@ -139,9 +145,25 @@ const TABLE: Record<State, Partial<Record<Input, Step>>> = {
     establish: { next: 'established' },
     disconnect: hangUp,
     'peer:hangup': hungUp,
-    'peer:refusal': hungUp,
-    'peer:unreachable': hungUp,
-    sever: hangUp,
+    'peer:refusal': ended,
+    'peer:unreachable': ended,
+    sever: { ...ended, send: 'hangup' },
+    destroy: { next: 'destroyed', send: 'hangup' },
+  },
+  disconnecting: {
+    establish: { next: 'disconnecting' },
+    disconnect: { next: 'disconnecting' },
+    'peer:hangup': ended,
+    'peer:refusal': ended,
+    'peer:unreachable': ended,
+    timeout: ended,
+    sever: ended,
+    destroy,
+  },
+  hungUp: {
+    establish: { next: 'hungUp' },
+    disconnect: { next: 'timewait', send: 'hangup' },
+    sever: { next: 'timewait', send: 'hangup' },
     destroy: { next: 'destroyed', send: 'hangup' },
   },
   timewait: {

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
 #include <signal.h>
@@ -42,7 +43,11 @@ static struct sockaddr *address_of(const struct arguments *given) {
     ipv4.sin_port = ipv6.sin6_port = htons(given->first);
     if (inet_pton(AF_INET, given->text, &ipv4.sin_addr) == 1)
         return (struct sockaddr *)&ipv4;
-    return inet_pton(AF_INET6, given->text, &ipv6.sin6_addr) == 1 ? (struct sockaddr *)&ipv6 : NULL;
+    char text[TEXT_BYTES];
+    char *interface = strcpy(text, given->text);
+    strsep(&interface, "%");
+    ipv6.sin6_scope_id = interface ? if_nametoindex(interface) : 0;
+    return inet_pton(AF_INET6, text, &ipv6.sin6_addr) == 1 ? (struct sockaddr *)&ipv6 : NULL;
 }
 
 static void print_ip(const char *name, const struct sockaddr *address) {
@@ -51,7 +56,11 @@ static void print_ip(const char *name, const struct sockaddr *address) {
         inet_ntop(AF_INET, &((struct sockaddr_in *)address)->sin_addr, text, sizeof text);
     if (address->sa_family == AF_INET6)
         inet_ntop(AF_INET6, &((struct sockaddr_in6 *)address)->sin6_addr, text, sizeof text);
-    printf("\"%s\":\"%s\",", name, text);
+    char interface[1 + IF_NAMESIZE] = "";
+    if (address->sa_family == AF_INET6 &&
+        if_indextoname(((struct sockaddr_in6 *)address)->sin6_scope_id, interface + 1))
+        interface[0] = '%';
+    printf("\"%s\":\"%s%s\",", name, text, interface);
 }
 
 static int describe(const struct arguments *given) {

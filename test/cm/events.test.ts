@@ -53,8 +53,9 @@ describe.runIf(needs('userns', 'etcd')).each(Object.entries(LAYOUTS))('rdma_cm o
 
     await server.call('disconnect', passive);
     await client.event('DISCONNECTED', { slot: active, status: 0 });
-    await server.event('DISCONNECTED', { slot: passive, status: 0 });
+    expect(await server.call('readable')).toMatchObject({ readable: false });
     await client.call('disconnect', active);
+    await server.event('DISCONNECTED', { slot: passive, status: 0 });
     expect(await client.call('describe', active)).toMatchObject({ qpState: QP_STATE.error });
     await client.destroy(active);
     await server.destroy(passive, listener);
@@ -361,6 +362,7 @@ describe.runIf(needs('userns'))('one endpoint', () => {
     expect(await shell.call('receive', passive)).toMatchObject({ data: 'myself' });
     await shell.destroy(active);
     await shell.event('DISCONNECTED', { slot: passive });
+    await shell.call('disconnect', passive);
     await shell.event('TIMEWAIT_EXIT', { slot: passive });
   });
 

@@ -64,7 +64,8 @@ function createWorld(datagram: boolean) {
     });
     return host;
   });
-  const binding = (port: number) => ({ local: address('0.0.0.0', port), portSpace: PortSpace.ib, datagram });
+  const space = { portSpace: PortSpace.ib, datagram, firstEphemeral: 100, lastEphemeral: 199 };
+  const binding = (port: number) => ({ local: address('0.0.0.0', port), ...space });
   const deliverAll = () => {
     while (hosts.some(({ inbox }) => inbox.length > 0)) {
       for (const host of hosts) for (const notice of host.inbox.splice(0)) host.receive(notice);
@@ -128,7 +129,7 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
         const { hosts, binding, deliverAll } = createWorld(datagram);
         const [client, server] = hosts;
         server.manager.bind(server.session, LISTENER, binding(PORT));
-        server.manager.listen(server.session, LISTENER, backlog, false);
+        server.manager.listen(server.session, LISTENER, backlog);
         for (const id of [1, 2, 3]) {
           // The library makes this event from the reply.
           if (client.manager.resolve(client.session, id, address('10.0.0.2', PORT), 1000, binding(0)))
@@ -161,7 +162,7 @@ describe('the state machine, under any order of calls, messages, timeouts and lo
         }
         deliverAll();
         const states = hosts.map(({ session }) => [...session.ids.values()].map(({ state }) => state));
-        for (const state of ['connecting', 'responded', 'requested', 'accepted'])
+        for (const state of ['connecting', 'responded', 'requested', 'accepted', 'disconnecting'])
           expect(states.flat()).not.toContain(state);
         const [active, passive] = states.map((list) => list.filter((state) => state === 'established').length);
         expect(active).toBe(passive);

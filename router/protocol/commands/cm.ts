@@ -61,6 +61,11 @@ const binding = struct('cm_binding', {
   reuseAddress: bool(),
   /** An IPv6 wildcard leaves IPv4 alone. */
   familyOnly: bool(),
+  /** `local` is a link-local address of the process's network namespace. Such a one reaches only this endpoint. */
+  inNamespace: bool(),
+  /** Where port 0 is taken from: the namespace's `ip_local_port_range`. */
+  firstEphemeral: u16(),
+  lastEphemeral: u16(),
 });
 
 export const cmEvent = struct('cm_event', {
@@ -89,16 +94,13 @@ export const cmBind = command('cmBind', { code: 65, request: { id: ownId, bindin
 /** With `bind`, does the work of `cmBind` first. */
 export const cmResolve = command('cmResolve', {
   code: 66,
-  request: { id: ownId, timeoutMs: u32(), remote: address, bind: bool(), binding },
+  /** `routedSource` is what the namespace's routing table would send from, or zero. */
+  request: { id: ownId, timeoutMs: u32(), remote: address, routedSource: address, bind: bool(), binding },
   /** An address that the router knows is resolved at once, and then no event follows. */
   reply: { resolved: bool(), route },
 });
 
-export const cmListen = command('cmListen', {
-  code: 67,
-  request: { id: ownId, backlog: i32(), familyOnly: bool() },
-  reply: {},
-});
+export const cmListen = command('cmListen', { code: 67, request: { id: ownId, backlog: i32() }, reply: {} });
 
 /** The program has seen this listener's incoming ids up to `last`, which no longer count against its backlog. */
 export const cmTake = command('cmTake', { code: 68, request: { id: ownId, last: id }, reply: {} });
@@ -126,6 +128,13 @@ export const cmDisconnect = command('cmDisconnect', {
 /** A listener takes along the incoming ids that the program has not seen. */
 export const cmDestroy = command('cmDestroy', { code: 74, request: { id }, reply: {} });
 
+/** The options of a bound id have changed. */
+export const cmOptions = command('cmOptions', {
+  code: 75,
+  request: { id: ownId, reuseAddress: bool(), familyOnly: bool() },
+  reply: {},
+});
+
 export const cmCommands = [
   cmOpen,
   cmBind,
@@ -138,4 +147,5 @@ export const cmCommands = [
   cmEstablish,
   cmDisconnect,
   cmDestroy,
+  cmOptions,
 ];
