@@ -109,6 +109,7 @@ template <typename ClientJob> Napi::Value for_client(Binding &binding, const Nap
 
 // Each file adds its part of router/engine/addon.ts.
 void define_descriptors(Napi::Object &exports);
+void define_link_security(Napi::Object &exports);
 void define_tenants(Binding &binding, Napi::Object &engine);
 void define_regions(Binding &binding, Napi::Object &engine);
 void define_links(Binding &binding, Napi::Object &engine);

@@ -2,51 +2,106 @@
 #include <fcntl.h>
 
 #include "addon/binding.h"
-#include "engine/link/tcp_link.h"
+#include "engine/link/link.h"
+#include "engine/link/tcp_stream.h"
+#include "engine/link/tls_stream.h"
 
 namespace verbway::addon {
 
 namespace {
 
-link::TcpLink *find_link(Shard &shard, LinkId id) {
-    return dynamic_cast<link::TcpLink *>(shard.forwarding().link(id));
+using SharedSession = std::shared_ptr<link::TlsSession>;
+
+link::Link *find_link(Shard &shard, LinkId id) {
+    return dynamic_cast<link::Link *>(shard.forwarding().link(id));
+}
+
+Napi::Value start_tls(const Napi::CallbackInfo &info) {
+    const auto given = info[1].As<Napi::Uint8Array>();
+    link::TlsSession::Key key;
+    if (given.ByteLength() != key.size()) {
+        throw Refusal(EINVAL, "a link's key has 32 bytes");
+    }
+    std::copy_n(given.Data(), key.size(), key.begin());
+    auto session = std::make_shared<link::TlsSession>(to_fd(info[0]), key, info[2].ToBoolean());
+    return Napi::External<SharedSession>::New(info.Env(), new SharedSession(std::move(session)),
+                                              [](Napi::Env, SharedSession *held) { delete held; });
+}
+
+SharedSession &session_of(const Napi::Value &value) {
+    SharedSession &session = *value.As<Napi::External<SharedSession>>().Data();
+    if (!session) {
+        throw Refusal(EINVAL, "the TLS session belongs to a link");
+    }
+    return session;
+}
+
+Napi::Value step_tls(const Napi::CallbackInfo &info) {
+    constexpr std::array kNames{"done", "read", "write"};
+    return Napi::String::New(info.Env(), kNames.at(static_cast<size_t>(session_of(info[0])->step())));
+}
+
+link::StreamMaker maker_of(const Napi::Value &value) {
+    if (!value.IsUndefined()) {
+        return *value.As<Napi::External<link::StreamMaker>>().Data();
+    }
+    return [](Loop &loop, Descriptor socket) { return std::make_unique<link::TcpStream>(loop, std::move(socket)); };
 }
 
 Napi::Value connect_link(Binding &binding, const Napi::CallbackInfo &info) {
-    const TenantId tenant = to_u32(info[0]);
-    const LinkId id = to_u32(info[1]);
-    const auto socket =
-        std::make_shared<Descriptor>(checked(fcntl(to_fd(info[2]), F_DUPFD_CLOEXEC, 0), "take over a link's socket"));
-    const bool dialled = info[3].ToBoolean();
-    const auto dscp = static_cast<uint8_t>(to_u32(info[4]));
-    return binding.call(info.Env(), tenant, [=](Shard &shard) {
-        if (find_link(shard, id) == nullptr) {
-            shard.forwarding().set_link(id, std::make_unique<link::TcpLink>(shard, shard.forwarding(), id, tenant));
+    const TenantId tenant = u32(info[0], "tenant");
+    const Napi::Value connection = info[1];
+    const auto dscp = static_cast<uint8_t>(u32(connection, "dscp"));
+    const auto socket = std::make_shared<Descriptor>(
+        checked(fcntl(to_fd(field(connection, "fd")), F_DUPFD_CLOEXEC, 0), "take over a link's socket"));
+    const link::StreamMaker make_stream = maker_of(field(connection, "stream"));
+    const Napi::Value tls = field(connection, "tls");
+    const SharedSession session = tls.IsUndefined() ? nullptr : std::move(session_of(tls));
+    return for_client(binding, info, [=](Shard &shard, LinkId id) {
+        std::unique_ptr<link::Stream> stream = make_stream(shard, std::move(*socket));
+        if (session) {
+            stream = std::make_unique<link::TlsStream>(std::move(stream), session);
         }
-        find_link(shard, id)->connect(socket->release(), dialled, dscp);
+        if (find_link(shard, id) == nullptr) {
+            shard.forwarding().set_link(id, std::make_unique<link::Link>(shard, shard.forwarding(), id, tenant));
+        }
+        find_link(shard, id)->connect(std::move(stream));
+        find_link(shard, id)->set_dscp(dscp);
     });
 }
 
 Napi::Value mark_link(Binding &binding, const Napi::CallbackInfo &info) {
-    const LinkId id = to_u32(info[1]);
-    const auto dscp = static_cast<uint8_t>(to_u32(info[2]));
-    return binding.call(info.Env(), to_u32(info[0]), [=](Shard &shard) {
-        if (const link::TcpLink *found = find_link(shard, id)) {
+    const auto dscp = static_cast<uint8_t>(to_u32(info[1]));
+    return for_client(binding, info, [=](Shard &shard, LinkId id) {
+        if (const link::Link *found = find_link(shard, id)) {
             found->set_dscp(dscp);
         }
     });
 }
 
+Napi::Value link_round_trip(Binding &binding, const Napi::CallbackInfo &info) {
+    return for_client(binding, info, [](Shard &shard, LinkId id) -> Result {
+        const link::Link *found = find_link(shard, id);
+        const double seconds = found != nullptr ? static_cast<double>(found->round_trip()) / 1e9 : 0;
+        return [=](Napi::Env env) { return Napi::Number::New(env, seconds); };
+    });
+}
+
 Napi::Value close_link(Binding &binding, const Napi::CallbackInfo &info) {
-    const LinkId id = to_u32(info[1]);
-    return binding.call(info.Env(), to_u32(info[0]), [=](Shard &shard) { shard.forwarding().set_link(id, nullptr); });
+    return for_client(binding, info, [](Shard &shard, LinkId id) { shard.forwarding().set_link(id, nullptr); });
 }
 
 } // namespace
 
+void define_link_security(Napi::Object &exports) {
+    define(exports, "startTls", start_tls);
+    define(exports, "stepTls", step_tls);
+}
+
 void define_links(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "connectLink", connect_link);
     binding.define(engine, "markLink", mark_link);
+    binding.define(engine, "linkRoundTrip", link_round_trip);
     binding.define(engine, "closeLink", close_link);
 }
 

@@ -32,6 +32,7 @@ Napi::Object initialize(Napi::Env /*env*/, Napi::Object exports) {
     exports["sharedBytesPerChannel"] = VW_CHANNEL_BYTES;
     define(exports, "createEngine", create_engine);
     define_descriptors(exports);
+    define_link_security(exports);
     return exports;
 }
 

@@ -1,8 +1,13 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 # The transport's keys, for `mapped` memory.
 set(keys ${CMAKE_SOURCE_DIR}/transport/keys.c ${CMAKE_SOURCE_DIR}/transport/table.c)
+# The addon calls the OpenSSL that Node exports, since a second copy in the process would clash with it.
+file(GLOB tls CONFIGURE_DEPENDS link/tls_*.cpp)
+set_source_files_properties(${tls} PROPERTIES COMPILE_OPTIONS "-isystem;${NODE_INCLUDE_DIR}")
 # The tests compile these again, with sanitizers.
-set(VERBWAY_ENGINE_SOURCES ${sources} CACHE INTERNAL "")
+set(plain ${sources})
+list(REMOVE_ITEM plain ${tls})
+set(VERBWAY_ENGINE_SOURCES ${plain} CACHE INTERNAL "")
 
 find_package(Threads REQUIRED)
 add_library(verbway_engine STATIC ${sources} ${keys})

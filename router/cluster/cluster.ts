@@ -9,8 +9,8 @@ import { Mesh } from './mesh.js';
 import { listenForPeers } from './peer-server.js';
 import type { Peers } from './peers.js';
 
-export interface ClusterParts extends Pick<LinkParts, 'engine' | 'tenantNumber'> {
-  config: Pick<RouterConfig, 'store' | 'advertise' | 'tlsDir' | 'peerPort' | 'linkPort'>;
+export interface ClusterParts extends Pick<LinkParts, 'engine' | 'tenantNumber' | 'chooseCarrier'> {
+  config: Pick<RouterConfig, 'store' | 'advertise' | 'tlsDir' | 'peerPort' | 'linkPort' | 'linkSecurity'>;
   log: Logger;
   store: Store;
   peers: Peers;
@@ -42,7 +42,7 @@ export async function startCluster(parts: ClusterParts): Promise<Cluster> {
 
   const certificates = await Certificates.load(tlsDir, log);
   const mesh = new Mesh({ ...parts, certificates });
-  const links = new Links({ ...parts, member: (host) => mesh.member(host) });
+  const links = new Links({ ...parts, security: config.linkSecurity, member: (host) => mesh.member(host) });
   const opened: { close(): void }[] = [links, mesh, certificates];
   const close = (): void => {
     for (const part of opened.splice(0)) part.close();

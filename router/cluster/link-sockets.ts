@@ -1,5 +1,4 @@
-/** The start of a link's TCP connection: the dialling router shows a ticket, then both engines take over. */
-import { randomBytes } from 'node:crypto';
+/** The start of a link's TCP connection: the dialling router shows a ticket, and the listener reads it. */
 import { type AddressInfo, createServer, Socket } from 'node:net';
 import { cannotListen } from './peer-server.js';
 import { hostPort } from './protocol.js';
@@ -15,33 +14,6 @@ const DIAL_TIMEOUT_MS = 1500;
 /** Node has no public way to a socket's descriptor. */
 export function descriptorOf(socket: Socket): number {
   return (socket as unknown as { _handle: { fd: number } })._handle.fd;
-}
-
-/** Tickets that have been issued and not used. Each opens one connection, for the link that it was issued to. */
-export class Tickets<Link> {
-  readonly #links = new Map<string, Link>();
-  readonly #issued = new Map<Link, string[]>();
-
-  /** A link keeps two: one may be on its way here while the dialler asks for a spare. */
-  issue(link: Link): string {
-    const ticket = randomBytes(TICKET_BYTES).toString('hex');
-    const tickets = [...(this.#issued.get(link) ?? []), ticket];
-    for (const old of tickets.splice(0, tickets.length - 2)) this.#links.delete(old);
-    this.#issued.set(link, tickets);
-    this.#links.set(ticket, link);
-    return ticket;
-  }
-
-  redeem(ticket: string): Link | undefined {
-    const link = this.#links.get(ticket);
-    this.#links.delete(ticket);
-    return link;
-  }
-
-  revoke(link: Link): void {
-    for (const ticket of this.#issued.get(link) ?? []) this.#links.delete(ticket);
-    this.#issued.delete(link);
-  }
 }
 
 /** Calls `onTicket` with what each connection shows. The socket is closed afterwards, so duplicate its descriptor. */

@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
+import type { LinkCalls, TlsCalls } from './links.js';
 import type { NicCalls } from './nic.js';
 import type {
   Address,
@@ -32,7 +33,7 @@ export interface NativeError extends Error {
  * effect in the order made, after the packets that the client has already written; a promise
  * resolves once its call is in effect.
  */
-export interface Engine {
+export interface Engine extends LinkCalls {
   /** Creates or updates. Optional: an unknown tenant has weight 1 and no limits. */
   setTenant(tenant: number, qos: TenantQos): Promise<void>;
   /** Close its clients and remove its endpoints first. */
@@ -75,14 +76,6 @@ export interface Engine {
   /** Does nothing but take its place in the order. */
   catchUp(client: ClientRef): Promise<void>;
 
-  /**
-   * Gives a link, which it creates if need be, a connected TCP socket in place of any earlier one.
-   * The descriptor is duplicated before this returns.
-   */
-  connectLink(tenant: number, link: number, fd: number, dialled: boolean, dscp: number): Promise<void>;
-  markLink(tenant: number, link: number, dscp: number): Promise<void>;
-  closeLink(tenant: number, link: number): Promise<void>;
-
   readonly nic: NicCalls;
 
   /** One entry for each engine thread. */
@@ -99,7 +92,7 @@ export interface Watcher {
 }
 
 /** Descriptors are non-blocking and close-on-exec; close those that face no client with `fs.closeSync`. */
-export interface Addon {
+export interface Addon extends TlsCalls {
   readonly sharedBytesPerClient: number;
   readonly sharedBytesPerChannel: number;
   createEngine(options: EngineOptions, onEvent: (event: EngineEvent) => void): Engine;

@@ -53,6 +53,7 @@ export const SETTINGS = {
   tlsDir: optional(read.path, 'DIR', 'ca.crt, tls.crt and tls.key for talking to other routers'),
   peerPort: preset(port, 'PORT', "port for other routers' control calls", 7471),
   linkPort: preset(port, 'PORT', "port for other routers' data", 7472),
+  linkSecurity: preset(read.oneOf('tls', 'none'), 'tls|none', "none sends other routers' data in the clear", 'tls'),
 };
 
 export type SettingName = keyof typeof SETTINGS;

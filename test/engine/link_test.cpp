@@ -7,12 +7,12 @@
 #include <random>
 #include <vector>
 
-#include "engine/link/tcp_link.h"
+#include "engine/link/link.h"
+#include "engine/link/tcp_stream.h"
 
 namespace {
 
 using namespace verbway;
-using link::TcpLink;
 
 constexpr TenantId kLinkTenant = 7;
 
@@ -40,14 +40,18 @@ vw_packet numbered(uint32_t psn, uint32_t payload_bytes) {
 
 struct LinkEnd final : Loop, FrameSink {
     [[nodiscard]] Nanoseconds now() const override { return time; }
-    bool watch(int /*fd*/, uint32_t events, Task & /*task*/) override {
+    bool watch(int /*fd*/, uint32_t events, Task &task) override {
+        watcher = &task;
         interest = events;
         return true;
     }
     void unwatch(int /*fd*/) override { interest = 0; }
-    void defer(Task & /*task*/) override { turn_at = 0; }
-    void defer_until(Task & /*task*/, Nanoseconds when) override { turn_at = when; }
-    void forget(Task & /*task*/) override { turn_at = kNever; }
+    void defer(Task &task) override { defer_until(task, 0); }
+    void defer_until(Task &task, Nanoseconds when) override {
+        deferred = &task;
+        turn_at = when;
+    }
+    void forget(Task &task) override { turn_at = &task == deferred ? kNever : turn_at; }
     Timers &timers() override { return clock; }
     void link_changed(LinkId /*link*/, bool connected) override { resends += connected ? 1 : 0; }
     void report(Event event) override { failures.push_back(event.reason); }
@@ -66,14 +70,18 @@ struct LinkEnd final : Loop, FrameSink {
 
     void round() {
         if (interest != 0) {
-            tcp.on_ready(interest);
+            watcher->on_ready(interest);
         }
         if (turn_at <= time) {
             turn_at = kNever;
-            tcp.on_turn();
+            deferred->on_turn();
         }
     }
 
+    void connect(int fd) { tcp.connect(std::make_unique<link::TcpStream>(*this, Descriptor(fd))); }
+
+    Task *watcher = nullptr;
+    Task *deferred = nullptr;
     Nanoseconds time = 1;
     Nanoseconds turn_at = kNever;
     uint32_t interest = 0;
@@ -81,14 +89,14 @@ struct LinkEnd final : Loop, FrameSink {
     std::vector<uint32_t> received;
     std::vector<std::string> failures;
     Timers clock;
-    TcpLink tcp{*this, *this, 1, kLinkTenant};
+    link::Link tcp{*this, *this, 1, kLinkTenant};
 };
 
 // Connects the end to a socket pair, and gives the other socket.
-int attach(LinkEnd &end, bool dialled) {
+int attach(LinkEnd &end) {
     int sockets[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets) == 0);
-    end.tcp.connect(sockets[0], dialled, 0);
+    end.connect(sockets[0]);
     return sockets[1];
 }
 
@@ -105,7 +113,7 @@ void settle(LinkEnd &one, LinkEnd &other, size_t packets) {
 TEST_CASE("link: packets of every size arrive whole and in order, however the socket cuts them") {
     LinkEnd sender;
     LinkEnd receiver;
-    receiver.tcp.connect(attach(sender, true), false, 0);
+    receiver.connect(attach(sender));
     std::mt19937 random(2); // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat
     constexpr uint32_t kPackets = 3000;
     for (uint32_t psn = 0; psn < kPackets; ++psn) {
@@ -133,7 +141,7 @@ TEST_CASE("link: packets of every size arrive whole and in order, however the so
 TEST_CASE("link: it is congested while the peer does not read, and never without a connection") {
     LinkEnd sender;
     LinkEnd receiver;
-    receiver.tcp.connect(attach(sender, false), true, 0);
+    receiver.connect(attach(sender));
     uint32_t sent = 0;
     const auto fill = [&] {
         while (!sender.congested()) {
@@ -146,7 +154,7 @@ TEST_CASE("link: it is congested while the peer does not read, and never without
     CHECK_FALSE(sender.congested());
 
     fill();
-    close(attach(receiver, true)); // drops the first connection
+    close(attach(receiver)); // drops the first connection
     sender.round();
     sender.round();
     CHECK(sender.failures.size() == 1);
@@ -157,26 +165,24 @@ TEST_CASE("link: it is congested while the peer does not read, and never without
 TEST_CASE("link: a new connection starts clean, and has the queue pairs resend") {
     LinkEnd sender;
     LinkEnd receiver;
-    receiver.tcp.connect(attach(sender, false), true, 0);
+    receiver.connect(attach(sender));
     for (uint32_t psn = 0; psn < 100; ++psn) {
         sender.send(psn, VW_CHUNK_BYTES);
     }
     receiver.round();
     receiver.received.clear();
-    receiver.tcp.connect(attach(sender, false), true, 0);
+    receiver.connect(attach(sender));
     sender.send(1000, 5);
     settle(sender, receiver, 1);
     CHECK(receiver.received[0] == 1000);
     CHECK(sender.resends == 2);
 }
 
-TEST_CASE("link: the side that dialled is silent until greeted, and does not wait for ever") {
+TEST_CASE("link: it does not wait for ever for a greeting") {
     LinkEnd end;
-    const int peer = attach(end, true);
+    const int peer = attach(end);
     end.send(0, VW_CHUNK_BYTES);
     end.round();
-    char byte = 0;
-    CHECK(read(peer, &byte, 1) == -1);
     end.time += 60'000 * kMillisecond;
     end.round();
     REQUIRE(end.failures.size() == 1);
@@ -206,7 +212,7 @@ TEST_CASE("link: a malformed stream ends the connection and delivers nothing") {
         expected = "unknown type";
     }
     LinkEnd end;
-    const int peer = attach(end, false);
+    const int peer = attach(end);
     REQUIRE(write(peer, greeting.data(), greeting.size()) == greeting.size());
     REQUIRE(write(peer, &frame, sizeof frame) == sizeof frame);
     end.round();

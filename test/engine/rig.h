@@ -1,7 +1,8 @@
 // Two hosts' shards on a simulated clock, with a real link between them on a socket pair.
 #pragma once
 
-#include "engine/link/tcp_link.h"
+#include "engine/link/link.h"
+#include "engine/link/tcp_stream.h"
 #include "library.h"
 
 namespace verbway::test {
@@ -19,7 +20,7 @@ public:
     Rig() {
         for (Shard *shard : {&here, &there}) {
             shard->forwarding().set_link(kLink,
-                                         std::make_unique<link::TcpLink>(*shard, shard->forwarding(), kLink, kTenant));
+                                         std::make_unique<link::Link>(*shard, shard->forwarding(), kLink, kTenant));
         }
         join_hosts();
         step();
@@ -32,8 +33,10 @@ public:
     void join_hosts() {
         int sockets[2];
         checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets), "create a socket pair");
-        static_cast<link::TcpLink *>(here.forwarding().link(kLink))->connect(sockets[0], false, 0);
-        static_cast<link::TcpLink *>(there.forwarding().link(kLink))->connect(sockets[1], false, 0);
+        for (Shard *shard : {&here, &there}) {
+            static_cast<link::Link *>(shard->forwarding().link(kLink))
+                ->connect(std::make_unique<link::TcpStream>(*shard, Descriptor(sockets[shard == &there])));
+        }
     }
 
     Library &start(Shard &host, size_t bytes, TenantId tenant = kTenant, bool mapped = false) {

@@ -2,7 +2,9 @@
 import { connect, createServer, type Socket } from 'node:net';
 import { Type } from 'typebox';
 import { startCluster } from '../../router/cluster/cluster.js';
+import type { LinkSecurity } from '../../router/cluster/link-passes.js';
 import { Peers, peerMethod } from '../../router/cluster/peers.js';
+import type { LinkRef } from '../../router/engine/links.js';
 import { StoreCache } from '../../router/store/cache.js';
 import type { HostRecord, Store } from '../../router/store/store.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
@@ -23,7 +25,13 @@ export class SharedStore extends StoreCache {
   }
 }
 
-export async function startNode(scope: Scope, store: SharedStore, id: string, tlsDir: string) {
+export async function startNode(
+  scope: Scope,
+  store: SharedStore,
+  id: string,
+  tlsDir: string,
+  linkSecurity: LinkSecurity = 'tls',
+) {
   const { log, lines } = recordingLog();
   const self = hostRecord(id);
   const peers = new Peers(id, log);
@@ -31,11 +39,12 @@ export async function startNode(scope: Scope, store: SharedStore, id: string, tl
   peers.onHostLost((host) => lost.push(host));
   const engineCalls: string[] = [];
   const engine = {
-    connectLink: async (_tenant: number, link: number) => void engineCalls.push(`connect ${link}`),
-    markLink: async (_tenant: number, link: number, dscp: number) => void engineCalls.push(`mark ${link} ${dscp}`),
-    closeLink: async (_tenant: number, link: number) => void engineCalls.push(`close ${link}`),
+    connectLink: async ({ id }: LinkRef) => void engineCalls.push(`connect ${id}`),
+    markLink: async ({ id }: LinkRef, dscp: number) => void engineCalls.push(`mark ${id} ${dscp}`),
+    linkRoundTrip: async () => 0,
+    closeLink: async ({ id }: LinkRef) => void engineCalls.push(`close ${id}`),
   };
-  const config = { store: 'etcd', advertise: '127.0.0.1', tlsDir, peerPort: 0, linkPort: 0 } as const;
+  const config = { store: 'etcd', advertise: '127.0.0.1', tlsDir, peerPort: 0, linkPort: 0, linkSecurity } as const;
   const parts = { config, log, store: store as unknown as Store, peers, self, engine, tenantNumber: () => 1 };
   const cluster = await startCluster(parts);
   scope.defer(() => cluster.close());

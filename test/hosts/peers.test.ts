@@ -1,8 +1,7 @@
-import { once } from 'node:events';
-import { connect } from 'node:net';
 import { Type } from 'typebox';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { issueTicket } from '../../router/cluster/links.js';
+import { openConnection, type Pass } from '../../router/cluster/link-opening.js';
+import { issueTicket } from '../../router/cluster/link-passes.js';
 import { peerMethod } from '../../router/cluster/peers.js';
 import { eventually, makeCertificates } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
@@ -97,7 +96,7 @@ describe('calls between routers', () => {
 });
 
 describe('links', () => {
-  const ends = { senderTenant: 'blue', receiverTenant: 'blue', versions: [2] };
+  const ends = { senderTenant: 'blue', receiverTenant: 'blue', versions: [2], security: 'tls' as const };
 
   it('are one for each pair of tenants, whichever router asks, and follow policy', async () => {
     const { store, a, b } = await pair();
@@ -128,18 +127,38 @@ describe('links', () => {
     await expect(ask({ versions: [1] })).rejects.toThrow('needs link version 2');
   });
 
-  it('open only with a ticket, and with each ticket once', async () => {
+  it('open only with a ticket and its key, and with each ticket once', async () => {
     const { store, a, b } = await pair();
     store.setTenant('blue', {});
-    const { ticket } = await a.peers.request('b', issueTicket, ends, PATIENT_MS);
-    const show = async (hex: string) => {
-      const socket = connect(b.self.linkPort as number, '127.0.0.1').resume();
-      socket.end(Buffer.from(hex, 'hex'));
-      await once(socket, 'close');
-      return b.engineCalls.length;
-    };
-    for (const wrong of ['00'.repeat(32), ticket.slice(2), `${ticket}00`]) expect(await show(wrong)).toBe(0);
-    expect(await show(ticket)).toBe(1);
-    expect(await show(ticket)).toBe(1);
+    const ask = () => a.peers.request('b', issueTicket, ends, PATIENT_MS);
+    const show = (pass: Pass) =>
+      openConnection(
+        '127.0.0.1',
+        b.self.linkPort as number,
+        () => pass,
+        async () => {},
+      );
+    const pass = await ask();
+    for (const ticket of ['00'.repeat(32), `${pass.ticket}00`]) {
+      await expect(show({ ...pass, ticket })).rejects.toThrow('refused the ticket');
+    }
+    await expect(show({ ...(await ask()), key: '00'.repeat(32) })).rejects.toThrow('TLS handshake failed');
+    await show(pass);
+    await eventually(() => expect(b.engineCalls).toEqual(['connect 1']));
+    await expect(show(pass)).rejects.toThrow('refused the ticket');
+  });
+
+  it('are probed at the data port, and refused between routers that disagree on security', async () => {
+    const { store, a, b } = await pair();
+    store.setTenant('blue', {});
+    await expect(a.cluster.links.probe('b')).resolves.toBeDefined();
+    const ask = a.peers.request('b', issueTicket, { ...ends, security: 'none' }, PATIENT_MS);
+    await expect(ask).rejects.toThrow('router a has --link-security none, and router b has --link-security tls');
+    expect(await b.cluster.links.status()).toMatchObject([
+      { state: 'down', lastError: expect.stringContaining('--link-security') },
+    ]);
+    store.setHost('b', { ...b.self, linkPort: b.self.peerPort as number });
+    await expect(a.cluster.links.probe('b')).rejects.toThrow();
+    expect(b.engineCalls).toEqual([]);
   });
 });

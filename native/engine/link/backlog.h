@@ -1,4 +1,4 @@
-// Bytes that wait for a socket, in one piece so that one system call sends them.
+// Bytes that wait for a stream, in one piece so that one call sends them.
 #pragma once
 
 #include <algorithm>
@@ -29,13 +29,15 @@ public:
 
     void consume(size_t bytes) {
         start_ += bytes;
-        if (start_ != end_) {
-            return;
+        if (start_ == end_) {
+            start_ = end_ = 0;
         }
-        start_ = end_ = 0;
-        if (capacity_ > kKeptBytes) {
-            buffer_.reset();
-            capacity_ = 0;
+    }
+
+    // Gives back the memory of a burst.
+    void trim() {
+        if (empty() && capacity_ > kKeptBytes) {
+            *this = {};
         }
     }
 

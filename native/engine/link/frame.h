@@ -1,4 +1,4 @@
-// What two engines send each other over TCP: one greeting each way, then frames. Each is a
+// What two engines send each other on a link: one greeting each way, then frames. Each is a
 // Frame, its payload, and zeros up to a multiple of eight bytes.
 #pragma once
 

@@ -1,0 +1,59 @@
+// One tenant's link to one tenant on another host: frames on a stream. The router makes the connection, and another
+// whenever it breaks. What a break loses, the queue pairs send again.
+#pragma once
+
+#include <optional>
+
+#include "engine/base/carrier.h"
+#include "engine/link/backlog.h"
+#include "engine/link/frame_reader.h"
+#include "engine/link/stream.h"
+
+namespace verbway::link {
+
+class Link final : public Carrier, private Task, private Stream::Owner {
+public:
+    Link(Loop &loop, FrameSink &sink, LinkId id, TenantId tenant)
+        : Carrier(loop), sink_(sink), id_(id), tenant_(tenant) {}
+    Link(const Link &) = delete;
+    Link &operator=(const Link &) = delete;
+    ~Link() override;
+
+    // Takes over a stream, in place of any earlier one.
+    void connect(std::unique_ptr<Stream> stream);
+    void set_dscp(uint8_t dscp) const;
+    // As last measured, queues included; 0 before that.
+    [[nodiscard]] Nanoseconds round_trip() const { return 0; }
+
+    [[nodiscard]] bool connected() const override { return stream_ != nullptr; }
+    void send(const Frame &frame, const uint8_t *payload) override;
+
+private:
+    Room room(const vw_packet &packet) override;
+    bool is_ample() override;
+    void on_turn() override;
+    void on_readable() override;
+    void on_writable() override;
+    size_t write(ConstBytes body, bool more);
+    void request_turn();
+    void fail(std::string reason);
+    void disconnect();
+
+    FrameSink &sink_;
+    const LinkId id_;
+    const TenantId tenant_;
+    std::unique_ptr<Stream> stream_;
+    const char *fault_ = nullptr; // found where the stream cannot be destroyed
+    std::optional<FrameReader> reader_;
+    Backlog backlog_;
+    Nanoseconds greeting_due_ = 0;
+    Nanoseconds requested_at_ = 0;
+    Nanoseconds hold_until_ = 0;
+    uint64_t sent_bytes_ = 0; // since Exit was last told
+    bool stream_full_ = false;
+    bool has_unpushed_ = false;
+    bool has_unread_ = false;
+    bool turn_requested_ = false;
+};
+
+} // namespace verbway::link
