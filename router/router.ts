@@ -30,6 +30,7 @@ import { addAddressHandleCommands } from './verbs/address-handle.js';
 import { addArenaCommands } from './verbs/arenas.js';
 import type { PlaneOf } from './verbs/data-plane.js';
 import { addDeviceCommands } from './verbs/device.js';
+import { GroupSenders } from './verbs/group-senders.js';
 import { addLeaseCommand } from './verbs/lease.js';
 import { addMemoryCommands } from './verbs/memory.js';
 import { Multicast } from './verbs/multicast.js';
@@ -114,7 +115,9 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   const channels = new Channels(
     addon,
     engine,
-    (endpoint) => mayBypassSwitch(registry.tenant(endpoint.tenant), endpoint, tenants.faultsOf(endpoint.id)),
+    (endpoint, other) =>
+      mayBypassSwitch(registry.tenant(endpoint.tenant), endpoint, tenants.faultsOf(endpoint.id)) &&
+      registry.policy.allowsAll(endpoint, other),
     log,
   );
   const soft = new SoftPath({ engine, channels, report });
@@ -126,13 +129,14 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   channels.addCommands(table);
   registry.on('tenant-changed', ({ name }) => channels.review(name));
   registry.on('endpoint-changed', ({ tenant }) => channels.review(tenant));
+  registry.on('policy-changed', () => registry.policy.followsPods && channels.review());
   registry.on('endpoint-added', (endpoint) => ports.review(endpoint));
   registry.on('endpoint-removed', (endpoint) => ports.forget(endpoint));
 
   // Verbs and rdma_cm objects
   const links = (): Links | undefined => cluster?.links;
   const paths = new Paths(registry, store, links);
-  const multicast = new Multicast(peers, store, tenants, links);
+  const multicast = new Multicast(peers, store, tenants, links, new GroupSenders(registry, store, engine, tenants));
   const qps = new QpTable(registry, refusals, multicast);
   addDeviceCommands(table, planeOf, ports);
   addMemoryCommands(table, planeOf);
@@ -140,9 +144,15 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   addLeaseCommand(table);
   addQueueCommands(table);
   addQpCommands(table, qps, paths, multicast);
-  addAddressHandleCommands(table, { book: new AddressBook(registry, store), paths, engine, report });
+  addAddressHandleCommands(table, {
+    book: new AddressBook(registry, store),
+    paths,
+    policy: registry.policy,
+    engine,
+    report,
+  });
   registry.on('tenant-changed', ({ name }) => multicast.tenantChanged(name));
-  startConnectionManager({ addon, config, peers, quotas, refusals, registry, store, table });
+  startConnectionManager({ addon, config, peers, qps, quotas, refusals, registry, store, table });
 
   const startedAt = new Date().toISOString();
   const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };

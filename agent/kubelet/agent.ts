@@ -3,11 +3,14 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { FastifyInstance } from 'fastify';
 import { pino } from 'pino';
+import { agentFindingsPath } from '../../src/common/paths.js';
+import { replaceFile } from '../../src/common/replace-file.js';
 import { RestClient } from '../../src/common/rest-client.js';
 import { CONTAINER_ENVIRONMENT } from '../wiring/edits.js';
 import { staticMounts, writeStaticFiles } from '../wiring/static-files.js';
 import type { IdentityOptions } from './identity.js';
 import { Loop } from './loop.js';
+import { preparePlatform } from './platform.js';
 import { Plugin } from './plugin.js';
 import { Pods } from './pods.js';
 import { Reconciler } from './reconciler.js';
@@ -19,6 +22,8 @@ const HEALTH_TIMEOUT_MS = 5000;
 export interface AgentOptions extends IdentityOptions {
   /** The router's. It must have the same path on the node, because the runtime mounts from it. */
   runDir: string;
+  /** For what pods mount besides, at the same path on the node. */
+  filesDir?: string | undefined;
   nodeName: string;
   pluginDirectory: string;
   resourceName: string;
@@ -50,14 +55,18 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   );
   const stopped = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
   const router = new RestClient({ runDir: options.runDir });
-  const files = join(options.runDir, 'kubelet');
+  const files = options.filesDir ?? join(options.runDir, 'kubelet');
   await writeStaticFiles(files);
+  const obstacles = await preparePlatform({ runDir: options.runDir, filesDir: files });
+  for (const { subject, detail, fix } of obstacles) log.warn({ fix }, `${subject}: ${detail}`);
+  await replaceFile(agentFindingsPath(options.runDir), JSON.stringify(obstacles), { durable: false });
 
   const pods = new Pods(options.nodeName, log, () => reconciler.wake());
   const reconciler: Reconciler = new Reconciler({
     ...options,
     router,
     pods,
+    obstacles,
     log,
     slots: new Slots(join(files, 'slots')),
   });

@@ -3,8 +3,13 @@ import { messageOf } from '../../src/common/errors.js';
 import { type ApiObject, KubernetesApi, type ObjectMeta } from '../../src/common/kubernetes/api.js';
 import { Mirror } from '../../src/common/kubernetes/mirror.js';
 
+interface Container {
+  restartPolicy?: string;
+  ports?: { name?: string; protocol?: string; containerPort: number }[];
+}
+
 export interface Pod extends ApiObject {
-  spec?: { hostNetwork?: boolean };
+  spec?: { hostNetwork?: boolean; hostUsers?: boolean; containers?: Container[]; initContainers?: Container[] };
   status?: { phase?: string; podIPs?: { ip: string }[] };
 }
 

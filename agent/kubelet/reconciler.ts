@@ -1,10 +1,9 @@
-import type { Logger } from 'pino';
-import { messageOf } from '../../src/common/errors.js';
 import type { RestClient } from '../../src/common/rest-client.js';
 import type { AttachmentView } from '../../src/common/schemas.js';
-import { addressesOf, bindingOf, type IdentityOptions } from './identity.js';
+import { addressesOf, identityOf } from './identity.js';
 import { Loop } from './loop.js';
 import type { Pod, Pods } from './pods.js';
+import { Serving, type ServingOptions } from './serving.js';
 import { readSlotOwners, type Slots } from './slots.js';
 
 const SLOT_LABEL = 'verbway.dev/slot';
@@ -13,15 +12,15 @@ const POD_LABEL = 'verbway.dev/pod-uid';
 const UNCLAIMED_MS = 60_000;
 const AFTER_ALLOCATE_MS = 100;
 const RETRY_MS = 1000;
+const UNFINISHED_MS = 1000;
 const IDLE_MS = 5000;
 
-export interface ReconcilerOptions extends IdentityOptions {
+export interface ReconcilerOptions extends ServingOptions {
   pluginDirectory: string;
   resourceName: string;
-  router: Pick<RestClient, 'listAttachments' | 'createAttachment' | 'bindAttachment' | 'deleteAttachment'>;
+  router: ServingOptions['router'] & Pick<RestClient, 'listAttachments' | 'createAttachment' | 'deleteAttachment'>;
   slots: Slots;
   pods: Pick<Pods, 'living' | 'connect' | 'warn'>;
-  log: Logger;
 }
 
 /**
@@ -30,9 +29,8 @@ export interface ReconcilerOptions extends IdentityOptions {
  */
 export class Reconciler {
   readonly #loop: Loop;
-  /** Pods that have had their endpoint. If their tenant goes after that, it was deleted on purpose. */
-  readonly #served = new Set<string>();
-  readonly #complaints = new Map<string, string>();
+  /** By the pod's UID. */
+  readonly #servings = new Map<string, Serving>();
   #connected = false;
 
   constructor(private readonly options: ReconcilerOptions) {
@@ -94,54 +92,37 @@ export class Reconciler {
       }
       if (pod) toServe.set(slot, pod);
       else await slots.remove(slot);
-      if (attachment && (!pod || hasMoved(pod, attachment))) {
+      if (attachment && (!pod || hasOutgrown(pod, attachment))) {
         await router.deleteAttachment(attachment.id);
         attachments.delete(slot);
       }
     }
     for (const [slot, pod] of toServe) {
-      if (!(await this.#serve(slot, pod, attachments.get(slot)))) pauseMs = Math.min(pauseMs, RETRY_MS);
+      const serving = this.#servings.get(pod.metadata.uid) ?? new Serving(pod, this.options);
+      this.#servings.set(pod.metadata.uid, serving);
+      const isDone = await serving.serve(pod, () => this.#attach(slot, pod, attachments.get(slot)));
+      if (!isDone) pauseMs = Math.min(pauseMs, UNFINISHED_MS);
     }
-    for (const memory of [this.#served, this.#complaints]) {
-      for (const uid of memory.keys()) if (!living.has(uid)) memory.delete(uid);
-    }
+    for (const uid of this.#servings.keys()) if (!living.has(uid)) this.#servings.delete(uid);
     return pauseMs;
   }
 
-  /** Returns false if it should be tried again. One pod's failure holds no other up. */
-  async #serve(slot: string, pod: Pod, present: AttachmentView | undefined): Promise<boolean> {
-    const { router, slots, pods, log } = this.options;
-    const { uid, name, namespace } = pod.metadata;
-    try {
-      const attachment =
-        present ?? (await router.createAttachment({ labels: { [SLOT_LABEL]: slot, [POD_LABEL]: uid } }));
-      await slots.point(slot, attachment.directory);
-      if (!attachment.endpoint) {
-        // The address is published after the container has started. Opening the device waits meanwhile.
-        if (addressesOf(pod).length === 0) return true;
-        const binding = { ...(await bindingOf(pod, this.options)), createTenant: !this.#served.has(uid) };
-        const { endpoint } = await router.bindAttachment(attachment.id, binding);
-        log.info(
-          { namespace, pod: name, endpoint: endpoint?.id, tenant: endpoint?.tenant },
-          'a container has its device',
-        );
-      }
-      this.#served.add(uid);
-      this.#complaints.delete(uid);
-      return true;
-    } catch (error) {
-      const complaint = `the pod has no RDMA device yet: ${messageOf(error)}`;
-      if (this.#complaints.get(uid) !== complaint) {
-        log.warn({ namespace, pod: name }, complaint);
-        void pods.warn(pod, complaint);
-      }
-      this.#complaints.set(uid, complaint);
-      return false;
-    }
+  async #attach(slot: string, pod: Pod, present: AttachmentView | undefined): Promise<AttachmentView> {
+    const { router, slots } = this.options;
+    const labels = { [SLOT_LABEL]: slot, [POD_LABEL]: pod.metadata.uid };
+    const attachment = present ?? (await router.createAttachment({ labels }));
+    await slots.point(slot, attachment.directory);
+    return attachment;
   }
 }
 
-/** A pod whose sandbox is made anew may get other addresses. */
-function hasMoved(pod: Pod, { endpoint }: AttachmentView): boolean {
-  return endpoint !== undefined && addressesOf(pod).some((ip) => !endpoint.addresses.includes(ip));
+/** A pod whose sandbox is made anew may get other addresses. One whose labels cannot be told must not keep its old ones. */
+function hasOutgrown(pod: Pod, { endpoint }: AttachmentView): boolean {
+  if (!endpoint) return false;
+  try {
+    identityOf(pod);
+  } catch {
+    return true;
+  }
+  return addressesOf(pod).some((ip) => !endpoint.addresses.includes(ip));
 }

@@ -16,10 +16,17 @@ verbs:
 resource:
   name: verbway.dev/rdma
   count: 1000
+  # The most that one pod may ask for. One for each container is enough, and more give it no more.
+  maxPerPod: 32
   deviceName: vway0
 
 # namespace: tenant, for namespaces whose tenant has another name. A change applies to new pods.
 tenantOfNamespace: {}
+
+# The settings that a namespace's tenant starts from, as in a Tenant's spec. A change applies to new tenants.
+tenantDefaults: {}
+# on-use: a namespace's first pod creates its tenant. declared: a pod gets no device until there is a Tenant.
+tenantCreation: on-use
 
 # Restarting a router ends its node's connections, so by default an upgrade waits until you delete the pod.
 updateStrategy:
@@ -35,9 +42,9 @@ router:
   linkPort: 7472
   leaseSeconds: 40
   extraArgs: []
-  # Set no CPU limit: throttling stalls every connection of the node.
+  # The engine can keep a core busy. Set no CPU limit: throttling stalls every connection of the node.
   resources:
-    requests: { cpu: 100m, memory: 256Mi }
+    requests: { cpu: 1, memory: 512Mi }
 
 agent:
   probePort: 7473
@@ -51,8 +58,15 @@ hostNetwork: false
 kubeletDir: /var/lib/kubelet
 runDir: /run/verbway
 stateDir: /var/lib/verbway
+# For the libraries that pods load. Unset, it lies in kubeletDir, which every platform lets programs run from.
+filesDir: ""
+# Ignored on nodes without SELinux. Those with it also need deploy/selinux/verbway.cil.
+seLinuxOptions: { type: spc_t, level: s0 }
 
 networkPolicy:
+  # RDMA obeys the cluster's NetworkPolicies, even if the CNI does not.
+  enforce: true
+  # Makes one for the routers' own pods.
   enabled: true
   # Who may read the metrics, as NetworkPolicy peers.
   metricsFrom:

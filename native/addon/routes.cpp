@@ -117,6 +117,20 @@ Napi::Value set_multicast_group(Binding &binding, const Info &info) {
     return binding.call(info.Env(), tenant, [=](Shard &shard) { shard.set_group(tenant, gid, members); });
 }
 
+Napi::Value set_group_senders(Binding &binding, const Info &info) {
+    std::vector<EndpointKey> senders(info[2].As<Napi::Array>().Length());
+    for (uint32_t index = 0; index < senders.size(); ++index) {
+        senders[index] = to_u64(info[2].As<Napi::Array>().Get(index));
+    }
+    std::ranges::sort(senders);
+    return binding.call(info.Env(), to_u32(info[0]), [key = to_u64(info[1]), senders](Shard &shard) {
+        auto &endpoints = shard.forwarding().endpoints;
+        if (auto place = endpoints.find(key); place != endpoints.end()) {
+            place->second.group_senders = senders;
+        }
+    });
+}
+
 } // namespace
 
 void define_routes(Binding &binding, Napi::Object &engine) {
@@ -129,6 +143,7 @@ void define_routes(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "catchUp", catch_up);
     binding.define(engine, "postEvent", post_event);
     binding.define(engine, "setMulticastGroup", set_multicast_group);
+    binding.define(engine, "setGroupSenders", set_group_senders);
 }
 
 } // namespace verbway::addon

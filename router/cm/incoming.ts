@@ -2,11 +2,13 @@
 import { canonicalIp } from '../../src/common/addresses.js';
 import { CM_INCOMING_ID_BIT } from '../protocol/commands/cm.js';
 import { Refusal } from '../protocol/refusal.js';
+import { partyOf } from '../registry/policy.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Connections } from './connections.js';
 import { type ConnectionRequest, cmNotice, type Notice } from './messages.js';
-import type { Id } from './model.js';
+import type { Id, Peer } from './model.js';
 import type { CmParts } from './parts.js';
+import { objectionTo } from './permission.js';
 import { staysInEndpoint } from './ports.js';
 import { RejectReason } from './states.js';
 
@@ -60,6 +62,7 @@ export class Incoming {
       turnAway({ message: 'refusal', reason: listener ? RejectReason.noResources : RejectReason.noListener });
       return;
     }
+    const peer: Peer = { ...source, ip: sourceIp, host: from, tenant: request.sourceTenant };
     const id: Id = {
       session: listener.session,
       side: 'passive',
@@ -68,7 +71,7 @@ export class Incoming {
       handle: 0,
       state: 'held',
       local: { ip: canonicalIp(target.ip), port: target.port },
-      peer: { ...source, ip: sourceIp, host: from, tenant: request.sourceTenant },
+      peer,
       connection,
       psn: request.psn,
       origin: { listener, parameters },
@@ -76,15 +79,20 @@ export class Incoming {
     this.connections.enter(id, 'held');
     backlog.add(id);
 
-    // The caller's router has checked the same, but perhaps against older tenants and addresses.
+    // The caller's router has checked the same, but perhaps against older tenants, addresses and policies.
     const isGenuine = (): boolean =>
       toItself || this.parts.registry.resolver.resolvesTo(endpoint.tenant, sourceIp, source.endpointId);
+    const isAllowed = (): boolean => isGenuine() && !objectionTo(this.parts, id, peer);
+    const catchUp = async (): Promise<void> => {
+      if (!isGenuine()) await this.parts.refresh({ isOver: isGenuine });
+      await this.parts.registry.policy.read(peer, partyOf(endpoint, id.local.ip));
+    };
     const decide = (): void => {
-      if (isGenuine()) backlog.approve(id);
+      if (isAllowed()) backlog.approve(id);
       else this.connections.feed(id, 'sever');
     };
-    if (isGenuine()) backlog.approve(id);
-    else void this.parts.refresh().then(decide, decide);
+    if (isAllowed()) backlog.approve(id);
+    else void catchUp().then(decide, decide);
   }
 
   #charge(endpoint: Endpoint): (() => void) | undefined {

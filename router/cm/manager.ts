@@ -15,6 +15,7 @@ import { Incoming } from './incoming.js';
 import { cmNotice, type Parameters, parametersFromWire, privateDataLimit } from './messages.js';
 import type { Details, Id, Session } from './model.js';
 import type { CmParts } from './parts.js';
+import { isForbidden, severForbidden } from './permission.js';
 import { type Binding, isLinkLocal, isWildcard } from './ports.js';
 import { resolveAddress } from './resolution.js';
 import { type Call, RejectReason, step } from './states.js';
@@ -39,9 +40,9 @@ export class ConnectionManager {
     parts.peers.onHostLost((host) => this.#connections.sever((_, peer) => peer.host === host));
   }
 
-  /** Ends the connections between tenants that are no longer peers. */
+  /** Ends the connections that are no longer allowed. */
   enforcePolicy(): void {
-    this.#connections.sever(({ session }, peer) => !this.parts.registry.mayTalk(session.endpoint.tenant, peer.tenant));
+    severForbidden(this.parts, this.#connections);
   }
 
   bind(session: Session, handle: number, wanted: WireBinding): WireRoute {
@@ -98,12 +99,14 @@ export class ConnectionManager {
     const parameters = checked(id, 'request', offered);
     id.connection = `${this.#runName}.${++this.#lastConnection}`;
     id.psn = randomInt(PSN_COUNT);
-    this.#connections.feed(id, 'connect', { parameters });
+    id.qpNum = parameters.qpNum;
+    this.#connections.feed(id, isForbidden(this.parts, id, 'cmConnect') ? 'forbid' : 'connect', { parameters });
   }
 
   accept(session: Session, handle: number, offered: WireParameters): void {
     const id = this.#idOf(session, handle);
     const parameters = checked(id, 'response', offered);
+    id.qpNum = parameters.qpNum;
     this.#call(session, handle, id.datagram ? 'acceptLookup' : 'accept', { parameters });
     this.#connections.leaveBacklog(id);
   }

@@ -43,6 +43,8 @@ export interface Id {
   /** Its name between the routers. */
   connection?: string;
   psn: number;
+  /** The QP that its program named when it connected or accepted. */
+  qpNum?: number;
   timer?: NodeJS.Timeout | undefined;
   /** Of a listener. */
   backlog?: Backlog<Id>;

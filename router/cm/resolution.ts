@@ -80,7 +80,10 @@ export function resolveAddress(
   id.timer = deadline;
 
   const attempt = async (): Promise<void> => {
-    const outcome = await parts.refresh().then(() => findTarget(parts, id, ip, remote.routedSource), refusalFor);
+    // A store that only waits for its watch need not: this looks again by itself.
+    const outcome = await parts
+      .refresh({ isOver: () => true })
+      .then(() => findTarget(parts, id, ip, remote.routedSource), refusalFor);
     if (id.timer !== deadline) return;
     if (outcome instanceof Refusal) {
       failure = outcome;

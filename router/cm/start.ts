@@ -9,6 +9,7 @@ import type { Quotas } from '../sessions/quotas.js';
 import type { RefusalLog } from '../sessions/refusal-log.js';
 import type { Call, CommandTable, Handler } from '../sessions/table.js';
 import type { Store } from '../store/store.js';
+import type { QpTable } from '../verbs/qp-table.js';
 import { EventStream } from './event-stream.js';
 import { NO_ROUTE } from './events.js';
 import { ConnectionManager } from './manager.js';
@@ -22,6 +23,7 @@ interface Surroundings {
   addon: Pick<Addon, 'socketPair' | 'watch' | 'setNonBlocking' | 'closeClientSocket'>;
   config: Pick<RouterConfig, 'connectTimeout'>;
   peers: CmParts['peers'];
+  qps: Pick<QpTable, 'cut'>;
   quotas: Pick<Quotas, 'charge'>;
   refusals: Pick<RefusalLog, 'record'>;
   registry: Registry;
@@ -31,11 +33,12 @@ interface Surroundings {
 
 /** Adds rdma_cm's commands to the table. Everything it holds belongs to a client, and goes with that client. */
 export function startConnectionManager(surroundings: Surroundings): void {
-  const { addon, config, peers, quotas, refusals, registry, store, table } = surroundings;
+  const { addon, config, peers, qps, quotas, refusals, registry, store, table } = surroundings;
   const manager = new ConnectionManager({
     peers,
     registry,
-    refresh: () => store.refresh(),
+    refresh: (lack) => store.refresh(lack),
+    cutQp: (...ends) => qps.cut(...ends),
     chargeId: (tenant) => quotas.charge(tenant, 'cmIds'),
     noteFailure: ({ tenant, id }, command, refusal) => refusals.record({ tenant, endpoint: id, command }, refusal),
     handshakeMs: config.connectTimeout * 1000,

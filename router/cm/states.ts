@@ -43,6 +43,8 @@ export type Input =
   /** There is room in the backlog. */
   | 'admit'
   | 'timeout'
+  /** In place of `connect`, when policy does not allow it. */
+  | 'forbid'
   /** The peer's router has gone, or policy now forbids the connection. */
   | 'sever';
 
@@ -90,7 +92,7 @@ const TABLE: Record<State, Partial<Record<Input, Step>>> = {
     notFound: { next: 'bound', event: 'addrError' },
     destroy,
   },
-  resolved: { connect: { next: 'connecting', send: 'request' }, destroy },
+  resolved: { connect: { next: 'connecting', send: 'request' }, forbid: unreachable, destroy },
   connecting: {
     'peer:response': { next: 'responded', event: 'connectResponse' },
     'peer:answer': { next: 'finished', event: 'established' },

@@ -69,6 +69,8 @@ export interface Engine extends LinkCalls {
 
   /** Replaces a group's members; with none it is removed. */
   setMulticastGroup(tenant: number, group: MulticastGroup): Promise<void>;
+  /** From now on the endpoint hears, in any group, only these. */
+  setGroupSenders(tenant: number, endpoint: bigint, senders: bigint[]): Promise<void>;
   /** Raises an asynchronous event in the client: the port's, if there is no subject. A QP's errors fail it. */
   postEvent(client: ClientRef, type: number, subject: { qpn?: number; srq?: number }): Promise<void>;
   /** Has the library look at its board. */

@@ -10,7 +10,9 @@ import { formatSize } from '../../src/common/units.js';
 import { VERSION } from '../../src/common/version.js';
 import type { Attachment, Endpoint } from '../registry/registry.js';
 import { RESOURCES } from '../sessions/resources.js';
+import { readAgentFindings } from './agent.js';
 import { type CertificateState, readCertificates } from './certificates.js';
+import { checkNamespaces } from './network-policy.js';
 import type { ObservedParts } from './parts.js';
 import { checkSettings, checkStoreAccess } from './set-up.js';
 import { askAllHosts } from './status.js';
@@ -123,6 +125,8 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
     ...(await readCertificates(config)).map(checkCertificate),
     ...(await askAllHosts(parts)).filter(({ id }) => id !== config.hostId).map(checkHost),
     ...checkTenants(parts),
+    ...checkNamespaces(parts),
+    ...(await readAgentFindings(config.runDir)),
     ...(overdue > 0
       ? [warning('attachments', `${overdue} still wait for addresses`, 'see the log of the agent or container hook')]
       : []),

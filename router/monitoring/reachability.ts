@@ -7,6 +7,7 @@ import type { Finding } from '../../src/common/report-schemas.js';
 import { sourceAddressFor } from '../registry/registry.js';
 import type { PublishedAddress } from '../store/store.js';
 import { checkFaults, checkHost, checkStore } from './checks.js';
+import { checkNetworkPolicy } from './network-policy.js';
 import type { ObservedParts } from './parts.js';
 import { askHost } from './status.js';
 
@@ -99,6 +100,7 @@ export async function checkReachability(parts: ObservedParts, from: string, to: 
     ...outage,
     found,
     policy,
+    ...(await checkNetworkPolicy(parts, source, target)),
     checkResolution(parts, 'address', source.tenant, target),
     checkResolution(parts, 'return address', target.tenant, source),
     checkDataPaths(parts, [source, target]),

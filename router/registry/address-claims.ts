@@ -6,8 +6,10 @@ import type { Endpoint } from './model.js';
 
 const RECLAIM_BATCH = 32;
 
-function publishedAddressesOf({ id, tenant, addresses, host }: Endpoint): PublishedAddress[] {
-  return addresses.filter((ip) => !isLoopback(ip)).map((ip) => ({ tenant, ip, endpointId: id, host }));
+function publishedAddressesOf({ id, tenant, addresses, host, pod }: Endpoint): PublishedAddress[] {
+  return addresses
+    .filter((ip) => !isLoopback(ip))
+    .map((ip) => ({ tenant, ip, endpointId: id, host, ...(pod && { pod }) }));
 }
 
 /** Publishes the addresses of this router's endpoints. The registry runs one change at a time. */

@@ -64,6 +64,7 @@ export function describeEndpoint(
     dataPath,
     qos: spec.qos ?? {},
     labels: spec.labels ?? {},
+    ...(spec.pod && { pod: spec.pod }),
     // 02 marks an EUI-64 as locally administered.
     nodeGuid: `02${createHash('sha256').update(identity.id).digest('hex').slice(0, 14)}`,
     host: config.hostId,

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
+import type { PodIdentity } from '../../src/common/pod-identity.js';
 import type { EndpointSpec, EndpointView } from '../../src/common/schemas.js';
 import { rateLimitsOf } from '../../src/common/tenant.js';
 import { validate } from '../../src/common/validate.js';
@@ -197,6 +198,15 @@ export class EndpointTable {
     entry.record = record;
     Object.assign(entry.endpoint, { qos, labels });
     if (this.get(record.id)) this.#context.events.emit('endpoint-changed', endpoint);
+  }
+
+  /** It applies here at once, whatever becomes of the writes. */
+  async identify(endpoint: Endpoint, pod: PodIdentity, applied: () => void): Promise<void> {
+    const entry = this.#entryOf(endpoint);
+    entry.record = { ...entry.record, spec: { ...entry.record.spec, pod } };
+    entry.endpoint.pod = pod;
+    applied();
+    await Promise.all([this.#claims.reclaim([endpoint]), this.#folderOf(endpoint).write(endpoint.id, entry.record)]);
   }
 
   /** Makes sure that the endpoint does not come back after a restart. */

@@ -13,7 +13,7 @@ export interface Tenant {
   readonly settings: TenantSettings;
 }
 
-/** One object for the endpoint's whole life. Only `qos` and `labels` change while it is in service. */
+/** One object for the endpoint's whole life. Only `qos`, `labels` and `pod` change while it is in service. */
 export type Endpoint = Readonly<EndpointView>;
 
 /** One object for the attachment's whole life. `endpoint` is set once, when it is bound. */
@@ -33,8 +33,10 @@ export interface RegistryEvents {
   'attachment-added': [Attachment];
   /** Also straight after `attachment-added`, for one that is bound from the start. */
   'attachment-bound': [Attachment];
+  /** Whoever made a pending one still expects its address. */
+  'attachment-promised': [Attachment];
   'attachment-removed': [Attachment];
-  /** `mayTalk` may now refuse a pair of tenants that it allowed. */
+  /** `Policy` may now answer otherwise. */
   'policy-changed': [];
   /** The last endpoint and the last attachment have gone. */
   idle: [];
@@ -49,7 +51,8 @@ export interface AttachmentServer {
 }
 
 export interface RegistryOptions {
-  config: Pick<RouterConfig, 'runDir' | 'stateDir' | 'hostId' | 'backend'>;
+  config: Pick<RouterConfig, 'runDir' | 'stateDir' | 'hostId' | 'backend'> &
+    Partial<Pick<RouterConfig, 'networkPolicy' | 'tenantDefaults' | 'tenantCreation'>>;
   store: Store;
   log: Logger;
 }

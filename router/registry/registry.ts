@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { invalidField, VerbwayError } from '../../src/common/errors.js';
+import type { PodIdentity } from '../../src/common/pod-identity.js';
 import type { AttachmentRequest, Binding, EndpointQos, EndpointSpec } from '../../src/common/schemas.js';
 import { SerialQueue } from '../../src/common/serial-queue.js';
 import type { MissingTenantView } from '../../src/common/state-schemas.js';
@@ -10,6 +11,8 @@ import { addressesOf } from './endpoint-spec.js';
 import { EndpointTable } from './endpoints.js';
 import { Holders } from './holders.js';
 import type { Attachment, AttachmentServer, Endpoint, RegistryEvents, RegistryOptions, Tenant } from './model.js';
+import { readTenantDefaults } from './new-tenants.js';
+import { Policy } from './policy.js';
 import { Resolver, type Target, Unreachable } from './resolver.js';
 import { SeenTenants } from './seen-tenants.js';
 import { TenantTable } from './tenants.js';
@@ -26,6 +29,7 @@ const RECLAIM_INTERVAL_MS = 1000;
 export class Registry extends EventEmitter<RegistryEvents> {
   readonly tenants: TenantTable;
   readonly resolver: Resolver;
+  readonly policy: Policy;
   readonly #options: RegistryOptions;
   readonly #seen: SeenTenants;
   readonly #claims: AddressClaims;
@@ -47,6 +51,17 @@ export class Registry extends EventEmitter<RegistryEvents> {
     this.#endpoints = new EndpointTable(context, this.tenants, this.#claims);
     this.#attachments = new AttachmentTable(context);
     this.resolver = new Resolver(options.store, this.tenants, (id) => this.#endpoints.get(id));
+    const parts = {
+      store: options.store,
+      arePeers: (one: string, other: string) => this.mayTalk(one, other),
+      localEndpoint: (id: string) => this.#endpoints.get(id),
+      review: () => void this.emit('policy-changed'),
+    };
+    this.policy = new Policy(parts, options.config.networkPolicy !== 'ignore');
+    this.on(
+      'endpoint-added',
+      ({ pod }) => pod && this.policy.followsPods && options.store.namespaces?.rulesOf(pod.namespace),
+    );
     this.on('attachment-added', ({ id, held }) => held && this.#holders.expect(id));
     this.on('attachment-removed', ({ id }) => this.#holders.forget(id));
   }
@@ -54,10 +69,12 @@ export class Registry extends EventEmitter<RegistryEvents> {
   /** Follows the store, which must be open, and brings back the previous run's endpoints with the usual events. */
   async start(server: AttachmentServer): Promise<void> {
     const { store } = this.#options;
+    await readTenantDefaults(this.#options.config);
     await this.#seen.load();
-    this.#stopWatching = store.watch(
-      (event) => event.kind === 'tenant' && this.#followTenant(event.name, event.deleted),
-    );
+    this.#stopWatching = store.watch((event) => {
+      if (event.kind === 'tenant') this.#followTenant(event.name, event.deleted);
+      else if (event.kind === 'policy') this.policy.changed();
+    });
     for (const name of store.tenants().keys()) this.tenants.adopt(name);
     await this.#changes.run(async () => {
       await this.#endpoints.restore();
@@ -160,7 +177,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
       return this.resolver.resolve(source, ip, sourceIp);
     } catch (error) {
       if (!(error instanceof Unreachable)) throw error;
-      await this.#options.store.refresh();
+      await this.#options.store.refresh({ isOver: () => this.resolver.candidates(source.tenant, ip).length > 0 });
       return this.resolver.resolve(source, ip, sourceIp);
     }
   }
@@ -220,6 +237,11 @@ export class Registry extends EventEmitter<RegistryEvents> {
   /** `qos` runs just before the change, and may throw to call it off. */
   limitEndpoint(endpoint: Endpoint, qos: () => EndpointQos): Promise<void> {
     return this.#changes.run(() => this.#endpoints.amend(endpoint, { qos: qos(), labels: endpoint.labels }));
+  }
+
+  /** The pod's labels have changed. */
+  identifyEndpoint(endpoint: Endpoint, pod: PodIdentity): Promise<void> {
+    return this.#changes.run(() => this.#endpoints.identify(endpoint, pod, () => this.policy.changed()));
   }
 
   async deleteEndpoint(endpoint: Endpoint): Promise<void> {
@@ -294,17 +316,20 @@ export class Registry extends EventEmitter<RegistryEvents> {
   }
 
   /** A missing tenant must not come back with default settings in place of its own. */
-  async #createOnFirstUse(name: string): Promise<void> {
+  async #createOnFirstUse(name: string, namespace: string | undefined): Promise<void> {
+    await this.#options.store.dropOrphan?.(name);
     await this.#catchUpWith(name);
     if (this.#options.store.tenants().has(name)) return;
     const missing = this.missingTenants().find((tenant) => tenant.name === name);
-    if (missing && !isDeepStrictEqual(missing.lastSpec, {})) throw this.tenants.missing(name, 'tenant');
-    await this.tenants.ensure(name);
+    if (missing && !isDeepStrictEqual(missing.lastSpec, await readTenantDefaults(this.#options.config))) {
+      throw this.tenants.missing(name, 'tenant');
+    }
+    await this.tenants.ensure(name, namespace);
   }
 
   /** A tenant that was just made through another router may not be in the cache yet. */
   async #catchUpWith(tenant: string): Promise<void> {
-    if (!this.tenants.get(tenant)) await this.#options.store.refresh();
+    if (!this.tenants.get(tenant)) await this.#options.store.refresh({ tenant });
   }
 
   /** Cuts the endpoint off now, and returns the clean-up. */
@@ -337,12 +362,12 @@ export class Registry extends EventEmitter<RegistryEvents> {
     });
   }
 
-  async #endpointFor({ endpointId, endpoint: spec, shareKey, createTenant }: Binding): Promise<Endpoint> {
+  async #endpointFor({ endpointId, endpoint: spec, shareKey, createTenant, tenantOwner }: Binding): Promise<Endpoint> {
     if (endpointId !== undefined && !spec) return this.#endpoints.require(endpointId, 'endpointId');
     if (endpointId !== undefined || !spec) throw invalidField('endpoint', 'give either endpoint or endpointId');
     const shared = shareKey === undefined ? undefined : this.#endpoints.sharedBy(shareKey, spec);
     if (shared) return shared;
-    await (createTenant ? this.#createOnFirstUse(spec.tenant) : this.#catchUpWith(spec.tenant));
+    await (createTenant ? this.#createOnFirstUse(spec.tenant, tenantOwner) : this.#catchUpWith(spec.tenant));
     return this.#endpoints.create(spec, { shareKey, persistent: false });
   }
 

@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import { hasCode, invalidField, quote, VerbwayError } from '../../src/common/errors.js';
+import { hasCode, invalidField, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
 import { enforceableSpec } from '../../src/common/stored-tenant.js';
 import { allowsAddress, settingsOf, type TenantSettings } from '../../src/common/tenant.js';
 import type { ExpectedRevision } from '../store/store.js';
 import type { RegistryContext, Tenant } from './model.js';
+import { noSuchTenant, readTenantDefaults } from './new-tenants.js';
 import { mayTalk } from './policy.js';
 import type { SeenTenants } from './seen-tenants.js';
 
@@ -29,8 +30,14 @@ export class TenantTable {
     const tenant = this.#tenants.get(name);
     if (tenant) return tenant;
     if (this.#seen.specs.has(name)) throw this.missing(name, field);
-    const message = `there is no tenant ${quote(name)}: create it with "verbway tenant set NAME"`;
-    throw new VerbwayError('not-found', message, { field });
+    throw noSuchTenant(name, this.#context.config, field);
+  }
+
+  /** What a tenant that nobody has declared starts from. Throws if there may be no such tenant. */
+  async initialSpec(name: string, field?: string): Promise<TenantSpec> {
+    const { config } = this.#context;
+    if (config.tenantCreation === 'declared') throw noSuchTenant(name, config, field);
+    return readTenantDefaults(config);
   }
 
   /** The refusal for a tenant that this router has known. */
@@ -65,21 +72,21 @@ export class TenantTable {
     return settings;
   }
 
-  async put(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<Tenant> {
+  async put(name: string, spec: TenantSpec, expected?: ExpectedRevision, namespace?: string): Promise<Tenant> {
     const settings = this.check(name, spec);
-    const { revision } = await this.#context.store.putTenant(name, spec, expected);
+    const { revision } = await this.#context.store.putTenant(name, spec, expected, namespace);
     return { name, spec, revision, settings };
   }
 
   /** Creates the tenant with default settings unless it exists. */
-  async ensure(name: string): Promise<void> {
+  async ensure(name: string, namespace?: string): Promise<void> {
     if (this.#context.store.tenants().has(name)) return;
     try {
-      await this.put(name, {}, null);
+      await this.put(name, await this.initialSpec(name, 'tenant'), null, namespace);
       this.#context.log.info({ tenant: name }, 'tenant created on first use');
     } catch (error) {
       if (!hasCode(error, 'precondition-failed')) throw error;
-      await this.#context.store.refresh();
+      await this.#context.store.refresh({ tenant: name });
     }
   }
 

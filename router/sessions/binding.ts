@@ -5,6 +5,7 @@ import type { Endpoint } from '../registry/registry.js';
 export class Binding {
   #waitForBinding: { promise: Promise<void>; finish(): void } | undefined;
   #closed = false;
+  #promisedAtMs = 0;
   readonly #timeoutSeconds: number;
 
   constructor(
@@ -16,8 +17,9 @@ export class Binding {
 
   /** Resolves when it is bound or `abandoned` holds. */
   async wait(abandoned: () => boolean): Promise<void> {
-    const deadline = performance.now() + this.#timeoutSeconds * 1000;
+    const sinceMs = performance.now();
     while (!this.endpoint() && !abandoned()) {
+      const deadline = Math.max(sinceMs, this.#promisedAtMs) + this.#timeoutSeconds * 1000;
       if (this.#closed || performance.now() >= deadline) {
         const message =
           `the host has not given this container's device an address within ${this.#timeoutSeconds} s; ` +
@@ -26,6 +28,11 @@ export class Binding {
       }
       await this.#nextLook();
     }
+  }
+
+  /** Starts every waiter's time again. */
+  extend(): void {
+    this.#promisedAtMs = performance.now();
   }
 
   /** The attachment has been bound. */

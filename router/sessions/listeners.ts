@@ -14,6 +14,7 @@ export class Listeners implements AttachmentServer {
     this.#registry = registry;
     this.#pendingSeconds = pendingSeconds;
     registry.on('attachment-bound', ({ id }) => this.#byAttachment.get(id)?.binding.wake());
+    registry.on('attachment-promised', ({ id }) => this.#byAttachment.get(id)?.binding.extend());
   }
 
   open({ id, socket }: Attachment): void {

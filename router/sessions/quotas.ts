@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { totalmem } from 'node:os';
 import type { QuotaSettings } from '../../src/common/tenant.js';
 import { Refusal } from '../protocol/refusal.js';
 import { type Amounts, RESOURCES, type Resource } from './resources.js';
@@ -20,7 +21,7 @@ function systemLimit(file: string, pattern: RegExp, fallback: number): number {
 }
 
 /** For all tenants together. The counts keep the router's own records of the objects within its heap. */
-export function routerCaps(maxSharedBytes: number): Amounts {
+export function routerCaps(maxSharedBytes?: number): Amounts {
   const usable = (limit: number): number => Math.floor(limit * (1 - RESERVED_SHARE));
   return {
     clients: 65536,
@@ -37,7 +38,8 @@ export function routerCaps(maxSharedBytes: number): Amounts {
     descriptors: usable(systemLimit('/proc/self/limits', /^Max open files\s+(\d+)/m, 1024)),
     mappings: usable(systemLimit('/proc/sys/vm/max_map_count', /(\d+)/, 65530)),
     registeredBytes: Number.MAX_SAFE_INTEGER,
-    sharedBytes: maxSharedBytes,
+    // A library that leaves its pages for the router to touch first has them charged to the router's cgroup.
+    sharedBytes: maxSharedBytes ?? usable(Math.min(totalmem(), process.constrainedMemory() || totalmem())),
   };
 }
 

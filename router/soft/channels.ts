@@ -53,13 +53,13 @@ export class Channels {
   #routerFlows = 0;
   readonly #addon: Addon;
   readonly #engine: Pick<Engine, 'goDirect' | 'wake'>;
-  readonly #mayBypass: (endpoint: Endpoint) => boolean;
+  readonly #mayBypass: (endpoint: Endpoint, other: Endpoint) => boolean;
   readonly #log: Pick<Logger, 'warn'>;
 
   constructor(
     addon: Addon,
     engine: Pick<Engine, 'goDirect' | 'wake'>,
-    mayBypass: (endpoint: Endpoint) => boolean,
+    mayBypass: (endpoint: Endpoint, other: Endpoint) => boolean,
     log: Pick<Logger, 'warn'>,
   ) {
     this.#addon = addon;
@@ -125,16 +125,18 @@ export class Channels {
     }
   }
 
-  /** After a change to a tenant or to one of its endpoints. */
-  review(tenant: string): void {
+  /** After a change to a tenant or to one of its endpoints; with no tenant, to policy. */
+  review(tenant?: string): void {
     for (const [client, { bonds }] of this.#processes) {
-      if (client.tenant === tenant) for (const bond of bonds.values()) this.#reviewBond(bond);
+      if (client.tenant === (tenant ?? client.tenant)) for (const bond of bonds.values()) this.#reviewBond(bond);
     }
   }
 
   #reviewBond(bond: Bond): void {
     const { clients } = bond;
-    if (bond.isBarred || !clients.every(({ closed, endpoint }) => !closed && this.#mayBypass(endpoint))) {
+    const mayBypass = (one: Client, other: Client): boolean =>
+      !one.closed && this.#mayBypass(one.endpoint, other.endpoint);
+    if (bond.isBarred || !mayBypass(clients[0], clients[1]) || !mayBypass(clients[1], clients[0])) {
       this.#withdraw(bond);
       return;
     }

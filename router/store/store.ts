@@ -1,3 +1,5 @@
+import type { NamespaceRules } from '../../src/common/kubernetes/network-policy.js';
+import type { PodIdentity } from '../../src/common/pod-identity.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
 
 export interface StoredTenant {
@@ -15,6 +17,8 @@ export interface PublishedAddress {
   endpointId: string;
   /** A `HostRecord`'s id. */
   host: string;
+  /** Only the Kubernetes store shares it. */
+  pod?: PodIdentity;
 }
 
 export interface HostRecord {
@@ -34,6 +38,8 @@ export type StoreEvent =
   | { kind: 'tenant'; name: string; deleted?: true }
   | { kind: 'address'; tenant: string; ip: string }
   | { kind: 'host'; id: string }
+  /** A NetworkPolicy, or the labels of a namespace or pod. */
+  | { kind: 'policy' }
   /** This router's lease ran out, or it has one again. */
   | { kind: 'lease'; held: boolean };
 
@@ -46,6 +52,19 @@ export interface StoreHealth {
 /** The revision that a write expects to replace: `null` for "must not exist", `undefined` for any. */
 export type ExpectedRevision = string | null | undefined;
 
+/** What a lookup has missed: one tenant, or whatever `isOver` looks for. */
+export type Lack = { tenant: string } | { isOver(): boolean };
+
+/** Kubernetes' namespaces. Each is followed from the first question about it. */
+export interface Namespaces {
+  /** Undefined until it has been read, which a `policy` event tells. */
+  rulesOf(name: string): NamespaceRules | undefined;
+  /** Waits a few seconds at most for that. */
+  read(name: string): Promise<void>;
+  /** By namespace. */
+  faults(): ReadonlyMap<string, string>;
+}
+
 /**
  * What routers share. Reads come from a cache, which keeps its last contents through an outage. A write is in the
  * cache, and watchers have been told, by the time it resolves. Writes reject with a `VerbwayError`:
@@ -53,6 +72,7 @@ export type ExpectedRevision = string | null | undefined;
  */
 export interface Store {
   readonly kind: 'file' | 'etcd' | 'kubernetes';
+  readonly namespaces?: Namespaces;
 
   /** Fills the cache and publishes this host, dropping any addresses that its previous run left behind. */
   open(self: HostRecord): Promise<void>;
@@ -63,7 +83,10 @@ export interface Store {
   watch(listener: (event: StoreEvent) => void): () => void;
 
   tenants(): ReadonlyMap<string, StoredTenant>;
-  putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<StoredTenant>;
+  /** On Kubernetes, the tenant goes with `namespace`. */
+  putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision, namespace?: string): Promise<StoredTenant>;
+  /** Deletes a tenant that should have gone with a namespace, and has not yet. */
+  dropOrphan?(name: string): Promise<void>;
   /** False if there was no such tenant. */
   deleteTenant(name: string, expected?: string): Promise<boolean>;
 
@@ -79,6 +102,7 @@ export interface Store {
   /**
    * Brings the cache up to date with every write that finished, on any host, before the call. It is called when a
    * lookup misses, so calls should share a round trip. In an outage it resolves within a second or so, changing nothing.
+   * Whatever a tenant can cause names its `lack`, and the store may then do only as much as that takes.
    */
-  refresh(): Promise<void>;
+  refresh(lack?: Lack): Promise<void>;
 }

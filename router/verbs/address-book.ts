@@ -9,6 +9,8 @@ export interface Follower {
   readonly reaches: string | undefined;
   /** Sends them nowhere, at once. */
   cut(): void;
+  /** NetworkPolicy may have changed. */
+  review(): void;
   /** Its address may mean something else now. */
   follow(): void;
 }
@@ -27,6 +29,11 @@ export class AddressBook {
     });
     registry.on('tenant-changed', ({ name }) => this.#tenantChanged(name));
     registry.on('tenant-removed', (name) => this.#tenantChanged(name));
+    registry.on('policy-changed', () => {
+      for (const byIp of this.#followers.values()) {
+        for (const same of byIp.values()) for (const follower of same) follower.review();
+      }
+    });
   }
 
   add(follower: Follower): void {

@@ -3,6 +3,7 @@ import { ipOfGid } from '../../src/common/addresses.js';
 import type { Engine } from '../engine/addon.js';
 import { type AddressVector, createAh, destroyAh } from '../protocol/commands/verbs.js';
 import { Refusal } from '../protocol/refusal.js';
+import { cuts, type Policy, partyOf } from '../registry/policy.js';
 import { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
 import type { CommandTable } from '../sessions/table.js';
@@ -16,6 +17,7 @@ const NOWHERE: Path = { address: { endpoint: 0n } };
 interface Routing {
   readonly book: AddressBook;
   readonly paths: Paths;
+  readonly policy: Pick<Policy, 'followsPods' | 'objection'>;
   readonly engine: Pick<Engine, 'setAddressHandle' | 'removeAddressHandle'>;
   /** For a change that nobody waits for. */
   report(change: Promise<unknown>): void;
@@ -64,6 +66,14 @@ class AddressHandle extends Owned implements Follower {
 
   cut(): void {
     if (this.#isLive) this.#routing.report(this.#setPath(NOWHERE));
+  }
+
+  review(): void {
+    const { policy } = this.#routing;
+    const { target } = this.#path;
+    if (!policy.followsPods) return;
+    if (target && cuts(policy.objection(partyOf(this.#pd.client.endpoint, target.sourceIp), target))) this.cut();
+    else if (this.#path === NOWHERE) this.follow();
   }
 
   follow(): void {

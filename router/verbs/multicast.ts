@@ -4,6 +4,7 @@ import { type Peers, peerMethod } from '../cluster/peers.js';
 import type { EngineTenants } from '../engine/tenants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Store } from '../store/store.js';
+import type { GroupSenders } from './group-senders.js';
 import { isMulticastGid, type Links } from './paths.js';
 import type { QueuePair } from './queue-pair.js';
 
@@ -38,6 +39,7 @@ export class Multicast {
   readonly #peers: Peers;
   readonly #store: Pick<Store, 'hosts' | 'watch'>;
   readonly #tenants: EngineTenants;
+  readonly #senders: Pick<GroupSenders, 'add'>;
   readonly #links: () => Links | undefined;
 
   constructor(
@@ -45,7 +47,9 @@ export class Multicast {
     store: Pick<Store, 'hosts' | 'watch'>,
     tenants: EngineTenants,
     links: () => Links | undefined,
+    senders: Pick<GroupSenders, 'add'>,
   ) {
+    this.#senders = senders;
     this.#peers = peers;
     this.#store = store;
     this.#tenants = tenants;
@@ -89,6 +93,7 @@ export class Multicast {
       throw new Refusal('ENOMEM', 'over_device_limit', `the group already has ${most} QPs on this host; detach one`);
     }
     account.take({ multicastAttachments: 1 });
+    this.#senders.add(qp.client.endpoint);
     group.qps.add(qp);
     this.#byQp.set(qp, (this.#byQp.get(qp) ?? new Set()).add(group));
     const membership = { tenant, gid: group.gid, member: true };

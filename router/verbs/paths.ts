@@ -3,6 +3,7 @@ import { gidOf, gidTableOf, ipOfGid, isIpv6, isLoopback } from '../../src/common
 import { type Address, endpointKey } from '../engine/addon.js';
 import type { AddressVector } from '../protocol/commands/verbs.js';
 import { Refusal } from '../protocol/refusal.js';
+import { partyOf } from '../registry/policy.js';
 import { type Endpoint, type Registry, sourceAddressFor, type Target, Unreachable } from '../registry/registry.js';
 import type { Store } from '../store/store.js';
 import { checkPort } from './limits.js';
@@ -68,21 +69,27 @@ export class Paths {
     const header = { destinationGid, flowLabel: vector.flowLabel & 0xfffff, trafficClass, hopLimit };
     if (isMulticastGid(vector.dgid)) return { address: { ...header, endpoint: 0n, sourceGid: gidOf(source) } };
 
-    const { resolver } = this.#registry;
+    const { resolver, policy } = this.#registry;
     let target: Target;
     try {
       target = await (cached ? resolver : this.#registry).resolve(endpoint, destination, source);
     } catch (error) {
       throw error instanceof Unreachable ? new Refusal('EHOSTUNREACH', error.reason, error.message) : error;
     }
+    const self = partyOf(endpoint, target.sourceIp);
+    const checkPolicy = (): void => {
+      const objection = policy.objection(self, target);
+      if (objection) throw new Refusal('EHOSTUNREACH', objection.reason, objection.message);
+    };
+    if (!cached && policy.objection(self, target)) await policy.read(self, target);
+    checkPolicy();
     const link = target.local || withoutLink ? 0 : await this.#links()?.open(endpoint.tenant, target);
     // Policy may have changed, or the address changed hands, while the link was being opened.
-    const holds = target.local
-      ? this.#registry.mayTalk(endpoint.tenant, target.tenant)
-      : resolver.resolvesTo(endpoint.tenant, destination, target.endpointId);
+    const holds = target.local || resolver.resolvesTo(endpoint.tenant, destination, target.endpointId);
     if (link === undefined || !holds) {
       throw new Refusal('EHOSTUNREACH', 'unknown_address', `${destination} can no longer be reached`);
     }
+    checkPolicy();
     const address = { ...header, endpoint: endpointKey(target.endpointId), link, sourceGid: gidOf(target.sourceIp) };
     return { address, target };
   }

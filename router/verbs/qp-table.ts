@@ -1,4 +1,5 @@
 import { Refusal } from '../protocol/refusal.js';
+import { cuts, partyOf } from '../registry/policy.js';
 import type { Registry } from '../registry/registry.js';
 import type { RefusalLog } from '../sessions/refusal-log.js';
 import type { Multicast } from './multicast.js';
@@ -7,7 +8,8 @@ import type { QpObserver, QpSummary, QueuePair } from './queue-pair.js';
 /** The QPs of all clients. It cuts those that policy no longer allows. */
 export class QpTable implements QpObserver {
   readonly #byNumber = new Map<number, QueuePair>();
-  readonly #betweenTenants = new Set<QueuePair>();
+  /** Those that a change of policy could concern. */
+  readonly #policed = new Set<QueuePair>();
   readonly #registry: Registry;
   readonly #refusals: RefusalLog;
   readonly #multicast: Multicast;
@@ -24,18 +26,25 @@ export class QpTable implements QpObserver {
   }
 
   aimed(qp: QueuePair): void {
-    this.#betweenTenants[qp.target && qp.target.tenant !== qp.client.tenant ? 'add' : 'delete'](qp);
+    const isPoliced = qp.target && (qp.target.tenant !== qp.client.tenant || this.#registry.policy.followsPods);
+    this.#policed[isPoliced ? 'add' : 'delete'](qp);
   }
 
   removed(qp: QueuePair): void {
     this.#multicast.detachAll(qp);
-    this.#betweenTenants.delete(qp);
+    this.#policed.delete(qp);
     this.#byNumber.delete(qp.qpNum);
   }
 
   find(endpointId: string, qpNum: number): QueuePair | undefined {
     const qp = this.#byNumber.get(qpNum);
     return qp?.client.endpointId === endpointId ? qp : undefined;
+  }
+
+  /** If it is still connected to that peer. */
+  cut(endpointId: string, qpNum: number, peerEndpointId: string): void {
+    const qp = this.find(endpointId, qpNum);
+    if (qp?.isUsable && qp.target?.endpointId === peerEndpointId) qp.fail();
   }
 
   /** Of one endpoint, or of all. */
@@ -54,10 +63,12 @@ export class QpTable implements QpObserver {
   }
 
   #applyPolicy(): void {
-    for (const qp of this.#betweenTenants) {
+    for (const qp of this.#policed) {
       const { target, client } = qp;
-      if (!target || !qp.isUsable || this.#registry.mayTalk(client.tenant, target.tenant)) continue;
-      const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${client.tenant} and ${target.tenant} are no longer peers`;
+      if (!target || !qp.isUsable) continue;
+      const objection = this.#registry.policy.objection(partyOf(client.endpoint, target.sourceIp), target);
+      if (!cuts(objection)) continue;
+      const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${objection.message}`;
       this.#record(qp, 'connection', new Refusal('EPERM', 'policy_changed', message));
       qp.fail();
     }

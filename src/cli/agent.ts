@@ -20,6 +20,7 @@ export function define(command: Command): void {
   };
   command.requiredOption('--node-name <NAME>', "this node's name in the cluster");
   command.option('--run-dir <DIR>', "the router's run directory, at the same path as on the node");
+  option('--files-dir <DIR>', 'for the libraries that pods mount, at the same path as on the node', read.path);
   option('--plugin-directory <DIR>', "kubelet's directory for plugins", read.path, '/var/lib/kubelet/device-plugins');
   option(
     '--resource-name <NAME>',

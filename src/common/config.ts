@@ -30,6 +30,10 @@ export const SETTINGS = {
   logLevel: preset(read.oneOf('debug', 'info', 'warn', 'error', 'silent'), 'LEVEL', 'least level to log', 'info'),
   exitWhenIdle: preset(read.boolean, '', 'exit after the last endpoint has gone', false),
 
+  tenantDefaults: optional(read.path, 'FILE', 'YAML file with the settings that a new tenant starts from'),
+  tenantCreation: preset(read.oneOf('on-use', 'declared'), 'on-use|declared', 'how tenants come to be', 'on-use'),
+  networkPolicy: preset(read.oneOf('enforce', 'ignore'), 'enforce|ignore', "Kubernetes' NetworkPolicies", 'enforce'),
+
   api: optional(read.listenAddress, 'HOST:PORT', 'also serve REST on TCP'),
   apiTokenFile: optional(read.path, 'FILE', 'bearer tokens for REST on TCP'),
   apiTlsDir: optional(read.path, 'DIR', 'serve REST on TCP with the tls.crt and tls.key in DIR'),
@@ -40,7 +44,11 @@ export const SETTINGS = {
   gidIndex: optional(read.integer(0, 255), 'N', "the host's GID index, for the verbs backend"),
   engineThreads: preset(read.integer(1, 64), 'N', 'data-plane threads', 1),
   busyPoll: optional(read.cpuList, 'CPUS', 'dedicate these cores to the engine, one thread each'),
-  maxSharedBytes: preset(read.size, 'SIZE', 'most shared memory for all tenants together', 64 * 2 ** 30),
+  maxSharedBytes: optional(
+    read.size,
+    'SIZE',
+    "most shared memory for all tenants (default: 3/4 of the router's memory)",
+  ),
   pendingTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long opening an unbound device waits', 30),
   connectTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long rdma_connect waits for an answer', 30),
 

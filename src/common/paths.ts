@@ -47,6 +47,11 @@ export function startedRouterLogPath(runDir: string): string {
   return join(runDir, 'router.log');
 }
 
+/** Written by kubelet's agent, for `verbway doctor`. */
+export function agentFindingsPath(runDir: string): string {
+  return join(runDir, 'agent-findings.json');
+}
+
 export function apiSocketPath(runDir: string): string {
   return join(runDir, 'api.sock');
 }

@@ -1,6 +1,7 @@
 // Loading typebox takes a noticeable time: commands that only need the types use `import type`.
 import { type Static, type TProperties, type TSchema, Type } from 'typebox';
 import { DEVICE_NAME_PATTERN, LIMITS, NAME_PATTERN, NAME_RULE } from './limits.js';
+import { PodIdentity } from './pod-identity.js';
 import { NOTATIONS, type Notation } from './schema-node.js';
 
 const { Optional } = Type;
@@ -135,6 +136,8 @@ export const EndpointSpec = Strict({
   memory: Optional(MemoryMode),
   qos: Optional(EndpointQos),
   labels: Optional(Labels),
+  /** NetworkPolicy applies to an endpoint that has this. */
+  pod: Optional(PodIdentity),
 });
 export type EndpointSpec = Static<typeof EndpointSpec>;
 
@@ -150,6 +153,7 @@ export const EndpointView = Strict({
   dataPath: DataPath,
   qos: EndpointQos,
   labels: Labels,
+  pod: Optional(PodIdentity),
   /** 16 hex digits. */
   nodeGuid: Type.String(),
   host: Type.String(),
@@ -169,6 +173,8 @@ export const Binding = Strict({
   /** Names a network namespace or pod: bindings with the same key, tenant and addresses share one endpoint. */
   shareKey: Optional(Type.String({ minLength: 1, maxLength: 253 })),
   createTenant: Optional(Type.Boolean()),
+  /** The Kubernetes namespace that a tenant is created for. It goes with that. */
+  tenantOwner: Optional(Name),
 });
 export type Binding = Static<typeof Binding>;
 

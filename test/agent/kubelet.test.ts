@@ -31,6 +31,7 @@ describe.runIf(needs('userns'))('the reconciler, with a real router', () => {
       deviceName: 'vway0',
       router,
       slots,
+      obstacles: [],
       pods: {
         connect: async () => {},
         living: async () => new Map(living),

@@ -51,6 +51,7 @@ function createWorld(datagram: boolean) {
       },
       registry: {
         endpoint: () => endpoint,
+        policy: { objection: () => undefined },
         resolver: {
           resolve: (_, ip, sourceIp) => ({ ...other, endpointId: other.id, ip, sourceIp }),
           resolvesTo: () => true,

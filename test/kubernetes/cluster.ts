@@ -1,13 +1,36 @@
 import { randomBytes } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
+import { type IncomingMessage, request } from 'node:http';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Bridge, eventually, type Namespace, run, type Scope, tool } from '../support/index.js';
+import { Bridge, eventually, run, type Scope, tool } from '../support/index.js';
 import { buildImages } from './images.js';
 import { Node } from './node.js';
 
 export const API_SERVER = { host: '10.90.0.254', port: '6443' };
 const PATIENCE_MS = 300_000;
+
+/** A system priority class needs a quota that covers it. */
+const AS_ON_GKE = {
+  apiVersion: 'apiserver.config.k8s.io/v1',
+  kind: 'AdmissionConfiguration',
+  plugins: [
+    {
+      name: 'ResourceQuota',
+      configuration: {
+        apiVersion: 'apiserver.config.k8s.io/v1',
+        kind: 'ResourceQuotaConfiguration',
+        limitedResources: [
+          {
+            resource: 'pods',
+            matchScopes: [{ scopeName: 'PriorityClass', operator: 'In', values: ['system-node-critical'] }],
+          },
+        ],
+      },
+    },
+  ],
+};
 
 const binary = (name: string) => tool('kubernetes', `bin/${name}`);
 
@@ -27,17 +50,22 @@ export const tenant = (name: string, spec: object) => ({
 /** A control plane and two nodes, in network namespaces that have no route to anywhere else. */
 export class Cluster {
   readonly nodes: Node[] = [];
+  private proxy?: Promise<unknown>;
   private readonly tokens: string[] = [];
 
   private constructor(
     readonly directory: string,
-    readonly control: Namespace,
+    readonly bridge: Bridge,
   ) {}
+
+  get control() {
+    return this.bridge.namespace;
+  }
 
   static async start(scope: Scope) {
     const directory = scope.directory();
     const bridge = await Bridge.create(scope, `${API_SERVER.host}/24`);
-    const cluster = new Cluster(directory, bridge.namespace);
+    const cluster = new Cluster(directory, bridge);
     for (const number of [1, 2]) {
       cluster.nodes.push(new Node(number, await bridge.add(`10.90.0.${number}/24`), directory));
     }
@@ -55,7 +83,7 @@ export class Cluster {
 
   /** The API server alone, which starts in seconds. */
   static async startWithoutNodes(scope: Scope) {
-    const cluster = new Cluster(scope.directory(), (await Bridge.create(scope, `${API_SERVER.host}/24`)).namespace);
+    const cluster = new Cluster(scope.directory(), await Bridge.create(scope, `${API_SERVER.host}/24`));
     cluster.addUser(cluster.kubeconfig, 'admin', 'system:masters');
     await cluster.startApiServer();
     return cluster;
@@ -75,6 +103,25 @@ export class Cluster {
 
   kubectl(...args: string[]) {
     return this.start('kubectl', args).succeeded(PATIENCE_MS);
+  }
+
+  /** One request to the API server, which must succeed. It costs no process, unlike `kubectl`. */
+  async call(method: string, path: string, body?: object) {
+    const socketPath = join(this.directory, 'proxy.sock');
+    this.proxy ??= this.start('kubectl', ['proxy', `--unix-socket=${socketPath}`]).printed(
+      /Starting to serve/,
+      PATIENCE_MS,
+    );
+    await this.proxy;
+    const headers = { 'content-type': 'application/json' };
+    const reply = await new Promise<IncomingMessage>((resolve, reject) => {
+      request({ socketPath, method, path, headers, agent: false }, resolve)
+        .on('error', reject)
+        .end(JSON.stringify(body));
+    });
+    const answer = await text(reply);
+    if ((reply.statusCode ?? 0) >= 300) throw new Error(`${method} ${path}: ${answer}`);
+    return reply.headers['content-type']?.includes('json') ? JSON.parse(answer) : answer;
   }
 
   helm(...args: string[]) {
@@ -135,6 +182,8 @@ export class Cluster {
     const [certificate, key, tokens, data] = ['api.crt', 'api.key', 'tokens.csv', 'etcd'].map((name) =>
       join(this.directory, name),
     );
+    const admission = join(this.directory, 'admission.json');
+    writeFileSync(admission, JSON.stringify(AS_ON_GKE));
     writeFileSync(tokens, this.tokens.join(''), { mode: 0o600 });
     const subject = ['-subj', '/CN=kubernetes', '-addext', `subjectAltName=IP:${API_SERVER.host}`];
     const keyType = ['-newkey', 'rsa:2048', '-nodes'];
@@ -155,6 +204,7 @@ export class Cluster {
       '--service-cluster-ip-range=10.96.0.0/24',
       '--authorization-mode=Node,RBAC',
       '--allow-privileged',
+      `--admission-control-config-file=${admission}`,
       '--kubelet-preferred-address-types=InternalIP',
       '--disable-admission-plugins=TaintNodesByCondition',
       '--feature-gates=WatchList=false',
@@ -169,7 +219,8 @@ export class Cluster {
   private async startControlPlane() {
     const certificate = await this.startApiServer();
     const common = [`--kubeconfig=${this.kubeconfig}`, '--leader-elect=false', '--secure-port=0'];
-    const controllers = '--controllers=daemonset,garbagecollector,serviceaccount,root-ca-cert-publisher';
+    const controllers =
+      '--controllers=daemonset,garbagecollector,serviceaccount,root-ca-cert-publisher,namespace,resourcequota,replicaset';
     this.control.start([binary('kube-controller-manager'), ...common, controllers, `--root-ca-file=${certificate}`]);
     this.control.start([binary('kube-scheduler'), ...common]);
   }

@@ -4,12 +4,16 @@ import { createReadStream, mkdirSync, readFileSync, rmSync, symlinkSync, writeFi
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { STOCK_AID } from '../programs/stock-aid.js';
-import { ROOT, run } from '../support/index.js';
+import { built, ROOT, run } from '../support/index.js';
 
 export const TOOLS_IMAGE = 'localhost/rdma-tools:test';
 export const VERBWAY_IMAGE = { repository: 'localhost/verbway', tag: 'test' };
 
-const TOOLS = [...['ibv_devinfo', 'ib_write_bw', 'rping'].map((name) => `/usr/bin/${name}`), STOCK_AID];
+const TOOLS = [
+  ...['ibv_devinfo', 'ib_write_bw', 'rping'].map((name) => `/usr/bin/${name}`),
+  STOCK_AID,
+  built('policy-probe'),
+];
 const APPLETS = ['sh', 'sleep', 'kill', 'cat', 'env', 'grep'];
 
 interface Image {
@@ -70,13 +74,13 @@ function runtimePackages() {
 /** Writes `*.image.tar` archives to `directory`. */
 export async function buildImages(directory: string) {
   const sources = ['package.json', 'agent', 'router', 'src', 'native/first-use.js'];
-  const built = ['dist', 'build/complete', 'build/lib', 'build/addon'];
+  const products = ['dist', 'build/complete', 'build/lib', 'build/addon'];
   await Promise.all([
     build(directory, 'tools.image.tar', { name: TOOLS_IMAGE, programs: TOOLS, command: ['sleep', '86400'] }),
     build(directory, 'verbway.image.tar', {
       name: `${VERBWAY_IMAGE.repository}:${VERBWAY_IMAGE.tag}`,
       programs: [process.execPath, join(ROOT, 'build/addon/verbway.node')],
-      project: [...sources, ...built, ...runtimePackages()],
+      project: [...sources, ...products, ...runtimePackages()],
       links: {
         'usr/local/bin/verbway': '/opt/verbway/src/cli/verbway.js',
         ...(process.execPath !== '/bin/node' && { 'bin/node': process.execPath }),

@@ -23,7 +23,9 @@ else
     mkdir /sys/fs/cgroup/init
     echo $$ >/sys/fs/cgroup/init/cgroup.procs
 fi
-for private in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$private"; done
+for private in /var/lib /var/log; do mount -t tmpfs tmpfs "$private"; done
+# As on GKE, Debian and Ubuntu.
+mount -t tmpfs -o noexec,nosuid,nodev tmpfs /run
 
 # kubelet would set these for the whole machine.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \

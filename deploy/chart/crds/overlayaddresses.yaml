@@ -13,6 +13,7 @@ spec:
       additionalPrinterColumns:
         - { name: Tenant, type: string, jsonPath: .spec.tenant }
         - { name: IP, type: string, jsonPath: .spec.ip }
+        - { name: Pod, type: string, jsonPath: .spec.pod.name }
         - { name: Host, type: string, jsonPath: .spec.host }
         - { name: Endpoint, type: string, jsonPath: .spec.endpointId }
         - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
@@ -31,3 +32,7 @@ spec:
                 ip: { type: string, maxLength: 45 }
                 endpointId: { type: string, maxLength: 253 }
                 host: { type: string, maxLength: 253 }
+                pod:
+                  type: object
+                  description: The pod's namespace, name, labels and named ports, for NetworkPolicy.
+                  x-kubernetes-preserve-unknown-fields: true

@@ -1,5 +1,6 @@
 {{- $name := include "verbway.name" . }}
 {{- $nic := eq .Values.backend "verbs" }}
+{{- $filesDir := .Values.filesDir | default (printf "%s/verbway" .Values.kubeletDir) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -29,6 +30,7 @@ spec:
       securityContext:
         # Root, for its ownership of the node's directories only.
         runAsUser: 0
+        seLinuxOptions: {{ toJson .Values.seLinuxOptions }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         # It has no liveness probe, because a restart would end the node's connections.
@@ -41,6 +43,9 @@ spec:
             - --advertise=$(POD_IP)
             - --tls-dir=/etc/verbway/tls
             - --state-dir=/var/lib/verbway
+            - --tenant-defaults=/etc/verbway/defaults/tenant.yaml
+            - --tenant-creation={{ .Values.tenantCreation }}
+            - --network-policy={{ ternary "enforce" "ignore" .Values.networkPolicy.enforce }}
             - --backend={{ .Values.backend }}
             - --peer-port={{ .Values.router.peerPort }}
             - --link-port={{ .Values.router.linkPort }}
@@ -53,7 +58,7 @@ spec:
             - --gid-index={{ .Values.verbs.gidIndex }}
             {{- end }}
             {{- range .Values.router.extraArgs }}
-            {{- with regexFind "^--(store|host-id|advertise|tls-dir|state-dir|backend|peer-port|link-port|lease-seconds|log-level)(=|$)" (toString .) }}
+            {{- with regexFind "^--(store|host-id|advertise|tls-dir|state-dir|tenant-defaults|tenant-creation|network-policy|backend|peer-port|link-port|lease-seconds|log-level)(=|$)" (toString .) }}
             {{- fail (printf "router.extraArgs: the chart sets %s itself, and the router refuses a second value" (trimSuffix "=" .)) }}
             {{- end }}
             - {{ quote . }}
@@ -75,12 +80,14 @@ spec:
           volumeMounts:
             - {name: run, mountPath: {{ .Values.runDir | quote }}}
             - {name: state, mountPath: /var/lib/verbway}
+            - {name: defaults, mountPath: /etc/verbway/defaults, readOnly: true}
             - {name: tls, mountPath: /etc/verbway/tls, readOnly: true}
         - name: agent
           {{- include "verbway.image" . | nindent 10 }}
           args:
             - agent
             - --node-name=$(NODE_NAME)
+            - --files-dir={{ $filesDir }}
             - --resource-name={{ .Values.resource.name }}
             - --count={{ .Values.resource.count }}
             - --device-name={{ .Values.resource.deviceName }}
@@ -110,6 +117,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: run, mountPath: {{ .Values.runDir | quote }}}
+            - {name: files, mountPath: {{ $filesDir | quote }}}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: tenants, mountPath: /etc/verbway/tenants, readOnly: true}
       volumes:
@@ -117,11 +125,15 @@ spec:
           hostPath: {path: {{ .Values.runDir | quote }}, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}
+        - name: files
+          hostPath: {path: {{ $filesDir | quote }}, type: DirectoryOrCreate}
         - name: device-plugins
           hostPath: {path: {{ printf "%s/device-plugins" .Values.kubeletDir | quote }}, type: Directory}
         - name: tls
           secret:
             secretName: {{ .Values.tls.existingSecret | default (printf "%s-tls" $name) | quote }}
             defaultMode: 256
+        - name: defaults
+          configMap: {name: {{ $name }}-defaults}
         - name: tenants
           configMap: {name: {{ $name }}-tenants}

@@ -1,9 +1,11 @@
 // Tenants and endpoints, as one engine thread holds them.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -72,12 +74,16 @@ struct Endpoint {
         return settings.port_down || settings.delay != 0 || settings.datagram_loss > 0 || !delayed.empty();
     }
     bool loses_datagram();
+    [[nodiscard]] bool hears_in_groups(EndpointKey sender) const {
+        return !group_senders || std::ranges::binary_search(*group_senders, sender);
+    }
 
     Tenant &tenant;
     const EndpointKey key;
     qos::Endpoint share;
     EndpointSettings settings;
-    vw_counters counters{}; // the switch's own, and what its libraries have reported
+    vw_counters counters{};                                // the switch's own, and what its libraries have reported
+    std::optional<std::vector<EndpointKey>> group_senders; // sorted; without it, the whole tenant
     DelayLine delayed;
     uint64_t random;
     uint32_t clients = 0;

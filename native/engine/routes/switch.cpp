@@ -206,7 +206,8 @@ bool Switch::arrive(Tenant &tenant, LinkId link, const Parcel &parcel) {
     }
     if (auto group = tenant.groups.find(group_of(parcel.payload)); group != tenant.groups.end()) {
         for (const uint32_t qpn : group->second.qpns) {
-            if (Route *member = find_route(tenant, qpn); member != nullptr && member->is_datagram()) {
+            if (Route *member = find_route(tenant, qpn); member != nullptr && member->is_datagram() &&
+                                                         member->client.endpoint.hears_in_groups(parcel.frame.source)) {
                 deliver_datagram(*member, parcel);
             }
         }

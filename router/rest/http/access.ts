@@ -13,6 +13,8 @@ export type Access = 'public' | 'tenant' | 'owner';
 declare module 'fastify' {
   interface FastifyContextConfig {
     access?: Access;
+    /** It is called often, and changes nothing that lasts. */
+    unlogged?: boolean;
   }
   interface FastifyRequest {
     /** Not set on public routes. */

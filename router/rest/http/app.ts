@@ -87,7 +87,7 @@ export function createApp({ log }: RestParts, authenticate: Authenticator, optio
   });
 
   app.addHook('onSend', async (request, reply) => {
-    if (onlyReads(request) || reply.statusCode >= 300) return;
+    if (onlyReads(request) || request.routeOptions.config.unlogged || reply.statusCode >= 300) return;
     // An attachment's id names a directory that other users must not find, so it stays out of the log.
     const path = request.routeOptions.config.access === 'owner' ? request.routeOptions.url : request.url;
     log.info(

@@ -1,5 +1,6 @@
 import { Type } from 'typebox';
 import { VerbwayError } from '../../../src/common/errors.js';
+import { PodIdentity } from '../../../src/common/pod-identity.js';
 import { AttachmentRequest, AttachmentView, Binding, Strict } from '../../../src/common/schemas.js';
 import type { App, RestParts } from '../http/app.js';
 
@@ -50,6 +51,41 @@ export function addAttachmentRoutes(app: App, { registry, control }: RestParts):
       schema: { summary: 'Bind a pending attachment', params, body: Binding, response: { 200: AttachmentView } },
     },
     async (request) => registry.bindAttachment(registry.requireAttachment(request.params.id).id, request.body),
+  );
+
+  app.put(
+    '/v1/attachments/:id/pod',
+    {
+      config,
+      schema: {
+        summary: "Give its endpoint the pod's present labels",
+        params,
+        body: PodIdentity,
+        response: { 204: Type.Null() },
+      },
+    },
+    async (request, reply) => {
+      const { endpoint } = registry.requireAttachment(request.params.id);
+      if (!endpoint) throw new VerbwayError('conflict', 'the attachment is still pending');
+      await registry.identifyEndpoint(endpoint, request.body);
+      return reply.code(204).send(null);
+    },
+  );
+
+  app.post(
+    '/v1/attachments/:id/promise',
+    {
+      config: { ...config, unlogged: true },
+      schema: {
+        summary: 'Let those who wait for a pending attachment wait afresh',
+        params,
+        response: { 204: Type.Null() },
+      },
+    },
+    async (request, reply) => {
+      registry.emit('attachment-promised', registry.requireAttachment(request.params.id));
+      return reply.code(204).send(null);
+    },
   );
 
   app.get(

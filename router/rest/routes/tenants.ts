@@ -18,6 +18,7 @@ import { SerialQueue } from '../../../src/common/serial-queue.js';
 import { validate } from '../../../src/common/validate.js';
 import { hostsOfTenant } from '../../monitoring/tenant-hosts.js';
 import type { Tenant } from '../../registry/registry.js';
+import type { PublishedAddress } from '../../store/store.js';
 import { maySee, requireSight } from '../http/access.js';
 import type { App, RestParts } from '../http/app.js';
 import { checkConditions, etagOf, isConditional } from '../http/conditions.js';
@@ -35,14 +36,24 @@ function viewOf({ name, spec }: Tenant): TenantView {
   return { name, ...spec };
 }
 
+/** A pod's labels are not for other tenants to see. */
+function addressViewOf({ pod: _pod, ...address }: PublishedAddress): AddressView {
+  return address;
+}
+
 export function addTenantRoutes(app: App, parts: RestParts): void {
   const { registry, store, control } = parts;
   const writes = new SerialQueue();
 
+  /** A tenant's own token makes the store read that tenant and no more. */
+  function refreshFor({ caller: { tenant } }: FastifyRequest): Promise<void> {
+    return store.refresh(tenant === undefined ? undefined : { tenant });
+  }
+
   /** Up to date with writes through other routers. */
   async function readTenant(request: TenantRequest): Promise<Tenant> {
     requireSight(request, request.params.name);
-    await store.refresh();
+    await refreshFor(request);
     return registry.tenants.require(request.params.name);
   }
 
@@ -74,7 +85,7 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
   function write(request: TenantRequest, reply: FastifyReply, edit: (stored?: object) => unknown): Promise<Tenant> {
     const { name } = request.params;
     return change(request, async (revision) => {
-      const { name: named = name, ...spec } = validate(TenantBody, edit(store.tenants().get(name)?.spec));
+      const { name: named = name, ...spec } = validate(TenantBody, await edit(store.tenants().get(name)?.spec));
       if (named !== name) throw invalidField('name', `must be ${name}, as in the path`);
       const tenant = await registry.tenants.put(name, spec, revision ?? null);
       void reply.code(revision === undefined ? 201 : 200).header('etag', etagOf(tenant.revision));
@@ -95,7 +106,7 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
     '/v1/tenants',
     { config, schema: { summary: 'List the tenants', response: { 200: Type.Array(TenantView) } } },
     async (request) => {
-      await store.refresh();
+      await refreshFor(request);
       const tenants = registry.tenants.list();
       return tenants.filter(({ name }) => maySee(request, name)).map(viewOf);
     },
@@ -130,7 +141,14 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
         response: { 200: TenantView, 201: TenantView },
       },
     },
-    async (request, reply) => viewOf(await write(request, reply, (stored) => mergePatch(stored, request.body))),
+    async (request, reply) => {
+      const patched = async (stored?: object): Promise<unknown> =>
+        mergePatch(
+          stored === undefined ? await registry.tenants.initialSpec(request.params.name) : stored,
+          request.body,
+        );
+      return viewOf(await write(request, reply, patched));
+    },
   );
 
   app.delete(
@@ -191,7 +209,7 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
     },
     async (request) => {
       const { name } = await readTenant(request);
-      return [...store.addresses()].filter(({ tenant }) => tenant === name);
+      return [...store.addresses()].filter(({ tenant }) => tenant === name).map(addressViewOf);
     },
   );
 
@@ -211,7 +229,7 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
       const candidates = registry.resolver.candidates(name, ip);
       const [address] = candidates;
       if (!address) throw new VerbwayError('not-found', `no endpoint has ${ip} in tenant ${name} or its peers`);
-      if (candidates.length === 1) return address;
+      if (candidates.length === 1) return addressViewOf(address);
       const owners = candidates.map(({ tenant }) => tenant).join(' and ');
       throw new VerbwayError('conflict', `${ip} is ambiguous: the peers ${owners} use it`);
     },

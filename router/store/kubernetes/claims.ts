@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { VerbwayError } from '../../../src/common/errors.js';
 import type { ApiObject } from '../../../src/common/kubernetes/api.js';
 import { SerialQueue } from '../../../src/common/serial-queue.js';
@@ -67,10 +68,12 @@ export class Claims {
     const { record } = this.membership;
     if (!record) throw new Error('this router is not in the cluster at present');
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-      // Nearly every address is free, so the first attempt does not look.
-      const present = attempt === 0 ? undefined : await this.addresses.read(name);
+      // Nearly every address is free, or this endpoint's already, so the first attempt does not look.
+      const known = this.addresses.items.get(name);
+      const own = known && specOf(known).endpointId === address.endpointId ? known : undefined;
+      const present = attempt === 0 ? own : await this.addresses.read(name);
       if (present) {
-        await this.routers.catchUp();
+        if (present !== own) await this.routers.catchUpWith(routerName(specOf(present).host));
         const rival = this.ownership.rivalOf(address, this.#living(present));
         if (rival) throw addressInUse(rival);
       }
@@ -85,9 +88,11 @@ export class Claims {
   }
 
   #isCurrent(present: ApiObject, address: PublishedAddress): boolean {
-    const { endpointId, host } = specOf(present);
+    const { endpointId, host, pod } = specOf(present);
     const sameOwner = ownerUidOf(present) === this.membership.record?.metadata.uid;
-    return endpointId === address.endpointId && host === address.host && sameOwner;
+    return (
+      endpointId === address.endpointId && host === address.host && sameOwner && isDeepStrictEqual(pod, address.pod)
+    );
   }
 
   async #removeUnowned(names: readonly string[]): Promise<void> {

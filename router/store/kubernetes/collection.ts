@@ -54,6 +54,13 @@ export class Collection extends Mirror<ApiObject> {
     return true;
   }
 
+  /** Waits for one object, if it exists now. */
+  async catchUpWith(name: string): Promise<ApiObject | undefined> {
+    const present = await this.read(name);
+    if (present) await this.reach(present.metadata.resourceVersion);
+    return present;
+  }
+
   /** Waits for every object that exists now. */
   async catchUp(): Promise<void> {
     for (const { resourceVersion } of await this.server.listMetadata(this.path)) await this.reach(resourceVersion);

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../../src/common/config.js';
 import { messageOf, VerbwayError } from '../../../src/common/errors.js';
@@ -7,30 +8,37 @@ import type { TenantSpec } from '../../../src/common/schemas.js';
 import { tenantChanged } from '../cache.js';
 import { LeasedStore } from '../leased-store.js';
 import { Ownership } from '../ownership.js';
-import type { ExpectedRevision, HostRecord, PublishedAddress, Store, StoredTenant } from '../store.js';
+import type { ExpectedRevision, HostRecord, Lack, PublishedAddress, Store, StoredTenant } from '../store.js';
 import { Claims } from './claims.js';
 import { Collection } from './collection.js';
 import { Membership } from './membership.js';
+import { FollowedNamespaces } from './namespaces.js';
 import * as resources from './resources.js';
+import { TenantStatuses } from './tenant-status.js';
 
 const BEATS_PER_LEASE = 4;
 const RETRY_MS = 1000;
 const WRITE_ATTEMPTS = 5;
 const REFRESH_TIMEOUT_MS = 1000;
 const LEAVE_TIMEOUT_MS = 2000;
-/** Containers cause refreshes by asking for unknown addresses, so each is followed by a pause. */
+const FIRST_LOOK_MS = 2;
+const STATUS_PAUSE_MS = 100;
+/** Each listing is followed by a pause. */
 const SHORTEST_REFRESH_PAUSE_MS = 200;
 const REFRESH_PAUSE_FACTOR = 10;
 
-/** Tenants, routers and addresses as custom resources. It never reads a pod. */
+/** Tenants, routers and addresses as custom resources, and the NetworkPolicies that concern them. It never reads a pod. */
 export class KubernetesStore extends LeasedStore implements Store {
   readonly kind = 'kubernetes';
+  readonly namespaces: FollowedNamespaces;
+  readonly #statuses: TenantStatuses;
   readonly #tenants: Collection;
   readonly #routers: Collection;
   readonly #addresses: Collection;
   readonly #ownership: Ownership;
   #membership!: Membership;
   #claims!: Claims;
+  #statusWrites: 'idle' | 'running' | 'again' = 'idle';
   #refreshPause: Promise<unknown> = Promise.resolve();
   #nextRefresh: Promise<void> | undefined;
 
@@ -49,6 +57,8 @@ export class KubernetesStore extends LeasedStore implements Store {
       if (deleted) this.cacheTenantDeletion(object.metadata.name);
       else this.cacheTenant(object.metadata.name, present ? resources.tenantOf(object) : undefined);
     });
+    this.#statuses = new TenantStatuses(api, this.#tenants.items);
+    this.namespaces = new FollowedNamespaces(api, log, () => this.emit({ kind: 'policy' }));
     this.#routers = this.#collection('Router', resources.routersPath(api.namespace), (object, present) => {
       const host = resources.hostOf(object);
       const arrivesOrLeaves = present !== this.hosts().has(host.id);
@@ -74,6 +84,9 @@ export class KubernetesStore extends LeasedStore implements Store {
       throw error;
     }
     this.keepLease();
+    this.#statuses.count(this.addresses());
+    this.watch(({ kind }) => kind === 'tenant' && void this.#writeStatuses());
+    void this.#writeStatuses();
   }
 
   async close(): Promise<void> {
@@ -86,18 +99,34 @@ export class KubernetesStore extends LeasedStore implements Store {
     this.#disconnect();
   }
 
-  putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision): Promise<StoredTenant> {
+  putTenant(name: string, spec: TenantSpec, expected?: ExpectedRevision, namespace?: string): Promise<StoredTenant> {
     return this.#changeTenant(name, async (present) => {
-      if (expected !== undefined && expected !== (present?.metadata.resourceVersion ?? null)) throw tenantChanged(name);
-      const written = await this.#tenants.write(name, present, spec);
-      return written && { spec, revision: written.metadata.resourceVersion };
+      const revision = present ? resources.revisionOf(present) : null;
+      if (expected !== undefined && expected !== revision) throw tenantChanged(name);
+      const uid = namespace && (await this.#uidOf(namespace));
+      if (namespace && !uid) throw new VerbwayError('not-found', `there is no namespace ${namespace}`);
+      // The garbage collector then deletes the tenant with the namespace.
+      const owned = uid ? { ownerReferences: [{ apiVersion: 'v1', kind: 'Namespace', name: namespace, uid }] } : {};
+      const written = await this.#tenants.write(name, present, spec, owned);
+      return written && { spec, revision: resources.revisionOf(written) };
+    });
+  }
+
+  async dropOrphan(name: string): Promise<void> {
+    const { uid, ownerReferences } = this.#tenants.items.get(name)?.metadata ?? {};
+    const owner = ownerReferences?.find(({ kind }) => kind === 'Namespace');
+    if (!owner || (await this.reaching(() => this.#uidOf(owner.name))) === owner.uid) return;
+    await this.#changeTenant(name, async (present) => {
+      if (present && present.metadata.uid === uid && !(await this.#tenants.remove(present))) return undefined;
+      await this.#tenants.until(() => this.#tenants.items.get(name)?.metadata.uid !== uid);
+      return true;
     });
   }
 
   deleteTenant(name: string, expected?: string): Promise<boolean> {
     return this.#changeTenant(name, async (present) => {
       if (!present) return false;
-      if (expected !== undefined && expected !== present.metadata.resourceVersion) throw tenantChanged(name);
+      if (expected !== undefined && expected !== resources.revisionOf(present)) throw tenantChanged(name);
       return (await this.#tenants.remove(present)) || undefined;
     });
   }
@@ -110,7 +139,19 @@ export class KubernetesStore extends LeasedStore implements Store {
     return this.bestEffort(this.#claims.withdraw(addresses));
   }
 
-  refresh(): Promise<void> {
+  /** What a tenant can ask for at will costs no listing. */
+  async refresh(lack?: Lack): Promise<void> {
+    if (lack && 'isOver' in lack) return this.#awaitWatch(lack.isOver);
+    const caughtUp = lack ? this.#tenants.catchUpWith(lack.tenant).catch(() => {}) : this.#listAgain();
+    await Promise.race([caughtUp, sleep(REFRESH_TIMEOUT_MS, undefined, { ref: false })]);
+  }
+
+  /** A write that has finished is already on its way here. */
+  async #awaitWatch(isOver: () => boolean): Promise<void> {
+    for (let pauseMs = FIRST_LOOK_MS; pauseMs < REFRESH_TIMEOUT_MS && !isOver(); pauseMs *= 2) await sleep(pauseMs);
+  }
+
+  #listAgain(): Promise<void> {
     // Callers share the next listing: one under way may have begun before the write that they are after.
     this.#nextRefresh ??= this.#refreshPause.then(() => {
       this.#nextRefresh = undefined;
@@ -122,7 +163,29 @@ export class KubernetesStore extends LeasedStore implements Store {
       });
       return done;
     });
-    return Promise.race([this.#nextRefresh, sleep(REFRESH_TIMEOUT_MS, undefined, { ref: false })]);
+    return this.#nextRefresh;
+  }
+
+  async #uidOf(namespace: string): Promise<string | undefined> {
+    return (await this.api.find<ApiObject>(`${resources.NAMESPACES_PATH}/${namespace}`))?.metadata.uid;
+  }
+
+  /** Only the first router by name writes them. */
+  async #writeStatuses(): Promise<void> {
+    const wasIdle = this.#statusWrites === 'idle';
+    this.#statusWrites = 'again';
+    if (!wasIdle) return;
+    while (this.#statusWrites === 'again') {
+      await sleep(STATUS_PAUSE_MS, undefined, { ref: false });
+      this.#statusWrites = 'running' as 'running' | 'again';
+      if (this.closing.signal.aborted || [...this.hosts().keys()].sort()[0] !== this.#membership.self.id) break;
+      const complaint = await this.#statuses.write().then(
+        () => undefined,
+        (error: unknown) => `cannot write a Tenant's status: ${this.explain(error).message}`,
+      );
+      this.#ownership.complain('status', complaint);
+    }
+    this.#statusWrites = 'idle';
   }
 
   get #collections(): Collection[] {
@@ -148,7 +211,12 @@ export class KubernetesStore extends LeasedStore implements Store {
 
   /** An address counts only while its router does, however long the garbage collector takes to remove it. */
   #showAddress(address: PublishedAddress, present: boolean): void {
-    this.cacheAddress(address.tenant, address.ip, present && this.hosts().has(address.host) ? address : undefined);
+    const previous = this.address(address.tenant, address.ip);
+    const shown = present && this.hosts().has(address.host) ? address : undefined;
+    this.cacheAddress(address.tenant, address.ip, shown);
+    // A pod that seems new may have been relabelled while its router was away.
+    const isFollowed = shown?.pod && this.namespaces.follows(shown.pod.namespace);
+    if (isFollowed && !isDeepStrictEqual(previous?.pod, shown.pod)) this.emit({ kind: 'policy' });
   }
 
   #showAddressesOf(host: string): void {
@@ -161,9 +229,7 @@ export class KubernetesStore extends LeasedStore implements Store {
   #changeTenant<Result>(name: string, change: (present?: ApiObject) => Promise<Result | undefined>): Promise<Result> {
     return this.reaching(async () => {
       for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
-        const present = await this.#tenants.read(name);
-        if (present) await this.#tenants.reach(present.metadata.resourceVersion);
-        const result = await change(present);
+        const result = await change(await this.#tenants.catchUpWith(name));
         if (result !== undefined) return result;
       }
       throw new VerbwayError('unavailable', `tenant ${name} keeps changing: try again`);
@@ -183,6 +249,9 @@ export class KubernetesStore extends LeasedStore implements Store {
   }
 
   protected async repair(): Promise<void> {
+    this.namespaces.dropUnused(new Set(Array.from(this.addresses(), ({ pod }) => pod?.namespace)));
+    this.#statuses.count(this.addresses());
+    void this.#writeStatuses();
     const complaint = await this.#claims.repair().then(
       () => undefined,
       (error: unknown) => `cannot publish an endpoint's address again: ${messageOf(error)}`,
@@ -199,6 +268,7 @@ export class KubernetesStore extends LeasedStore implements Store {
   #disconnect(): void {
     this.closing.abort();
     for (const collection of this.#collections) collection.close();
+    this.namespaces.close();
     this.api.close();
   }
 }

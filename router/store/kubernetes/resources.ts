@@ -4,12 +4,17 @@ import Type from 'typebox';
 import { canonicalIp } from '../../../src/common/addresses.js';
 import type { ApiObject } from '../../../src/common/kubernetes/api.js';
 import { API_VERSION } from '../../../src/common/kubernetes/group.js';
+import { PodIdentity } from '../../../src/common/pod-identity.js';
 import { IpAddress, Name, type TenantSpec } from '../../../src/common/schemas.js';
 import { validate } from '../../../src/common/validate.js';
 import type { HostRecord, PublishedAddress, StoredTenant } from '../store.js';
 
 export const TENANTS_PATH = `/apis/${API_VERSION}/tenants`;
 
+export const NAMESPACES_PATH = '/api/v1/namespaces';
+
+export const networkPoliciesPath = (namespace: string): string =>
+  `/apis/networking.k8s.io/v1/namespaces/${namespace}/networkpolicies`;
 export const routersPath = (namespace: string): string => `/apis/${API_VERSION}/namespaces/${namespace}/routers`;
 export const addressesPath = (namespace: string): string =>
   `/apis/${API_VERSION}/namespaces/${namespace}/overlayaddresses`;
@@ -28,7 +33,13 @@ const RouterSpec = Type.Object({
   peerPort: Port,
   linkPort: Port,
 });
-const AddressSpec = Type.Object({ tenant: Name, ip: IpAddress, endpointId: Text, host: Text });
+const AddressSpec = Type.Object({
+  tenant: Name,
+  ip: IpAddress,
+  endpointId: Text,
+  host: Text,
+  pod: Type.Optional(PodIdentity),
+});
 
 /** One name for each address of a tenant, so that the API server itself refuses a second claim. */
 export function addressName({ tenant, ip }: Pick<PublishedAddress, 'tenant' | 'ip'>): string {
@@ -47,10 +58,15 @@ export function ownedBy({ metadata: { name, uid } }: ApiObject): object[] {
   return [{ apiVersion: API_VERSION, kind: 'Router', name, uid }];
 }
 
+/** Unlike the resource version, it stays the same when only the status is written. */
+export function revisionOf({ metadata }: ApiObject): string {
+  return `${metadata.uid}.${metadata.generation}`;
+}
+
 /** The spec is left as it is: to ignore an invalid one would keep in force what it takes away. */
 export function tenantOf({ metadata, spec }: ApiObject): StoredTenant {
   validate(Name, metadata.name, 'name');
-  return { spec: (spec ?? {}) as TenantSpec, revision: metadata.resourceVersion };
+  return { spec: (spec ?? {}) as TenantSpec, revision: revisionOf({ metadata }) };
 }
 
 export function hostOf({ metadata, spec }: ApiObject): HostRecord {
@@ -60,8 +76,8 @@ export function hostOf({ metadata, spec }: ApiObject): HostRecord {
 }
 
 export function addressOf({ metadata, spec }: ApiObject): PublishedAddress {
-  const { tenant, ip, endpointId, host } = validate(AddressSpec, spec, 'spec');
-  const address = { tenant, ip: canonicalIp(ip), endpointId, host };
+  const { tenant, ip, endpointId, host, pod } = validate(AddressSpec, spec, 'spec');
+  const address = { tenant, ip: canonicalIp(ip), endpointId, host, ...(pod && { pod }) };
   if (addressName(address) !== metadata.name) throw new Error(`its name should be ${addressName(address)}`);
   return address;
 }

@@ -66,16 +66,50 @@ function structural(node: SchemaNode): object {
   };
 }
 
+const [TEXT, COUNT] = [{ type: 'string' }, { type: 'integer' }];
+
+/** As tenant-status.ts writes it. */
+const STATUS = {
+  type: 'object',
+  properties: {
+    observedGeneration: COUNT,
+    endpoints: { ...COUNT, description: 'Its pods and other endpoints that have an address' },
+    nodes: { ...COUNT, description: 'The nodes that those are on' },
+    conditions: {
+      type: 'array',
+      'x-kubernetes-list-type': 'map',
+      'x-kubernetes-list-map-keys': ['type'],
+      items: {
+        type: 'object',
+        required: ['type', 'status'],
+        properties: {
+          type: TEXT,
+          status: TEXT,
+          reason: TEXT,
+          message: TEXT,
+          observedGeneration: COUNT,
+          lastTransitionTime: { ...TEXT, format: 'date-time' },
+        },
+      },
+    },
+  },
+};
+
 export function renderTenantCrd(): string {
   const version = {
     name: GROUP_VERSION,
     served: true,
     storage: true,
+    subresources: { status: {} },
     additionalPrinterColumns: [
+      { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' },
+      { name: 'Endpoints', type: 'integer', jsonPath: '.status.endpoints' },
+      { name: 'Nodes', type: 'integer', jsonPath: '.status.nodes', priority: 1 },
       { name: 'Rate', type: 'string', jsonPath: '.spec.qos.rateLimit' },
       { name: 'Weight', type: 'integer', jsonPath: '.spec.qos.weight' },
       { name: 'Priority', type: 'string', jsonPath: '.spec.qos.priority' },
       { name: 'Peers', type: 'string', jsonPath: '.spec.peers' },
+      { name: 'Peered', type: 'string', jsonPath: '.status.conditions[?(@.type=="Peered")].status' },
       { name: 'Messages', type: 'integer', jsonPath: '.spec.qos.messageRate', priority: 1 },
       { name: 'Path', type: 'string', jsonPath: '.spec.dataPath', priority: 1 },
       { name: 'Direct', type: 'boolean', jsonPath: '.spec.direct', priority: 1 },
@@ -87,7 +121,7 @@ export function renderTenantCrd(): string {
         description:
           "A unit of RDMA isolation, with quota and QoS on each node. A pod's tenant is named after its namespace.",
         ...rule(`self.metadata.name.matches('${NAME_PATTERN}')`, `a tenant's name is ${NAME_RULE}`),
-        properties: { spec: structural(TenantSpec) },
+        properties: { spec: structural(TenantSpec), status: STATUS },
       },
     },
   };

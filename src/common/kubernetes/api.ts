@@ -2,12 +2,15 @@ import type { IncomingMessage } from 'node:http';
 import { Agent, type RequestOptions, request } from 'node:https';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { messageOf, VerbwayError } from '../errors.js';
 
 const REQUEST_TIMEOUT_MS = 10_000;
 /** The server ends each watch after this long. One that outlasts it has lost its connection silently. */
 const WATCH_SECONDS = 120;
+const PAGE_ITEMS = 500;
+const TOO_MANY_REQUESTS = 429;
 const METADATA_ONLY = 'application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1';
 
 export interface ObjectMeta {
@@ -15,8 +18,10 @@ export interface ObjectMeta {
   namespace?: string;
   uid: string;
   resourceVersion: string;
+  generation?: number;
+  labels?: Record<string, string>;
   annotations?: Record<string, string>;
-  ownerReferences?: { uid: string }[];
+  ownerReferences?: { kind: string; name: string; uid: string }[];
 }
 
 export interface ApiObject {
@@ -25,7 +30,7 @@ export interface ApiObject {
 }
 
 export interface ObjectList<Item> {
-  metadata: { resourceVersion: string };
+  metadata: { resourceVersion: string; continue?: string };
   items: Item[] | null;
 }
 
@@ -48,6 +53,23 @@ export class ApiError extends Error {
 
 export function hasStatus(error: unknown, ...statuses: number[]): error is ApiError {
   return error instanceof ApiError && statuses.includes(error.status);
+}
+
+/** A whole collection, page by page. */
+export async function listAll<Item>(
+  api: Pick<KubernetesApi, 'send'>,
+  path: string,
+  query: Query = {},
+  headers: Query = {},
+): Promise<{ items: Item[]; resourceVersion: string }> {
+  const items: Item[] = [];
+  for (let place = query; ; ) {
+    const url = `${path}?${new URLSearchParams({ ...place, limit: String(PAGE_ITEMS) })}`;
+    const { metadata, items: page } = await api.send<ObjectList<Item>>('GET', url, undefined, headers);
+    for (const item of page ?? []) items.push(item);
+    if (!metadata.continue) return { items, resourceVersion: metadata.resourceVersion };
+    place = { ...query, resourceVersion: '', continue: metadata.continue };
+  }
 }
 
 async function loadKubeConfig(): Promise<KubeConfig> {
@@ -95,9 +117,8 @@ export class KubernetesApi {
   }
 
   async listMetadata(path: string, query: Query = {}): Promise<ObjectMeta[]> {
-    const url = `${path}?${new URLSearchParams(query)}`;
-    const list = await this.send<ObjectList<ApiObject>>('GET', url, undefined, { accept: METADATA_ONLY });
-    return (list.items ?? []).map((item) => item.metadata);
+    const { items } = await listAll<ApiObject>(this, path, query, { accept: METADATA_ONLY });
+    return items.map((item) => item.metadata);
   }
 
   /** Ends when the server ends the watch. */
@@ -118,6 +139,7 @@ export class KubernetesApi {
     this.#agent.destroy();
   }
 
+  /** A busy server's request to wait is obeyed, for as long as the signal allows. */
   async #open(given: RequestOptions, path: string, headers: Query, body?: unknown): Promise<IncomingMessage> {
     const payload = body === undefined ? '' : JSON.stringify(body);
     // Without a length, Node sends the body of a DELETE unframed.
@@ -138,6 +160,11 @@ export class KubernetesApi {
     const status = response.statusCode ?? 0;
     if (status < 300) return response;
     const answer = await text(response).catch(messageOf);
+    if (status === TOO_MANY_REQUESTS) {
+      const pauseMs = (Number(response.headers['retry-after']) || 1) * 1000;
+      const hasTime = await sleep(pauseMs, true, { signal: given.signal, ref: false }).catch(() => false);
+      if (hasTime) return this.#open(given, path, headers, body);
+    }
     const isStatusObject = response.headers['content-type']?.includes('json');
     throw new ApiError(status, isStatusObject ? JSON.parse(answer).message : `${status} for ${path}: ${answer.trim()}`);
   }

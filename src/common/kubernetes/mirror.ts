@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ApiObject, KubernetesApi, ObjectList, Query } from './api.js';
+import { type ApiObject, type KubernetesApi, listAll, type Query } from './api.js';
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 5000;
@@ -17,6 +17,8 @@ export interface MirrorOptions<Item> {
 /** A copy of one collection, by name, kept current by a watch. It keeps its contents through an outage. */
 export class Mirror<Item extends ApiObject> {
   readonly items = new Map<string, Item>();
+  /** Why the copy may be behind, until it has been listed again. */
+  failure: unknown;
   readonly #stop = new AbortController();
   readonly #waiters = new Set<() => void>();
   /** Resource versions of one collection are whole numbers that only grow. */
@@ -36,7 +38,19 @@ export class Mirror<Item extends ApiObject> {
   /** Rejects if the first listing fails. Later failures are retried until `close`. */
   async start(): Promise<void> {
     await this.#list();
-    void this.#follow();
+    void this.#follow(false);
+  }
+
+  /** Like `start`, but the first listing is retried too, however long that takes. */
+  persist(): Promise<void> {
+    void this.#follow(true);
+    return new Promise((resolve) => {
+      const listed = (): void => {
+        this.#waiters.delete(listed);
+        resolve();
+      };
+      this.#waiters.add(listed);
+    });
   }
 
   close(): void {
@@ -67,16 +81,17 @@ export class Mirror<Item extends ApiObject> {
 
   async #list(): Promise<void> {
     const { path, query } = this.options;
-    const list = await this.api.send<ObjectList<Item>>('GET', `${path}?${new URLSearchParams(query)}`);
-    const listed = new Map((list.items ?? []).map((item) => [item.metadata.name, item]));
+    const list = await listAll<Item>(this.api, path, query);
+    this.failure = undefined;
+    const listed = new Map(list.items.map((item) => [item.metadata.name, item]));
     for (const name of new Set([...this.items.keys(), ...listed.keys()])) this.#set(name, listed.get(name));
-    this.#advance(list.metadata.resourceVersion);
+    this.#advance(list.resourceVersion);
   }
 
-  async #follow(): Promise<void> {
+  async #follow(mustList: boolean): Promise<void> {
     const { path, query, onFailure } = this.options;
     const { signal } = this.#stop;
-    let expired = false;
+    let expired = mustList;
     let retryMs = FIRST_RETRY_MS;
     while (!signal.aborted) {
       try {
@@ -92,6 +107,7 @@ export class Mirror<Item extends ApiObject> {
         }
         retryMs = FIRST_RETRY_MS;
       } catch (error) {
+        this.failure = error;
         if (!signal.aborted) onFailure(error);
         expired = true;
         retryMs = Math.min(retryMs * 2, LONGEST_RETRY_MS);
