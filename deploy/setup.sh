@@ -17,6 +17,7 @@ for job in "$@"; do
     test)
         packages+=(infiniband-diags etcd-server nftables podman runc runsc busybox-static)
         packages+=(containernetworking-plugins iptables musl-tools git ccache systemd)
+        packages+=(openssh-server openssh-client libcap2-bin valgrind)
         packages+=(python3-pyverbs rdma-core libfabric-bin ucx-utils openmpi-bin)
         conda_environments+=('fabrics ucx libfabric')
         build_flags+=(--sanitized)
@@ -58,6 +59,10 @@ install_packages() {
         fi
     done
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${available[@]}" >/dev/null
+    # The tests start servers of their own, and nobody asked for a way into this machine.
+    if [[ " ${available[*]} " == *" openssh-server "* && -d /run/systemd/system ]]; then
+        as_root systemctl disable --now --quiet ssh.socket ssh.service
+    fi
 }
 
 # Each entry is a folder name under tools_dir, then the conda-forge packages that go there.

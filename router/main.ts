@@ -1,5 +1,7 @@
 import { type Logger, pino } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
+import { messageOf } from '../src/common/errors.js';
+import { installFiles } from '../src/common/installed.js';
 import { VERSION } from '../src/common/version.js';
 import { lockDirectories } from './directory-lock.js';
 import { checkSettings, checkStoreAccess, logFindings } from './monitoring/set-up.js';
@@ -22,6 +24,18 @@ function createLog(level: RouterConfig['logLevel']): Logger {
   destination.on('error', () => {});
   const formatters = { level: (label: string) => ({ level: label }) };
   return pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, destination);
+}
+
+/** A full disk must not keep the router from serving. */
+function installOrReport(config: RouterConfig, log: Logger): void {
+  try {
+    installFiles(config);
+  } catch (error) {
+    log.error(
+      { reason: messageOf(error) },
+      'cannot copy the libraries and hooks for containers to the state directory',
+    );
+  }
 }
 
 function whenIdle(registry: Registry, action: () => void): void {
@@ -56,6 +70,7 @@ export async function runRouter(
 
   // First, because a misspelt variable is often why the start fails.
   logFindings(log, checkSettings(config));
+  installOrReport(config, log);
   const router = await startRouter(config, log);
   void checkStoreAccess(config).then((findings) => logFindings(log, findings));
   const { runDir, hostId, store, backend } = config;

@@ -1,16 +1,19 @@
 /** Wires an OCI bundle by editing its config.json, for gVisor and for runtimes without CDI. */
 import { readFile, realpath, stat } from 'node:fs/promises';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { parse, stringify } from 'lossless-json';
 import { messageOf, VerbwayError } from '../../src/common/errors.js';
+import { installedLibraries } from '../../src/common/installed.js';
 import { RestClient } from '../../src/common/rest-client.js';
 import type { AttachmentView, EndpointSpec } from '../../src/common/schemas.js';
 import { isMapping } from '../../src/common/yaml-file.js';
 import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
-import { bindOptions, CONTAINER_ENVIRONMENT, deviceMounts, type Mount } from '../wiring/edits.js';
+import { bindOptions, CONTAINER_ENVIRONMENT, deviceMounts, type Mount, readOnly } from '../wiring/edits.js';
 import { CONTAINER_ATTACHMENT_DIR, DEVICE_NODE, SYSFS_CLASSES } from '../wiring/layout.js';
 import { type Network, networkOf, readNetwork, readNetworkAt } from '../wiring/network.js';
-import { staticMounts, writeStaticFiles } from '../wiring/static-files.js';
+import { viewMounts, viewOf, writeViews } from '../wiring/static-files.js';
+import { watchAttachment } from '../wiring/watch.js';
+import { isOurList, preloadMounts } from './bundle-preload.js';
 import { BUNDLE_LABEL, digestOf } from './containers.js';
 import { closeGate, openGate } from './gate.js';
 import { writeAtomically } from './spec.js';
@@ -32,6 +35,7 @@ interface IdMapping {
 }
 
 interface OciConfig {
+  root?: { path?: unknown };
   process: { env?: string[] };
   mounts?: { destination: string; type?: string; source?: string; options?: string[] }[];
   hooks?: { poststop?: { path: string; args?: string[] }[] };
@@ -58,8 +62,12 @@ async function readConfig(path: string): Promise<OciConfig> {
   }
 }
 
+function networkNamespaceOf(config: OciConfig): { path?: string } | undefined {
+  return config.linux?.namespaces?.find(({ type }) => type === 'network');
+}
+
 function networkOfBundle(config: OciConfig, bundleLabel: string): Network {
-  const namespace = config.linux?.namespaces?.find(({ type }) => type === 'network');
+  const namespace = networkNamespaceOf(config);
   if (!namespace) return readNetwork('self');
   return namespace.path ? readNetworkAt(namespace.path) : networkOf(`bundle:${bundleLabel}`, []);
 }
@@ -75,25 +83,34 @@ async function reachablePath(
   return openGate(runDir, attachment, Number(root.hostID ?? 0));
 }
 
-async function mountsFor({ runtime, runDir }: BundleRequest, attachmentDir: string): Promise<Mount[]> {
-  if (runtime === 'runc') {
-    const shared = join(runDir, 'bundles');
-    await writeStaticFiles(shared);
-    return staticMounts(shared, attachmentDir);
+async function sysfsMounts(
+  { runtime, runDir }: BundleRequest,
+  config: OciConfig,
+  attachmentDir: string,
+): Promise<Mount[]> {
+  if (runtime === 'runsc') {
+    // gVisor's sysfs takes new mount points.
+    return SYSFS_CLASSES.map((name) => readOnly(join(attachmentDir, 'sys/class', name), `/sys/class/${name}`));
   }
-  // gVisor's sysfs takes new mount points.
-  const classes = SYSFS_CLASSES.map((name) => `/sys/class/${name}`);
+  const shared = join(runDir, 'bundles');
+  await writeViews(shared);
+  return viewMounts(viewOf(shared, networkNamespaceOf(config) ? 'private' : 'host'));
+}
+
+async function mountsFor(request: BundleRequest, config: OciConfig, attachmentDir: string): Promise<Mount[]> {
+  const [bundle, root, libraries] = [resolve(request.directory), config.root?.path, installedLibraries(request.runDir)];
   return [
-    ...deviceMounts(attachmentDir),
-    ...classes.map((path) => ({ hostPath: join(attachmentDir, path), containerPath: path, readOnly: true })),
+    ...deviceMounts(attachmentDir, libraries),
+    ...(await sysfsMounts(request, config, attachmentDir)),
+    ...(typeof root === 'string' ? await preloadMounts(bundle, resolve(bundle, root), libraries) : []),
   ];
 }
 
 function removeEarlierWiring(config: OciConfig): void {
   if (!config.mounts?.some(({ destination }) => destination === CONTAINER_ATTACHMENT_DIR)) return;
   const isOurs = (path: string): boolean =>
-    path === DEVICE_NODE || /^\/dev\/verbway(-lib)?$|^\/sys\/class(\/infiniband(_verbs)?)?$/.test(path);
-  config.mounts = config.mounts.filter(({ destination }) => !isOurs(destination));
+    path === DEVICE_NODE || /^\/dev\/verbway(-lib)?$|^\/sys\/class(\/infiniband(_verbs)?|\/\.spare)?$/.test(path);
+  config.mounts = config.mounts.filter(({ destination, source }) => !isOurs(destination) && !isOurList(source));
   if (config.hooks?.poststop) {
     config.hooks.poststop = config.hooks.poststop.filter(({ args }) => !args?.includes('stop-bundle'));
   }
@@ -119,8 +136,10 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
   try {
     removeEarlierWiring(config);
     config.mounts ??= [];
-    for (const mount of await mountsFor(request, await reachablePath(request, config, attachment))) {
+    for (const mount of await mountsFor(request, config, await reachablePath(request, config, attachment))) {
       const { containerPath: destination, hostPath: source } = mount;
+      // The bundle's own list of libraries to preload stays.
+      if (isOurList(source) && config.mounts.some((other) => other.destination === destination)) continue;
       config.mounts.push({ destination, type: 'bind', source, options: bindOptions(mount) });
     }
     // perftest exits if it finds no PCI bus. gVisor shows one only for some devices that a bundle names.
@@ -135,6 +154,7 @@ export async function wireBundle(request: BundleRequest): Promise<void> {
     const { hookName: _, ...stop } = hook('poststop', request.runDir, 'stop-bundle', attachment.id);
     config.hooks = { ...config.hooks, poststop: [...(config.hooks?.poststop ?? []), stop] };
     await writeAtomically(path, `${stringify(config, null, 2)}\n`, (await stat(path)).mode & 0o777);
+    watchAttachment(request.runDir, attachment, { network });
   } catch (error) {
     await remove(attachment);
     throw error;

@@ -4,7 +4,6 @@ import { readFileSync, statSync } from 'node:fs';
 import type { RestClient } from '../../src/common/rest-client.js';
 import type { AttachmentView } from '../../src/common/schemas.js';
 
-export const CONTAINER_LABEL = 'verbway.dev/container';
 /** A digest of the bundle's path, which is one container's for as long as that exists. */
 export const BUNDLE_LABEL = 'verbway.dev/bundle';
 export const PROCESS_LABEL = 'verbway.dev/process';

@@ -3,17 +3,18 @@ import { spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { CONTAINER_LABEL } from '../../src/common/container-label.js';
 import { VerbwayError } from '../../src/common/errors.js';
+import { installedLibraries } from '../../src/common/installed.js';
 import { DEFAULT_TENANT } from '../../src/common/limits.js';
-import { RestClient, RouterUnreachableError } from '../../src/common/rest-client.js';
+import { RouterUnreachableError } from '../../src/common/rest-client.js';
 import type { AttachmentView, Binding, EndpointSpec, MemoryMode } from '../../src/common/schemas.js';
 import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
 import { runHelper } from '../wiring/helper.js';
-import { CLI_PATH, HOST_LIBRARY_DIR, IMAGE_LIBRARY_DIRS } from '../wiring/layout.js';
 import { readNetwork } from '../wiring/network.js';
+import { watchAttachment } from '../wiring/watch.js';
 import {
   BUNDLE_LABEL,
-  CONTAINER_LABEL,
   digestOf,
   identityOf,
   PROCESS_LABEL,
@@ -22,12 +23,8 @@ import {
   removeEndedContainers,
 } from './containers.js';
 import { closeGate } from './gate.js';
-import { ENDPOINT_PREFIX } from './virtual-spec.js';
-
-/** `podman exec` and sshd start programs without CDI's variables, so the image's own libraries are covered as well. */
-const LIBRARY_COVERS = ['libibverbs.so.1', 'librdmacm.so.1'].flatMap((name) =>
-  IMAGE_LIBRARY_DIRS.flatMap((directory) => [join(HOST_LIBRARY_DIR, name), join(directory, name)]),
-);
+import { hookClient, hookLogPath } from './hook-access.js';
+import { ENDPOINT_PREFIX, hookArguments } from './virtual-spec.js';
 
 /** What the runtime writes to a hook's standard input. */
 export interface ContainerState {
@@ -47,7 +44,7 @@ export interface LateBinding {
   runtimeCommand: string;
 }
 
-export function parseState(text: string): ContainerState {
+function parseState(text: string): ContainerState {
   try {
     const state = JSON.parse(text) as ContainerState;
     if (typeof state.id === 'string' && typeof state.bundle === 'string') return state;
@@ -80,15 +77,15 @@ function commandOf(pid: number): string {
 }
 
 /** Docker sets up the network after this hook, and some versions of runc run poststart hooks before that too. */
-function bindOnceStarted(runDir: string, late: LateBinding): void {
-  const log = openSync(join(runDir, 'cdi.log'), 'a', 0o600);
-  const args = [CLI_PATH, 'cdi', 'hook', 'bind', `--run-dir=${runDir}`, JSON.stringify(late)];
+function bindOnceStarted(runDir: string, bundle: string, late: LateBinding): void {
+  const log = openSync(hookLogPath(runDir, bundle), 'a', 0o600);
+  const args = hookArguments(runDir, 'bind', JSON.stringify(late));
   spawn(process.execPath, args, { cwd: '/', detached: true, stdio: ['ignore', 'ignore', log] }).unref();
   closeSync(log);
 }
 
-export async function onCreate(runDir: string, device: string, state: ContainerState): Promise<void> {
-  const client = new RestClient({ runDir });
+async function onCreate(runDir: string, device: string, state: ContainerState): Promise<void> {
+  const client = hookClient(runDir);
   const identity = identityOf(state.pid);
   if (!identity) throw new VerbwayError('not-found', `the container's process ${state.pid} has gone`);
   if ((await removeEndedContainers(client)).some(({ labels }) => labels[PROCESS_LABEL] === identity)) {
@@ -110,27 +107,36 @@ export async function onCreate(runDir: string, device: string, state: ContainerS
     if (device !== DEFAULT_TENANT) await client.getTenant(device);
     attachment = await attach({});
     const runtimeCommand = commandOf(state.pid);
-    bindOnceStarted(runDir, { attachmentId: attachment.id, endpoint, pid: state.pid, identity, runtimeCommand });
+    bindOnceStarted(runDir, state.bundle, {
+      attachmentId: attachment.id,
+      endpoint,
+      pid: state.pid,
+      identity,
+      runtimeCommand,
+    });
   }
 
   try {
     const config = JSON.parse(readFileSync(join(state.bundle, 'config.json'), 'utf8')) as { root: { path: string } };
     const root = resolve(state.bundle, config.root.path);
-    runHelper('inject', [String(state.pid), root, attachment.directory, ...LIBRARY_COVERS]);
+    runHelper('inject', [String(state.pid), root, attachment.directory, installedLibraries(runDir)]);
+    watchAttachment(runDir, attachment, { pid: state.pid, network });
   } catch (error) {
     await client.deleteAttachment(attachment.id);
     throw error;
   }
 }
 
-export async function bindLate(runDir: string, late: LateBinding): Promise<void> {
-  const client = new RestClient({ runDir });
+async function bindLate(runDir: string, late: LateBinding): Promise<void> {
+  const client = hookClient(runDir);
   for (let pauseMs = 5; identityOf(late.pid) === late.identity; pauseMs = Math.min(pauseMs * 1.2, 500)) {
     try {
       if (commandOf(late.pid) !== late.runtimeCommand) {
-        await bindToNetwork(client, readNetwork(late.pid), late.endpoint, (binding) =>
+        const network = readNetwork(late.pid);
+        const attachment = await bindToNetwork(client, network, late.endpoint, (binding) =>
           client.bindAttachment(late.attachmentId, creatingDefaultTenant(binding)),
         );
+        watchAttachment(runDir, attachment, { pid: late.pid, network });
         return;
       }
     } catch (error) {
@@ -142,19 +148,25 @@ export async function bindLate(runDir: string, late: LateBinding): Promise<void>
 }
 
 /** Stopping a container must not fail for want of a router: one that comes back cleans up. */
-export async function onStop(runDir: string, state: ContainerState): Promise<void> {
+async function onStop(runDir: string, state: ContainerState): Promise<void> {
   const label = bundleLabelOf(state);
-  await removeAttachments(new RestClient({ runDir }), (labels) => labels[BUNDLE_LABEL] === label).catch(
-    unlessRouterDown,
-  );
+  await removeAttachments(hookClient(runDir), (labels) => labels[BUNDLE_LABEL] === label).catch(unlessRouterDown);
 }
 
 /** If the router is down, the attachment stays until the bundle is wired again. */
-export async function onBundleStop(runDir: string, attachmentId: string): Promise<void> {
+async function onBundleStop(runDir: string, attachmentId: string): Promise<void> {
   await closeGate(runDir, attachmentId);
-  await new RestClient({ runDir }).deleteAttachment(attachmentId).catch(unlessRouterDown);
+  await hookClient(runDir).deleteAttachment(attachmentId).catch(unlessRouterDown);
 }
 
 function unlessRouterDown(error: unknown): void {
   if (!(error instanceof RouterUnreachableError)) throw error;
 }
+
+/** Running containers call those of a later release, so they change only by addition. */
+export const HOOK_STEPS = {
+  create: (runDir: string, device: string) => onCreate(runDir, device, parseState(readFileSync(0, 'utf8'))),
+  bind: (runDir: string, late: string) => bindLate(runDir, JSON.parse(late)),
+  stop: (runDir: string) => onStop(runDir, parseState(readFileSync(0, 'utf8'))),
+  'stop-bundle': onBundleStop,
+};

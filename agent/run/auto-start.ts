@@ -1,5 +1,6 @@
 /** Starts a router for `verbway run` where none has been set up. */
-import { type ChildProcess, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { closeSync, fstatSync, mkdirSync, openSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errnoOf, VerbwayError } from '../../src/common/errors.js';
@@ -18,7 +19,8 @@ const ROUTER_ABSENT = new Set(['ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE', 
 class StartedRouter {
   readonly #log: string;
   readonly #logStart: number;
-  readonly #process: ChildProcess;
+  /** The shell that leaves it behind has ended. The router is no child of ours, or the command would inherit it. */
+  readonly detached: Promise<unknown>;
   endedAt: number | undefined;
 
   constructor(runDir: string) {
@@ -27,13 +29,16 @@ class StartedRouter {
     this.#log = startedRouterLogPath(runDir);
     const log = openSync(this.#log, 'a', 0o600);
     this.#logStart = fstatSync(log).size;
-    const args = [CLI_PATH, 'router', '--run-dir', runDir, '--exit-when-idle'];
-    this.#process = spawn(process.execPath, args, { detached: true, stdio: ['ignore', log, log] });
+    const router = [process.execPath, CLI_PATH, 'router', '--run-dir', runDir, '--exit-when-idle'];
+    const shell = spawn('/bin/sh', ['-c', '"$@" &', 'sh', ...router], {
+      detached: true,
+      stdio: ['ignore', log, log, 'pipe'],
+    });
     closeSync(log);
-    const ended = (): void => {
+    this.detached = once(shell, 'exit');
+    shell.stdio[3]?.on('close', () => {
       this.endedAt = performance.now();
-    };
-    this.#process.on('exit', ended).on('error', ended).unref();
+    });
   }
 
   failure(what: string): VerbwayError {
@@ -84,6 +89,7 @@ export async function withRouter<Result>(
       continue;
     }
     router ??= new StartedRouter(runDir);
+    await router.detached;
     if (waitedMs > START_TIMEOUT_MS) throw router.failure(`did not answer in ${START_TIMEOUT_MS / 1000} s`);
     await sleep(POLL_MS);
   }

@@ -1,14 +1,18 @@
-import { realpathSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { VerbwayError } from '../../src/common/errors.js';
+import { setUpMarkPath, startedRouterLogPath } from '../../src/common/paths.js';
 import { RestClient } from '../../src/common/rest-client.js';
-import type { AttachmentView, EndpointSpec } from '../../src/common/schemas.js';
+import type { EndpointSpec } from '../../src/common/schemas.js';
+import { PACKAGE_ROOT } from '../../src/common/version.js';
 import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
 import { readNetwork } from '../wiring/network.js';
+import { watchAttachment } from '../wiring/watch.js';
 import { withRouter } from './auto-start.js';
-import { exitLike, type Outcome, runChild } from './child.js';
-import { environmentWithMounts, environmentWithoutMounts } from './environment.js';
+import { becomeCommand } from './become.js';
+import { takeCaller } from './caller.js';
 
-const DETACH_TIMEOUT_MS = 5000;
+const REVIVE_SCRIPT = join(PACKAGE_ROOT, 'dist/agent/run/revive.js');
 
 export interface RunRequest {
   command: string[];
@@ -19,35 +23,26 @@ export interface RunRequest {
   waitSeconds: number;
 }
 
-async function runAttached({ command, runDir, mounts }: RunRequest, attachment: AttachmentView): Promise<Outcome> {
-  if (mounts) {
-    const outcome = await runChild({
-      command,
-      environment: environmentWithMounts(),
-      mounts: { attachmentDir: attachment.directory, runDir: realpathSync(runDir) },
-    });
-    if (!outcome.mountFailure) return outcome;
-    console.error(
-      `verbway: running without mounts (${outcome.mountFailure}): ${runDir} is not hidden, and the device's ` +
-        'sysfs tree and node show only through libc calls. Pass --no-mounts to accept this silently.',
-    );
-  }
-  return runChild({ command, environment: environmentWithoutMounts(attachment) });
-}
-
-/** Runs a command with a device of its own, and exits as it does. */
-export async function run(request: RunRequest): Promise<never> {
+/** Becomes a command that has a device of its own. */
+export async function run({ command, runDir, endpoint, mounts, waitSeconds }: RunRequest): Promise<never> {
   // Until the command is there to take it, SIGUSR1 would open Node's debugger.
   process.on('SIGUSR1', () => {});
-  const client = new RestClient({ runDir: request.runDir });
+  if (!mounts && runDir.includes(':')) {
+    throw new VerbwayError('invalid', `the loader cannot use ${runDir}: choose a run directory without ":"`);
+  }
+  const caller = takeCaller(command);
+  const client = new RestClient({ runDir });
   const network = readNetwork('self');
-  const attachment = await withRouter(request.runDir, request.waitSeconds, () =>
-    bindToNetwork(client, network, request.endpoint, (binding) =>
+  const attachment = await withRouter(runDir, waitSeconds, () =>
+    bindToNetwork(client, network, endpoint, (binding) =>
       client.createAttachment({ ...creatingTenant(binding), held: true }),
     ),
   );
-  const release = client.holdAttachment(attachment.id);
-  // The router frees the attachment anyway once we have gone, so the command's status matters more.
-  const detach = (): Promise<unknown> => Promise.race([release().catch(() => {}), sleep(DETACH_TIMEOUT_MS)]);
-  return exitLike(await runAttached(request, attachment).finally(detach));
+  const routerIsOurs = existsSync(startedRouterLogPath(runDir)) && !existsSync(setUpMarkPath(runDir));
+  watchAttachment(runDir, attachment, {
+    pid: process.pid,
+    network,
+    routerScript: routerIsOurs ? REVIVE_SCRIPT : undefined,
+  });
+  return becomeCommand(caller, runDir, attachment, mounts);
 }

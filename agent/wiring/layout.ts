@@ -2,7 +2,6 @@
 import { join } from 'node:path';
 import { PACKAGE_ROOT } from '../../src/common/version.js';
 
-export const HOST_LIBRARY_DIR: string = join(PACKAGE_ROOT, 'build/lib');
 export const CLI_PATH: string = join(PACKAGE_ROOT, 'dist/src/cli/main.js');
 
 /** Both lie in /dev, which is a fresh tmpfs even when the image is read-only or its /run is a link. */
@@ -18,10 +17,12 @@ export const IMAGE_LIBRARY_DIRS: readonly string[] = [
 
 export const AUDIT_LIBRARY = 'libverbway-audit.so';
 export const PATHS_LIBRARY = 'libverbway-paths.so';
+/** Lies among the libraries, and goes in /etc. */
+export const PRELOAD_LIST = 'ld.so.preload';
 
 /** The classes that the router keeps under `sys/class` in each attachment. */
 export const SYSFS_CLASSES = ['infiniband', 'infiniband_verbs'] as const;
 
-export function helperProgram(name: 'launch' | 'inject' | 'addresses'): string {
+export function helperProgram(name: 'launch' | 'inject' | 'addresses' | 'watch'): string {
   return join(PACKAGE_ROOT, 'build/bin', `verbway-${name}`);
 }

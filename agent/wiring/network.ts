@@ -15,6 +15,8 @@ export interface Network {
   addresses: InterfaceAddress[];
   /** The interface that has `ip`, else the likeliest one: programs want a real one even for a made-up address. */
   interfaceOf(ip: string): string;
+  /** For following it: the namespace's file, and a digest of what was read. Absent if it does not exist yet. */
+  source?: { path: string; digest: string };
 }
 
 const LOCAL_ONLY = /^(127\.|::1$|fe[89ab][0-9a-f]:)/;
@@ -41,7 +43,8 @@ export function readNetworkAt(namespace: string): Network {
   for (const [, interfaceName = '', ip = ''] of output.matchAll(/^(\S+) (\S+)$/gm)) {
     if (!LOCAL_ONLY.test(ip) && !byIp.has(ip)) byIp.set(ip, { interfaceName, ip });
   }
-  return networkOf(key, [...byIp.values()].sort((a, b) => rank(a) - rank(b)).slice(0, LIMITS.addressesPerEndpoint));
+  const best = [...byIp.values()].sort((a, b) => rank(a) - rank(b)).slice(0, LIMITS.addressesPerEndpoint);
+  return { ...networkOf(key, best), source: { path: namespace, digest: /^digest=(\w+)$/m.exec(output)?.[1] ?? '' } };
 }
 
 export function readNetwork(pid: number | 'self'): Network {

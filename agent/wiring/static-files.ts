@@ -1,60 +1,87 @@
 /** Host files for runtimes that take bind mounts but run no hook of ours, such as kubelet's. */
-import { chmod, copyFile, mkdir, readdir, readlink, rename, symlink } from 'node:fs/promises';
-import { join } from 'node:path';
-import { errnoOf } from '../../src/common/errors.js';
-import { deviceMounts, type Mount } from './edits.js';
-import { CONTAINER_ATTACHMENT_DIR, HOST_LIBRARY_DIR, SYSFS_CLASSES } from './layout.js';
+import { readdir, readlink } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { installLibraries } from '../../src/common/installed.js';
+import { makeOpenDirectory, replaceLink } from '../../src/common/releases.js';
+import { labelForContainers } from '../../src/common/selinux.js';
+import { directoryMounts, type Mount, readOnly } from './edits.js';
+import { CONTAINER_ATTACHMENT_DIR, DEVICE_NODE, PRELOAD_LIST, SYSFS_CLASSES } from './layout.js';
 
-async function link(target: string, path: string): Promise<void> {
-  await symlink(target, path).catch((error: unknown) => {
-    if (errnoOf(error) !== 'EEXIST') throw error;
-  });
-}
-
-/** The container's user must get in, whatever our umask is. */
-async function makeDirectory(path: string): Promise<void> {
-  await mkdir(path, { recursive: true });
-  await chmod(path, 0o755);
-}
-
-/** Replaces each file whole, so that running programs keep the copy they have mapped. */
-async function copyLibraries(directory: string): Promise<void> {
-  await makeDirectory(directory);
-  const scratch = `.new-${process.pid}`;
-  for (const name of await readdir(HOST_LIBRARY_DIR)) {
-    if (!name.includes('.so')) continue;
-    await copyFile(join(HOST_LIBRARY_DIR, name), join(directory, scratch));
-    await rename(join(directory, scratch), join(directory, name));
-  }
-}
+/** A container with a network of its own, one on the host's network, or a gVisor sandbox. */
+export type ViewKind = 'private' | 'host' | 'sandbox';
 
 /**
- * A runtime cannot create /sys/class/infiniband, so this stands in for all of /sys/class. Its links are relative, and
- * so lead into the container's own sysfs.
+ * kubelet fixes a container's mounts before we know its pod. So each view has one spare mount, whose target in
+ * /sys/class may be a link to where the view needs it.
  */
-async function writeClassDirectory(directory: string): Promise<void> {
-  await makeDirectory(directory);
-  for (const name of SYSFS_CLASSES) await link(`${CONTAINER_ATTACHMENT_DIR}/sys/class/${name}`, join(directory, name));
-  await link('../devices/virtual/net', join(directory, 'net'));
+const SPARE = '.spare';
+
+export function viewOf(directory: string, kind: ViewKind): string {
+  return join(directory, 'views', kind);
+}
+
+function link(path: string, target: string): void {
+  makeOpenDirectory(dirname(path));
+  replaceLink(path, target);
+}
+
+/** The links are relative, and so lead into the container's own sysfs. */
+async function linkOtherClasses(classDirs: string[]): Promise<void> {
   for (const name of await readdir('/sys/class')) {
     if (name === 'net' || name.startsWith('infiniband')) continue;
-    await makeDirectory(join(directory, name));
+    for (const directory of classDirs) makeOpenDirectory(join(directory, name));
     for (const device of await readdir(join('/sys/class', name)).catch(() => [])) {
       const target = await readlink(join('/sys/class', name, device)).catch(() => undefined);
-      if (target) await link(target, join(directory, name, device));
+      if (target) for (const directory of classDirs) replaceLink(join(directory, name, device), target);
     }
   }
 }
 
-/** Fills `directory`, which must have the same path on the host. Safe to repeat while containers use it. */
-export async function writeStaticFiles(directory: string): Promise<void> {
-  await Promise.all([copyLibraries(join(directory, 'lib')), writeClassDirectory(join(directory, 'class'))]);
+/** A runtime cannot create /sys/class/infiniband, so each view has a stand-in for all of /sys/class. */
+export async function writeViews(directory: string): Promise<void> {
+  const at = (kind: ViewKind, ...path: string[]): string => join(viewOf(directory, kind), ...path);
+  for (const kind of ['private', 'host', 'sandbox'] as const) {
+    for (const name of SYSFS_CLASSES) link(at(kind, 'class', name), `${CONTAINER_ATTACHMENT_DIR}/sys/class/${name}`);
+  }
+  link(at('private', 'class/net'), '../devices/virtual/net');
+  makeOpenDirectory(at('private', 'class', SPARE));
+  makeOpenDirectory(at('private', 'spare'));
+
+  makeOpenDirectory(at('host', 'class/net'));
+  link(at('host', 'class', SPARE), 'net');
+  link(at('host', 'spare'), '/sys/class/net');
+
+  // perftest exits if it finds no PCI bus.
+  makeOpenDirectory(at('sandbox', 'class/net'));
+  link(at('sandbox', 'class', SPARE), '../bus');
+  makeOpenDirectory(at('sandbox', 'spare/pci/devices'));
+
+  await linkOtherClasses([at('private', 'class'), at('host', 'class')]);
+  labelForContainers(directory);
 }
 
-/** Every mount that a container needs, given the `directory` of `writeStaticFiles`. */
-export function staticMounts(directory: string, attachmentDir: string): Mount[] {
+export function viewMounts(viewDir: string): Mount[] {
+  return [readOnly(join(viewDir, 'class'), '/sys/class'), readOnly(join(viewDir, 'spare'), `/sys/class/${SPARE}`)];
+}
+
+/** Fills `directory`, which must have the same path on the host. Safe to repeat while containers use it. */
+export async function writeStaticFiles(directory: string): Promise<void> {
+  installLibraries(join(directory, 'lib'));
+  // A link, since a pod with a user namespace can mount nothing from the host's /dev.
+  link(join(directory, DEVICE_NODE), '/dev/null');
+  await writeViews(directory);
+}
+
+/** Every mount that a container needs, given the `directory` of `writeStaticFiles`. `viewDir` may be a link to a view. */
+export function staticMounts(
+  directory: string,
+  attachmentDir: string,
+  viewDir = viewOf(directory, 'private'),
+): Mount[] {
   return [
-    ...deviceMounts(attachmentDir, join(directory, 'lib')),
-    { hostPath: join(directory, 'class'), containerPath: '/sys/class', readOnly: true },
+    ...directoryMounts(attachmentDir, join(directory, 'lib')),
+    readOnly(join(directory, dirname(DEVICE_NODE)), dirname(DEVICE_NODE)),
+    readOnly(join(directory, 'lib', PRELOAD_LIST), `/etc/${PRELOAD_LIST}`),
+    ...viewMounts(viewDir),
   ];
 }

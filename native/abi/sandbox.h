@@ -2,14 +2,15 @@
 #ifndef VERBWAY_ABI_SANDBOX_H
 #define VERBWAY_ABI_SANDBOX_H
 
+#include <linux/magic.h>
 #include <stdbool.h>
-#include <string.h>
-#include <sys/utsname.h>
+#include <sys/vfs.h>
 
-/* gVisor reports this fixed build date, whatever its release. */
+/* gVisor shows every directory of the host as 9p, whichever protocol and platform it uses. Linux cannot reach a socket
+ * through 9p, so an attachment is on it nowhere else. */
 static inline bool vw_runs_in_sandbox(void) {
-    struct utsname kernel;
-    return uname(&kernel) == 0 && strstr(kernel.version, "Sun Jan 10 15:06:54 PST 2016") != NULL;
+    struct statfs attachment;
+    return statfs("/dev/verbway", &attachment) == 0 && attachment.f_type == V9FS_MAGIC;
 }
 
 #endif

@@ -1,8 +1,8 @@
-// verbway-inject PID ROOT ATTACHMENT [LIBRARY IMAGE_PATH]...
+// verbway-inject PID ROOT ATTACHMENT LIBRARIES
 //
 // Run by the CDI hook while the runtime has prepared a container's mounts under ROOT but has not
-// yet made it the root: mounts the attachment and its sysfs tree in the mount namespace of PID,
-// and each LIBRARY over IMAGE_PATH if the image has that file.
+// yet made it the root: mounts the attachment, its sysfs tree and the list of libraries to preload
+// in the mount namespace of PID.
 #include <fcntl.h>
 #include <sched.h>
 #include <stdint.h>
@@ -13,24 +13,29 @@
 #include <unistd.h>
 
 #include "mounts.h"
+#include "preload.h"
 
 // From linux/openat2.h, which older distributions lack. The number is the same on every architecture.
 enum { OPENAT2 = 437, NO_XDEV = 0x01, IN_ROOT = 0x10 };
 
-// Best effort. Links resolve inside the image, and never into a volume, whose mounts may propagate.
-static void cover(int root, const char *image_path, const char *library) {
-    const uint64_t how[] = {O_PATH | O_CLOEXEC, 0, IN_ROOT | NO_XDEV};
-    int file = (int)syscall(OPENAT2, root, image_path, how, sizeof how);
-    if (file < 0 || mount(library, path_of(file).text, NULL, MS_BIND, NULL) != 0)
-        return;
-    // The container's root must not be able to write the host's library.
-    const uint64_t into_mount[] = {O_PATH | O_CLOEXEC, 0, IN_ROOT};
-    int mounted = require((int)syscall(OPENAT2, root, image_path, into_mount, sizeof into_mount), "open", image_path);
-    write_protect(path_of(mounted).text);
+// Links resolve inside the image.
+static int find(int root, const char *path, uint64_t flags) {
+    const uint64_t how[] = {O_PATH | O_CLOEXEC, 0, IN_ROOT | flags};
+    return (int)syscall(OPENAT2, root, path, how, sizeof how);
+}
+
+// Nothing is made or mounted in a volume, which may be the host's. A covered loader cannot be upgraded, so that is only
+// for an /etc that takes no file, as in a read-only image.
+static void mount_preloading(int root, int dev, const char *libraries, const char *stage) {
+    preload_begin(stage, libraries, find(root, "/etc/" PRELOAD_NAME, 0));
+    mknodat(find(root, "/etc", NO_XDEV), PRELOAD_NAME, S_IFREG | 0644, 0);
+    if (!preload_by_file(stage, find(root, "/etc/" PRELOAD_NAME, NO_XDEV)))
+        preload_by_loader(stage, dev, find(root, LOADER_PATH, NO_XDEV));
+    preload_finish(stage);
 }
 
 int main(int count, char **arguments) {
-    if (count < 4) {
+    if (count != 5) {
         (void)fputs("verbway-inject is started by `verbway cdi hook`\n", stderr);
         return EXIT_SETUP_FAILED;
     }
@@ -52,8 +57,7 @@ int main(int count, char **arguments) {
         require(mount(NULL, path_of(sys).text, NULL, MS_SLAVE, NULL), "isolate", "/sys");
         mount_sysfs_classes(arguments[3], path_of(open_directory(sys, "class")).text, target.text);
     }
+    mount_preloading(root, dev, arguments[4], target.text);
     bind_read_only(arguments[3], target.text);
-    for (int i = 4; i + 1 < count; i += 2)
-        cover(root, arguments[i + 1], arguments[i]);
     return 0;
 }

@@ -1,95 +1,76 @@
-// verbway-launch PARENT_PID ATTACHMENT RUN_DIR COMMAND...
+// verbway-launch IGNORED OPEN_FILES ATTACHMENT LIBRARIES RUN_DIR [VARIABLE]... -- [VARIABLE]... -- COMMAND...
 //
-// The last step of `verbway run`: becomes COMMAND, in a mount namespace that has the attachment's
-// device and no RUN_DIR. With an empty ATTACHMENT it mounts nothing. If the mounts fail, the
-// reason goes to descriptor 3 and COMMAND is not run, so the caller can try again without them.
+// The last step of `verbway run`: becomes COMMAND, in a mount namespace that has the attachment's device and no
+// RUN_DIR, and with the first VARIABLEs. If ATTACHMENT is empty or the mounts fail, it has the second ones instead.
+// IGNORED (a hexadecimal set of signals) and OPEN_FILES (a soft limit, or empty) undo what Node has changed.
 #include <errno.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "mounts.h"
+#include "namespace.h"
 
-enum { REPORT_DESCRIPTOR = 3, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+enum { IGNORED = 1, OPEN_FILES, ATTACHMENT, LIBRARIES, RUN_DIR, VARIABLES };
 
-static int open_setting(const char *path) {
-    return require(open(path, O_WRONLY | O_CLOEXEC), "open", path);
+static void restore_signals(unsigned long long ignored) {
+    for (int number = 1; number < NSIG; number++)
+        (void)signal(number, ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL);
 }
 
-static void map_to_itself(const char *path, unsigned id) {
-    require(dprintf(open_setting(path), "%u %u 1", id, id), "write", path);
-}
-
-static void enter_mount_namespace(void) {
-    if (unshare(CLONE_NEWNS) != 0) {
-        uid_t user = geteuid();
-        gid_t group = getegid();
-        require(unshare(CLONE_NEWUSER | CLONE_NEWNS), "create", "a user namespace");
-        require(dprintf(open_setting("/proc/self/setgroups"), "deny"), "write", "/proc/self/setgroups");
-        map_to_itself("/proc/self/uid_map", user);
-        map_to_itself("/proc/self/gid_map", group);
+static void restore_open_files(const char *soft) {
+    struct rlimit limit;
+    if (*soft && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = strtoull(soft, NULL, 10);
+        setrlimit(RLIMIT_NOFILE, &limit);
     }
-    require(mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL), "isolate", "the mount namespace");
 }
 
-static void mount_devices(const char *attachment, const char *stage) {
-    begin_copy("/dev", stage, (const char *const[]){"infiniband", "verbway", "ptmx", ".host", NULL});
-    // The kernel looks for pts beside the ptmx node in the same mount, so a bound ptmx is useless.
-    bind_new("/dev", join(stage, ".host").text);
-    require(symlink(".host/ptmx", join(stage, "ptmx").text), "create", "/dev/ptmx");
-    require(mkdir(join(stage, "infiniband").text, 0755), "create", "/dev/infiniband");
-    bind_new("/dev/null", join(stage, "infiniband/uverbs0").text);
-    require(mkdir(join(stage, "verbway").text, 0755), "create", "/dev/verbway");
-    bind_read_only(attachment, join(stage, "verbway").text);
-    finish_copy("/dev", stage);
-}
-
-// A working directory keeps pointing at what a mount has covered.
-static void leave_covered_directory(const char *run_dir) {
-    char current[PATH_MAX];
-    size_t length = strlen(run_dir);
-    if (!getcwd(current, sizeof current) || strncmp(current, run_dir, length) != 0)
-        return;
-    if (current[length] == '\0' || current[length] == '/')
-        require(chdir(run_dir), "enter", run_dir);
-}
-
-static void mount_device(const char *attachment_path, const char *run_dir) {
-    mode_t mask = umask(0);
-    enter_mount_namespace();
-    struct path attachment = path_of(open_directory(AT_FDCWD, attachment_path));
-    require(mount("verbway", run_dir, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=555"), "hide", run_dir);
-    leave_covered_directory(run_dir);
-    mount_sysfs_classes(attachment.text, "/sys/class", run_dir);
-    mount_devices(attachment.text, run_dir);
-    umask(mask);
+// Ends the list at its "--", and returns what follows.
+static char **cut(char **list) {
+    while (*list && strcmp(*list, "--") != 0)
+        list++;
+    if (!*list)
+        return list;
+    *list = NULL;
+    return list + 1;
 }
 
 int main(int count, char **arguments) {
-    if (count < 5) {
+    char **with_mounts = arguments + (count > VARIABLES ? VARIABLES : count);
+    char **without_mounts = cut(with_mounts);
+    char **command = cut(without_mounts);
+    if (count <= VARIABLES || !*command) {
         (void)fputs("verbway-launch is started by `verbway run`\n", stderr);
         return EXIT_SETUP_FAILED;
     }
-    if (fcntl(REPORT_DESCRIPTOR, F_SETFD, FD_CLOEXEC) == 0)
-        failure_descriptor = REPORT_DESCRIPTOR;
-    if (*arguments[2])
-        mount_device(arguments[2], arguments[3]);
+    restore_signals(strtoull(arguments[IGNORED], NULL, 16));
 
-    // SIGKILL is the one fatal signal that the parent cannot pass on. Entering a user namespace
-    // clears this setting, so it comes last.
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != strtol(arguments[1], NULL, 10))
-        return EXIT_SETUP_FAILED;
+    char **variables = without_mounts;
+    if (*arguments[ATTACHMENT]) {
+        const char *failure = enter_device_namespace(
+            &(struct device_places){arguments[ATTACHMENT], arguments[LIBRARIES], arguments[RUN_DIR]});
+        if (failure) {
+            (void)fprintf(stderr,
+                          "verbway: running without mounts (%s): %s is not hidden, the device's sysfs tree and node "
+                          "show only through libc calls, and a program that clears its environment loses the device. "
+                          "Pass --no-mounts to accept this silently.\n",
+                          failure, arguments[RUN_DIR]);
+        } else {
+            variables = with_mounts;
+        }
+    }
+    // A name alone unsets its variable.
+    for (; *variables; variables++)
+        putenv(*variables);
+    restore_open_files(arguments[OPEN_FILES]);
 
-    execvp(arguments[4], arguments + 4);
+    execvp(command[0], command);
     int error = errno;
-    (void)fprintf(stderr, "verbway: cannot run %s: %s\n", arguments[4], strerror(error));
+    (void)fprintf(stderr, "verbway: cannot run %s: %s\n", command[0], strerror(error));
     return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }

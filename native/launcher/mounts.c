@@ -9,6 +9,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 int failure_descriptor = STDERR_FILENO;
@@ -37,6 +38,13 @@ struct path path_of(int descriptor) {
 
 int open_directory(int parent, const char *name) {
     return require(openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), "open", name);
+}
+
+void copy_label(const char *from, const char *to) {
+    char label[PATH_MAX];
+    ssize_t length = getxattr(from, "security.selinux", label, sizeof label);
+    if (length > 0)
+        setxattr(to, "security.selinux", label, (size_t)length, 0);
 }
 
 void write_protect(const char *target) {
@@ -105,6 +113,7 @@ void finish_copy(const char *original, const char *stage) {
 
 void mount_sysfs_classes(const char *attachment, const char *sys_class, const char *stage) {
     begin_copy(sys_class, stage, (const char *const[]){"infiniband", NULL});
+    copy_label(attachment, stage);
     for (const char *const *name = (const char *const[]){"infiniband", "infiniband_verbs", NULL}; *name; name++) {
         struct path target = join(stage, *name);
         require(mkdir(target.text, 0755), "create", target.text);

@@ -21,6 +21,9 @@ struct path path_of(int descriptor);
 // Opens a directory without following a link in its last component.
 int open_directory(int parent, const char *name);
 
+// Gives `to` the SELinux label of `from`, if there is one and that is allowed. Files made in `to` inherit it.
+void copy_label(const char *from, const char *to);
+
 void write_protect(const char *target);
 void bind_read_only(const char *source, const char *target);
 // Creates `target` as a directory or a file, like `source`, and mounts `source` on it.

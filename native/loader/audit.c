@@ -1,12 +1,15 @@
 // An LD_AUDIT module (rtld-audit(7)) that answers every search for libibverbs or librdmacm with
-// the copy beside it. Unlike LD_LIBRARY_PATH it also wins over RPATH and absolute paths, and
-// unlike LD_PRELOAD it leaves musl and sanitized programs alone.
+// the copy beside it. Unlike preloading it also wins over absolute paths, and loads them only into
+// programs that ask.
+#include <fcntl.h>
 #include <link.h>
 #include <linux/limits.h>
 #include <stdbool.h>
 
 #include "bare.h"
+#include "preloading.h"
 #include "static_tls.h"
+#include "valgrind.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -16,7 +19,9 @@ static const struct {
 } libraries[] = {{"libibverbs.so", ".1"}, {"librdmacm.so", ".1"}, {"libverbway-paths.so", ""}};
 enum { LIBRARY_COUNT = sizeof libraries / sizeof *libraries };
 
-static char replacements[LIBRARY_COUNT][PATH_MAX];
+static char directory[PATH_MAX - 2 * NAME_MAX];
+// The loader asks under its lock, and copies the answer.
+static char answer[PATH_MAX];
 static char **arguments;
 static char **environment;
 static bool program_started;
@@ -29,42 +34,61 @@ __attribute__((constructor)) static void remember_command(int count, char **argv
 }
 
 // Our own entry in the list gives the directory.
-static bool find_replacements(const char *list) {
-    const char *entry = list;
-    for (; !after("/libverbway-audit.so", list); list++) {
-        if (*list == '\0')
-            return false;
-        if (*list == ':')
-            entry = list + 1;
-    }
-    if (list - entry > PATH_MAX - NAME_MAX)
+static bool find_directory(const char *list) {
+    const char *end = find_in(list, AUDIT_LIBRARY);
+    const char *entry = end;
+    while (entry && entry > list && entry[-1] != ':')
+        entry--;
+    if (!entry || (size_t)(end - entry) >= sizeof directory)
         return false;
-    for (int i = 0; i < LIBRARY_COUNT; i++) {
-        const char *end = replacements[i] + PATH_MAX;
-        char *file = append(replacements[i], replacements[i] + (list - entry) + 2, entry);
-        append(append(file, end, libraries[i].name), end, libraries[i].version);
-    }
+    append(directory, directory + (end - entry) + 1, entry);
     return true;
 }
 
 EXPORT unsigned la_version(unsigned version) {
-    if (!environment || !find_replacements(value_in(environment, "LD_AUDIT=")))
+    if (!environment || !find_directory(value_in(environment, "LD_AUDIT=")))
         return 0;
+    if (arguments[0])
+        valgrind_step_aside(arguments[0], environment, directory);
     return version < LAV_CURRENT ? version : LAV_CURRENT;
+}
+
+// An upgrade moves the link `current`. A process stays with the release of its first library, as the other must match.
+static char *replacement(int library) {
+    static char release[NAME_MAX + 1];
+    const char *end = answer + sizeof answer;
+    char *below = append(append(answer, end, directory), end, "/");
+    if (!release[0]) {
+        append(below, end, "current");
+        if (bare_syscall(SYS_readlinkat, AT_FDCWD, (long)answer, (long)release, NAME_MAX) <= 0)
+            release[0] = '.';
+    }
+    char *file = append(append(below, end, release), end, "/");
+    append(append(file, end, libraries[library].name), end, libraries[library].version);
+    return answer;
+}
+
+// Every entry of our ld.so.preload becomes its first. Scripts look for ASan in what ldd prints, so ldd gets no link.
+static char *in_place_of_preloaded(const char *name, const char *link) {
+    const char *kept = *value_in(environment, "LD_TRACE_LOADED_OBJECTS=") ? link : after(PRELOAD_LINK, link);
+    if (kept - name > PATH_MAX - NAME_MAX)
+        return (char *)name;
+    append(append(answer, answer + (kept - name) + 1, name), answer + sizeof answer, DEFAULTS_LIBRARY);
+    return answer;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): link.h fixes the signature
 EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned flag) {
     (void)cookie;
-    const char *file = name;
-    for (const char *at = name; *at; at++) {
-        if (*at == '/')
-            file = at + 1;
-    }
-    for (int i = 0; i < LIBRARY_COUNT && flag == LA_SER_ORIG; i++) {
-        const char *rest = after(libraries[i].name, file);
+    if (flag != LA_SER_ORIG)
+        return (char *)name;
+    const char *link = find_in(name, PRELOAD_LINK "/");
+    if (link)
+        return in_place_of_preloaded(name, link);
+    for (int i = 0; i < LIBRARY_COUNT; i++) {
+        const char *rest = after(libraries[i].name, file_name_of(name));
         if (rest && (*rest == '\0' || *rest == '.'))
-            return replacements[i];
+            return replacement(i);
     }
     return (char *)name;
 }

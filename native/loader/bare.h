@@ -32,6 +32,24 @@ static inline const char *after(const char *prefix, const char *text) {
     return text;
 }
 
+// Where `part` first starts in `text`, or NULL.
+static inline const char *find_in(const char *text, const char *part) {
+    for (; *text; text++) {
+        if (after(part, text))
+            return text;
+    }
+    return NULL;
+}
+
+static inline const char *file_name_of(const char *path) {
+    const char *name = path;
+    for (; *path; path++) {
+        if (*path == '/')
+            name = path + 1;
+    }
+    return name;
+}
+
 // Copies as much of `text` as fits before `end`, with a terminator, and returns where that is.
 static inline char *append(char *to, const char *end, const char *text) {
     while (*text && to + 1 < end)

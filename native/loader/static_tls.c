@@ -71,19 +71,11 @@ static char *setting_for(const char *tunables, size_t bytes) {
     return at + 1 < end ? setting : NULL;
 }
 
-// A loader that was run as a command has removed its own arguments, so that process cannot start again.
-static bool is_loader(const char *program) {
-    for (; *program; program++) {
-        if (after("/ld-", program))
-            return true;
-    }
-    return false;
-}
-
 static void restart_with(char *setting, char **arguments, char **environment) {
     static char program[PATH_MAX];
     long length = bare_syscall(SYS_readlinkat, AT_FDCWD, (long)"/proc/self/exe", (long)program, sizeof program - 1);
-    if (!setting || length <= 0 || is_loader(program))
+    // A loader that was run as a command has removed its own arguments, so that process cannot start again.
+    if (!setting || length <= 0 || find_in(program, "/ld-"))
         return;
     size_t count = 0;
     while (environment[count])

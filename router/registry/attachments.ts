@@ -6,6 +6,7 @@ import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
 import { MAX_SOCKET_PATH_BYTES } from '../../src/common/paths.js';
 import { type AttachmentRequest, AttachmentView, Strict } from '../../src/common/schemas.js';
+import { labelForContainers } from '../../src/common/selinux.js';
 import { validate } from '../../src/common/validate.js';
 import { RecordFolder } from '../store/record-folder.js';
 import type { Attachment, AttachmentServer, Endpoint, RegistryContext } from './model.js';
@@ -75,6 +76,7 @@ export class AttachmentTable {
     // any user of their container. A bind mount starts beneath it. Version 0.1 left it open to search.
     await mkdir(this.#root, { recursive: true, mode: PRIVATE_MODE });
     await chmod(this.#root, PRIVATE_MODE);
+    labelForContainers(this.#root);
     const directories = new Set((await readdir(this.#root)).filter((name) => ID_PATTERN.test(name)));
     for (const { endpointId, ...record } of (await this.#records.load()).values()) {
       // One whose endpoint's record is absent is pending for this run. Its own record still names that endpoint.

@@ -6,6 +6,9 @@ import type { Endpoint } from '../registry/registry.js';
 /** Contents by path below /sys/class, without the final newline. */
 export type SysfsFiles = Map<string, string>;
 
+/** Where `device/driver` leads. Programs read the driver's name from the link. */
+export const DRIVER = 'drivers/verbway';
+
 const CAPABILITIES = '0x04010000'; // IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS
 
 function inGroupsOfFour(hex: string): string {

@@ -1,19 +1,13 @@
 /** Keeps a sysfs tree in each attachment's directory. Containers mount it read-only. */
-import { chmodSync, existsSync, linkSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, linkSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
+import { makeOpenDirectory } from '../../src/common/releases.js';
 import type { Attachment, Registry } from '../registry/registry.js';
-import { deviceFiles, portStateFiles, type SysfsFiles } from './sysfs-files.js';
+import { DRIVER, deviceFiles, portStateFiles, type SysfsFiles } from './sysfs-files.js';
 
-/** Modes are set outright, because the container's user must read the tree whatever our umask is. */
-function makeDirectory(path: string): void {
-  if (existsSync(path)) return;
-  makeDirectory(dirname(path));
-  mkdirSync(path);
-  chmodSync(path, 0o755);
-}
-
+/** The container's user must read the tree whatever our umask is. */
 function writeReadable(path: string, text: string): void {
   writeFileSync(path, `${text}\n`);
   chmodSync(path, 0o644);
@@ -24,7 +18,7 @@ function writeOnce(root: string, files: SysfsFiles): void {
   const firstWith = new Map<string, string>();
   for (const [name, text] of files) {
     const path = join(root, name);
-    makeDirectory(dirname(path));
+    makeOpenDirectory(dirname(path));
     const twin = firstWith.get(text);
     if (twin) linkSync(twin, path);
     else writeReadable(path, text);
@@ -67,7 +61,7 @@ export class SysfsTrees {
     const scratch = join(directory, 'sys/.new');
     try {
       // A pending attachment's container mounts these two, and must see them fill.
-      for (const name of ['infiniband', 'infiniband_verbs']) makeDirectory(join(root, name));
+      for (const name of ['infiniband', 'infiniband_verbs']) makeOpenDirectory(join(root, name));
       if (!endpoint) return;
       const state = portStateFiles(endpoint, this.#down.has(endpoint.id));
       const device = join('infiniband', endpoint.deviceName);
@@ -78,6 +72,8 @@ export class SysfsTrees {
       // Built aside, so that nobody sees half a device. The device's own directory goes in last.
       rmSync(scratch, { recursive: true, force: true });
       writeOnce(scratch, new Map([...deviceFiles(endpoint), ...state]));
+      makeOpenDirectory(join(scratch, device, 'device', DRIVER));
+      symlinkSync(DRIVER, join(scratch, device, 'device/driver'));
       for (const name of ['infiniband_verbs/abi_version', 'infiniband_verbs/uverbs0', device]) {
         if (!existsSync(join(root, name))) renameSync(join(scratch, name), join(root, name));
       }

@@ -1,8 +1,8 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Argument, type Command, Option } from 'commander';
-import { bindLate, onBundleStop, onCreate, onStop, parseState } from '../../agent/cdi/hooks.js';
+import { HOOK_STEPS } from '../../agent/cdi/hooks.js';
 import { jsonText, SPEC_DIRECTORY, type Spec, writeAtomically } from '../../agent/cdi/spec.js';
 import { VIRTUAL_KIND, virtualSpec } from '../../agent/cdi/virtual-spec.js';
 import { integer } from '../common/config-values.js';
@@ -91,14 +91,6 @@ async function bundle(directory: string, flags: Flags & EndpointFlags & { runtim
   });
 }
 
-/** Specs and bundles that an earlier release wrote still call these. */
-const HOOK_STEPS = {
-  create: (runDir: string, device: string) => onCreate(runDir, device, parseState(readFileSync(0, 'utf8'))),
-  bind: (runDir: string, late: string) => bindLate(runDir, JSON.parse(late)),
-  stop: (runDir: string) => onStop(runDir, parseState(readFileSync(0, 'utf8'))),
-  'stop-bundle': onBundleStop,
-};
-
 export function define(cdi: Command): void {
   const add = (name: string, description: string, hidden = false): Command =>
     cdi.command(name, { hidden }).description(description).option('--run-dir <dir>', 'the router to use');
@@ -121,6 +113,7 @@ export function define(cdi: Command): void {
     .argument('<dir>')
     .addOption(new Option('--runtime <name>', 'what will run it').choices(['runsc', 'runc']).default('runsc'))
     .action(bundle);
+  // Containers that version 0.1 started call this as they stop.
   add('hook', 'run by the container runtime', true)
     .addArgument(new Argument('<step>').choices(Object.keys(HOOK_STEPS)))
     .argument('[subject]', '', '')

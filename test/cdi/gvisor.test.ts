@@ -17,14 +17,19 @@ describe.runIf(needs('root', 'runsc', 'runc', 'busybox', 'rping', 'ibstat', ...B
   let image: Image;
   beforeAll(async () => {
     router = await Router.start(scope);
-    image = new Image(scope, ['rping', 'ibstat', ...BANDWIDTH]);
+    image = new Image(scope, ['rping', 'ibstat', 'ibv_devinfo', ...BANDWIDTH]);
   });
 
-  it.concurrent.each(['runsc', 'runc'] as const)('shows the sysfs tree in a bundle for %s', async (runtime) => {
-    const site = bundleSite(router, image, { runtime, tenant: runtime, address: '10.5.0.9' });
-    expect(await site.start(['ibstat']).succeeded()).toMatch(/CA 'vway0'[\s\S]*State: Active/);
-    await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${runtime}`)).toEqual([]));
-  });
+  it.concurrent.each(['runsc', 'runc'] as const)(
+    'shows the device to a cleared environment in a bundle for %s',
+    async (runtime) => {
+      const site = bundleSite(router, image, { runtime, tenant: runtime, address: '10.5.0.9' });
+      expect(await site.start(['sh', '-c', 'ibstat; env -i /bin/ibv_devinfo']).succeeded()).toMatch(
+        /CA 'vway0'[\s\S]*State: Active[\s\S]*PORT_ACTIVE/,
+      );
+      await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${runtime}`)).toEqual([]));
+    },
+  );
 
   it.each(['runsc', 'runc'] as const)('serves a user namespace and no other user, under %s', async (runtime) => {
     const hostId = 100000;

@@ -16,8 +16,8 @@ it.each(LIBRARIES)('%s needs nothing but glibc 2.28', async (name) => {
   expect(versions.filter((version) => !(Number(version.split('.')[1]) <= 28))).toEqual([]);
 });
 
-it('the audit module needs no library at all', async () => {
-  const headers = await run(['objdump', '--private-headers', join(ROOT, 'build/lib/libverbway-audit.so')]);
+it.each(['libverbway-audit.so', 'libverbway-defaults.so'])('%s needs no library at all', async (name) => {
+  const headers = await run(['objdump', '--private-headers', join(ROOT, 'build/lib', name)]);
   expect(headers).toContain('Dynamic Section');
   expect(headers).not.toContain('NEEDED');
 });

@@ -11,8 +11,8 @@ const filesIn = (folder: string, pattern: RegExp) =>
     .map((name) => join(folder, name));
 
 const SHIPPED = [...filesIn('addon', /\.node$/), ...filesIn('lib', /\.so(\.1)?$/), ...filesIn('bin', /^verbway-/)];
-/** It runs inside the loader, with no C library to keep a canary. */
-const FREESTANDING = 'lib/libverbway-audit.so';
+/** They have no C library to keep a canary. */
+const FREESTANDING = /libverbway-(audit|defaults|\w+-alias)\.so/;
 
 describe.runIf(needs('readelf', 'objdump'))('what ships', () => {
   const read = (file: string, ...flags: string[]) => run(['readelf', '--wide', ...flags, join(BUILD, file)]);
@@ -24,7 +24,7 @@ describe.runIf(needs('readelf', 'objdump'))('what ships', () => {
     expect(text).toContain('GNU_RELRO');
     expect(text).toContain('BIND_NOW');
     expect(text).not.toMatch(/TEXTREL|R(UN)?PATH| RWE /);
-    if (file !== FREESTANDING) expect(text).toContain('__stack_chk_fail');
+    if (!FREESTANDING.test(file)) expect(text).toContain('__stack_chk_fail');
   });
 
   it.each(['lib/libibverbs.so.1', 'lib/librdmacm.so.1', 'bin/verbway-launch'])('%s is fortified', async (file) => {

@@ -63,10 +63,10 @@ describe.runIf(needs('userns', 'npm', 'git', 'ccache', 'ibv_devinfo', 'ib_write_
       return { namespace, address: namespace.address, start } as Site;
     });
     // As the first commands, these two share one build and one router.
-    const listings = [server, client].map((site) => site.start(['sh', '-c', 'ibv_devinfo; echo "$LD_AUDIT"; cat']));
+    const listings = [server, client].map((site) => site.start(['sh', '-c', 'ibv_devinfo; echo listed; cat']));
     for (const listing of listings) {
-      await listing.printed(/audit\.so\n/, BUILD_TIMEOUT_MS);
-      expect(listing.stdout).toMatch(/^hca_id:\tvway0[\s\S]*PORT_ACTIVE[\s\S]*my prefix/);
+      await listing.printed(/listed\n/, BUILD_TIMEOUT_MS);
+      expect(listing.stdout).toMatch(/^hca_id:\tvway0[\s\S]*PORT_ACTIVE/);
     }
     expect((await runPair({ server, client }, ['ib_write_bw', '-n', '20'])).client).toMatch(/^ 65536\s+20 /m);
     for (const listing of listings) listing.child.stdin?.end();

@@ -5,3 +5,6 @@ foreach(sanitizer address thread)
   target_link_options(loopback-write-${sanitizer} PRIVATE -fsanitize=${sanitizer})
   target_link_libraries(loopback-write-${sanitizer} PRIVATE -libverbs -pthread)
 endforeach()
+
+add_executable(loopback-write loopback-write.c)
+target_link_libraries(loopback-write PRIVATE -libverbs -pthread)

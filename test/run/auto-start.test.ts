@@ -20,13 +20,13 @@ describe.runIf(needs('root', 'userns', 'setpriv', 'ib_write_bw'))('verbway run w
     await Promise.all(holders.map((holder) => holder.printed(/ready/, 90_000)));
 
     const isolated = ['unshare', '--ipc', '--pid', '--kill-child', '--mount-proc', ...run];
-    const report = ['sh', '-c', 'id -u; grep CapEff /proc/self/status; echo parent $PPID; exec "$@"', 'sh'];
+    const report = ['sh', '-c', 'id -u; grep CapEff /proc/self/status; echo process $$; exec "$@"', 'sh'];
     const [server, client] = namespaces.map((namespace) => {
       const start = (argv: string[]) => namespace.start([...isolated, ...report, ...argv], user.options);
       return { namespace, address: namespace.address, start } as Site;
     });
     const output = await runPair({ server, client }, ['ib_write_bw', '-n', '20']);
-    expect(output.client).toMatch(new RegExp(`^${user.uid}\nCapEff:\t0+\nparent 1\n`));
+    expect(output.client).toMatch(new RegExp(`^${user.uid}\nCapEff:\t0+\nprocess 1\n`));
     expect(output.client).toMatch(/^ 65536\s+20 /m);
 
     await eventually(() => expect(routersOf(runDir)).toHaveLength(1));

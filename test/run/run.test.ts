@@ -98,7 +98,7 @@ describe.runIf(needs('userns', 'ibstat', 'ib_write_bw'))('verbway run', () => {
     expect(addresses.sort()).toEqual([['10.77.0.1', 'fd77::1'], ['10.9.9.9']]);
     for (const program of runs) program.child.stdin?.end();
     await Promise.all(runs.map((program) => program.succeeded()));
-    expect(await endpointsOf('sharing')).toEqual([]);
+    await eventually(async () => expect(await endpointsOf('sharing')).toEqual([]));
   });
 
   it.each(['a veth', 'only loopback'])('runs both ends of mlx5_0 on localhost, with %s', async (network) => {

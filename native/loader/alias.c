@@ -1,0 +1,2 @@
+// A library with nothing but a name: see CMakeLists.txt.
+typedef int vw_nothing;

@@ -1,0 +1,33 @@
+// Settings that other software needs in order to choose the device, or to work on it. They are answers to getenv for
+// names that the user has not set, so they outlast a cleared environment and never show in one.
+#include "bare.h"
+
+static const char *const defaults[] = {
+    // Open MPI prefers UCX only on drivers named mlx*.
+    "OMPI_MCA_opal_common_ucx_devices=any",
+    // Empty means every component. Debian's openmpi-mca-params.conf excludes UCX.
+    "OMPI_MCA_pml=",
+    "OMPI_MCA_osc=",
+    // With its newer protocols, UCX fences by a READ with a key that only mlx5 has.
+    "UCX_PROTO_ENABLE=n",
+    NULL,
+};
+
+// Weak, since a program need not have a C library.
+extern char **environ __attribute__((weak, visibility("default")));
+
+static const char *find(const char *const *entries, const char *name) {
+    for (; entries && *entries; entries++) {
+        const char *rest = after(name, *entries);
+        if (rest && *rest == '=')
+            return rest + 1;
+    }
+    return NULL;
+}
+
+__attribute__((visibility("default"))) char *getenv(const char *name) {
+    if (*name == '\0')
+        return NULL;
+    const char *value = find((const char *const *)environ, name);
+    return (char *)(value ? value : find(defaults, name));
+}
