@@ -9,7 +9,7 @@ import { controlClients, controlTraffic } from './control.js';
 import { createStore } from './create-store.js';
 import { loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine/tenants.js';
-import { type RunningNic, startNicPath } from './nic/start.js';
+import { type RunningNic, startNic } from './nic/start.js';
 import { PortEvent } from './protocol/constants.js';
 import { Registry } from './registry/registry.js';
 import { startRest } from './rest/server.js';
@@ -82,7 +82,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   const addon = loadAddon();
   const store = await createStore(config, log);
   const registry = new Registry({ config, store, log });
-  const sysfs = new SysfsTrees(registry, log);
+  const sysfs = new SysfsTrees(registry, (endpoint) => planeOf(endpoint).place, log);
   const peers = new Peers(config.hostId, log);
   const busyPoll = config.busyPoll ? { busyPollCpus: config.busyPoll } : {};
   const engine = addon.createEngine({ threads: config.engineThreads, ...busyPoll }, (event) => {
@@ -135,7 +135,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
 
   // Verbs and rdma_cm objects
   const links = (): Links | undefined => cluster?.links;
-  const paths = new Paths(registry, store, links);
+  const paths = new Paths(registry, links);
   const multicast = new Multicast(peers, store, tenants, links, new GroupSenders(registry, store, engine, tenants));
   const qps = new QpTable(registry, refusals, multicast);
   addDeviceCommands(table, planeOf, ports);
@@ -154,18 +154,9 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   registry.on('tenant-changed', ({ name }) => multicast.tenantChanged(name));
   startConnectionManager({ addon, config, peers, qps, quotas, refusals, registry, store, table });
 
-  const startedAt = new Date().toISOString();
-  const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };
-  if (config.store !== 'file') {
-    const tenantNumber = (name: string): number => tenants.numberOf(name);
-    cluster = await joinCluster({ config, log, store, peers, engine, self, tenantNumber });
-  }
-  defer(() => cluster?.close());
-  await store.open(self);
-  defer(() => store.close());
   if (config.backend === 'verbs') {
-    nic = await startNicPath(
-      { config, log, addon, engine, peers, registry, store, soft },
+    nic = await startNic(
+      { config, log, engine, peers, registry, store, soft, member: (host) => cluster?.member(host) },
       {
         portChanged: () => {
           for (const endpoint of registry.endpoints()) ports.review(endpoint);
@@ -175,6 +166,27 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
     );
   }
   defer(() => nic?.close());
+
+  const startedAt = new Date().toISOString();
+  const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };
+  if (config.store !== 'file') {
+    const tenantNumber = (name: string): number => tenants.numberOf(name);
+    cluster = await joinCluster({
+      config,
+      log,
+      store,
+      peers,
+      engine,
+      self,
+      tenantNumber,
+      chooseCarrier: nic?.links.choose,
+    });
+    nic?.links.follow(cluster.links);
+  }
+  defer(() => cluster?.close());
+  await store.open(self);
+  defer(() => store.close());
+  defer(() => nic?.stop());
   defer(() => {
     listeners.closeAll();
     return clients.disconnect(clients.all());
@@ -190,7 +202,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
       ports.review(endpoint);
     }),
   };
-  const rest = await startRest({ config, log, store, registry, engine, peers, control });
+  const rest = await startRest({ config, log, store, registry, engine, peers, nicDoctor: nic?.doctor, control });
   defer(() => rest.close());
   return registry;
 }

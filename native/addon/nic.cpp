@@ -1,51 +1,13 @@
 // The NIC path. router/engine/nic.ts describes these calls.
 #include <system_error>
-#include <variant>
 
-#include "addon/binding.h"
+#include "addon/nic.h"
 #include "engine/nic/offload.h"
+#include "engine/nic/workers.h"
 
 namespace verbway::addon {
 
 namespace {
-
-using Info = Napi::CallbackInfo;
-// Empty once released.
-using Handle = std::variant<std::monostate, nic::Device, nic::Pd, nic::Mr, nic::Cq, nic::Srq, nic::Qp>;
-
-Handle &handle_of(const Napi::Value &value) {
-    if (!value.IsExternal()) {
-        throw Refusal(EINVAL, "expected an object of the device");
-    }
-    return *value.As<Napi::External<Handle>>().Data();
-}
-
-template <typename Pointer> Pointer real(const Napi::Value &value) {
-    const Pointer *found = std::get_if<Pointer>(&handle_of(value));
-    if (found == nullptr) {
-        throw Refusal(EINVAL, "the device's object is released, or of another kind");
-    }
-    return *found;
-}
-
-using Figures = std::vector<std::pair<const char *, double>>;
-
-Napi::Object object_of(Napi::Env env, const Figures &figures) {
-    Napi::Object object = Napi::Object::New(env);
-    for (const auto &[name, figure] : figures) {
-        object[name] = figure;
-    }
-    return object;
-}
-
-template <typename Item, typename Convert>
-Napi::Array array_of(Napi::Env env, const std::vector<Item> &items, Convert convert) {
-    Napi::Array array = Napi::Array::New(env);
-    for (const Item &item : items) {
-        array[array.Length()] = convert(item);
-    }
-    return array;
-}
 
 // `{ handle, ...figures }`. The object moves into JavaScript's handle, whose release then decides where it dies.
 Result made(Handle object, Figures figures = {}) {
@@ -61,20 +23,25 @@ Result number(double value) {
     return [value](Napi::Env env) { return Napi::Number::New(env, value); };
 }
 
-// Runs `work` on Node's thread pool, and lets go of what it captured there too.
-Napi::Value on_pool(Binding &binding, const Info &info, std::function<Result()> work) {
+// Registration has threads of its own, so that no number of large regions holds up a QP's change of state.
+nic::Workers &registrars = *new nic::Workers(256);
+nic::Workers &device_callers = *new nic::Workers(32);
+
+// Runs `work` on another thread, and lets go of what it captured there too.
+Napi::Value on_pool(Binding &binding, const Info &info, std::function<Result()> work,
+                    nic::Workers &workers = device_callers) {
     Napi::Value promise;
-    const Reply reply = binding.promise(info.Env(), promise);
-    const auto job = std::make_shared<std::function<Result()>>(std::move(work));
-    const auto result = std::make_shared<Result>();
-    const auto run = [job, result] {
-        try {
-            *result = std::exchange(*job, nullptr)();
-        } catch (const std::system_error &error) {
-            throw Refusal(error.code().value(), error.what());
-        }
-    };
-    prepare(info.Env(), reply, run, [reply, result] { reply.resolve(*result); });
+    workers.post(
+        [reply = binding.promise(info.Env(), promise), job = std::make_shared<decltype(work)>(std::move(work))] {
+            try {
+                Result result = std::exchange(*job, nullptr)();
+                reply.resolve(std::move(result));
+            } catch (const std::system_error &error) {
+                reply.reject(error.code().value(), error.what());
+            } catch (const std::bad_alloc &) {
+                reply.reject(ENOMEM, "out of memory");
+            }
+        });
     return promise;
 }
 
@@ -92,8 +59,12 @@ Napi::Value port_to_js(Napi::Env env, const nic::PortDescription &port, uint32_t
                                           {"state", link.state},
                                           {"activeMtu", link.active_mtu},
                                           {"lid", link.lid},
+                                          {"width", link.active_width},
+                                          {"speed", link.active_speed},
                                           {"maxMessageBytes", link.max_msg_sz}});
     object["ethernet"] = link.link_layer == IBV_LINK_LAYER_ETHERNET;
+    object["needsGrh"] = (link.flags & IBV_QPF_GRH_REQUIRED) != 0;
+    object["partitions"] = array_of(env, port.partitions, [env](uint16_t key) { return Napi::Number::New(env, key); });
     object["gids"] = array_of(env, port.gids, [env](const ibv_gid_entry &entry) {
         Napi::Object gid = object_of(env, {{"index", entry.gid_index}, {"type", entry.gid_type}});
         gid["gid"] = Napi::Buffer<uint8_t>::Copy(env, entry.gid.raw, sizeof(entry.gid.raw));
@@ -107,6 +78,7 @@ Result description_to_js(nic::Description description) {
         const ibv_device_attr &most = description.attributes;
         Napi::Object object =
             object_of(env, {{"vendorId", most.vendor_id},
+                            {"partId", most.vendor_part_id},
                             {"maxMrSize", static_cast<double>(most.max_mr_size)},
                             {"maxQp", most.max_qp},
                             {"maxQpWr", most.max_qp_wr},
@@ -118,6 +90,9 @@ Result description_to_js(nic::Description description) {
                             {"maxSrqWr", most.max_srq_wr},
                             {"maxSrqSge", most.max_srq_sge},
                             {"maxReadAtomic", std::min(most.max_qp_rd_atom, most.max_qp_init_rd_atom)}});
+        object["firmware"] = std::string(most.fw_ver, strnlen(most.fw_ver, sizeof(most.fw_ver)));
+        object["sysfsPath"] = description.sysfs_path;
+        object["hasAtomics"] = most.atomic_cap != IBV_ATOMIC_NONE;
         uint32_t port_number = 0;
         object["ports"] = array_of(env, description.ports, [&](const nic::PortDescription &port) {
             return port_to_js(env, port, ++port_number);
@@ -133,13 +108,15 @@ Napi::Value register_region(Binding &binding, const Info &info) {
         const Napi::Value item = given.Get(index);
         extents.push_back({to_fd(field(item, "fd")), to_u64(field(item, "offset")), to_u64(field(item, "length"))});
     }
-    return on_pool(binding, info,
-                   [pd = real<nic::Pd>(info[0]), extents, skip = to_u64(field(info[1], "skip")),
-                    length = to_u64(field(info[1], "length")), iova = to_u64(field(info[1], "iova")),
-                    access = to_u32(field(info[1], "access"))] {
-                       const nic::Mr mr = nic::register_extents(pd, extents, skip, length, iova, access);
-                       return made(mr, {{"lkey", mr->lkey}, {"rkey", mr->rkey}});
-                   });
+    return on_pool(
+        binding, info,
+        [pd = real<nic::Pd>(info[0]), extents, skip = to_u64(field(info[1], "skip")),
+         length = to_u64(field(info[1], "length")), iova = to_u64(field(info[1], "iova")),
+         access = to_u32(field(info[1], "access"))] {
+            const nic::Mr mr = nic::register_extents(pd, extents, skip, length, iova, access);
+            return made(mr, {{"lkey", mr->lkey}, {"rkey", mr->rkey}});
+        },
+        registrars);
 }
 
 Napi::Value create_real_qp(Binding &binding, const Info &info) {
@@ -164,6 +141,7 @@ ibv_ah_attr to_address(const Napi::Value &value) {
     address.grh.traffic_class = to_u32(field(value, "trafficClass"));
     address.is_global = field(value, "global").ToBoolean() ? 1 : 0;
     address.dlid = to_u32(field(value, "lid"));
+    address.sl = u32(value, "serviceLevel");
     address.port_num = to_u32(field(value, "port"));
     return address;
 }
@@ -179,7 +157,8 @@ Napi::Value modify_real_qp(Binding &binding, const Info &info) {
     };
     take(to.qp_state, "state", IBV_QP_STATE);
     take(to.qp_access_flags, "access", IBV_QP_ACCESS_FLAGS);
-    take(to.port_num, "port", IBV_QP_PORT | IBV_QP_PKEY_INDEX);
+    take(to.port_num, "port", IBV_QP_PORT);
+    take(to.pkey_index, "partitionIndex", IBV_QP_PKEY_INDEX);
     take(to.path_mtu, "pathMtu", IBV_QP_PATH_MTU);
     take(to.dest_qp_num, "destinationQpn", IBV_QP_DEST_QPN);
     take(to.sq_psn, "sendPsn", IBV_QP_SQ_PSN);
@@ -228,9 +207,10 @@ void define_device_calls(Binding &binding, Napi::Object &calls) {
     });
     binding.define(calls, "register", register_region);
     binding.define(calls, "createCq", [](Binding &self, const Info &info) {
-        return on_pool(self, info, [device = real<nic::Device>(info[0]), entries = to_u32(info[1])] {
-            return made(nic::create_cq(device, static_cast<int>(entries)));
-        });
+        return on_pool(self, info,
+                       [device = real<nic::Device>(info[0]), tag = to_u32(info[1]), entries = to_u32(info[2])] {
+                           return made(nic::create_cq(device, tag, static_cast<int>(entries)));
+                       });
     });
     binding.define(calls, "createSrq", [](Binding &self, const Info &info) {
         const ibv_srq_attr size{to_u32(field(info[2], "maxWr")), to_u32(field(info[2], "maxSge")), 0};
@@ -244,7 +224,9 @@ void define_device_calls(Binding &binding, Napi::Object &calls) {
         return on_pool(self, info, [qp = real<nic::Qp>(info[0])] { return number(nic::state_of(qp)); });
     });
     binding.define(calls, "release", [](Binding &self, const Info &info) {
-        return on_pool(self, info, [object = std::exchange(handle_of(info[0]), {})] { return nullptr; });
+        nic::Workers &workers = std::holds_alternative<nic::Mr>(handle_of(info[0])) ? registrars : device_callers;
+        return on_pool(
+            self, info, [object = std::exchange(handle_of(info[0]), {})] { return nullptr; }, workers);
     });
 }
 
@@ -260,7 +242,8 @@ Napi::Value attach_qp(Binding &binding, const Info &info) {
                                    get("maxRecvSge"),
                                    get("maxInlineData"),
                                    get("maxMessageBytes"),
-                                   field(info[1], "reorders").ToBoolean()};
+                                   field(info[1], "reorders").ToBoolean(),
+                                   field(info[1], "hasAtomics").ToBoolean()};
     return on_offload(binding, info,
                       [spec, qp = real<nic::Qp>(info[2]), cq = real<nic::Cq>(info[3])](nic::Offload &offload) {
                           offload.add_connection(spec, qp, cq);
@@ -308,6 +291,7 @@ void define_nic(Binding &binding, Napi::Object &engine) {
     Napi::Object calls = Napi::Object::New(engine.Env());
     define_device_calls(binding, calls);
     define_engine_calls(binding, calls);
+    define_own_qp_calls(binding, calls);
     engine["nic"] = calls;
 }
 

@@ -52,7 +52,7 @@ VW_APART static void take_device_receive(struct vw_qp *qp, const struct vw_packe
     qp->responder.receive.wr_id = received->address;
     vw_finish_receive(
         qp, &(struct vw_completion){.byte_length = received->message_bytes,
-                                    .immediate = has_immediate ? received->immediate : 0,
+                                    .immediate = received->immediate,
                                     .status = received->code < VW_STATUS_COUNT ? received->code : IBV_WC_GENERAL_ERR,
                                     .opcode = (uint8_t)received->key,
                                     .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0,

@@ -229,6 +229,7 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
     } else if (nak == VW_NAK_CREDIT) {
         take_credit(qp, answer->psn);
     } else if (nak == VW_NAK_STATUS && ahead < out) {
+        requester->vendor_error = qp->carriage == VW_ON_DEVICE ? answer->key : 0;
         take_status(qp, answer->psn, answer->immediate < VW_STATUS_COUNT ? answer->immediate : IBV_WC_GENERAL_ERR);
     } else if (qp->type != IBV_QPT_RC) {
         doubt(qp);

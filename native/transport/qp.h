@@ -93,6 +93,7 @@ struct vw_requester {
     uint32_t doubted_psn;  // While `retry_at` is set, packets before this may be lost.
     uint64_t retry_at;     // 0 when nothing is in doubt.
     uint64_t paused_until; // 0 when not waiting for a receive.
+    uint32_t vendor_error; // What a real device said of the last request that it failed.
     uint8_t retries;
     uint8_t rnr_retries;
     bool restarting;
@@ -160,7 +161,7 @@ struct vw_qp {
 struct vw_completion {
     uint64_t wr_id;
     uint32_t byte_length;
-    uint32_t immediate; // Or the invalidated key.
+    uint32_t immediate; // Or the invalidated key; or with an error, a real device's vendor_err.
     uint32_t source_qpn;
     uint32_t sends_retired; // The send queue's `head` after it.
     uint8_t status;

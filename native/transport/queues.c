@@ -35,11 +35,15 @@ void vw_retire_request(struct vw_qp *qp, enum ibv_wc_status status) {
         requester->reading -= request->length;
     }
     if (status != IBV_WC_SUCCESS || (request->flags & IBV_SEND_SIGNALED)) {
-        vw_host_complete(qp, &(struct vw_completion){.wr_id = request->wr_id,
-                                                     .byte_length = status == IBV_WC_SUCCESS ? request->length : 0,
-                                                     .sends_retired = queue->head,
-                                                     .status = status,
-                                                     .opcode = completion_opcode(request->opcode)});
+        vw_host_complete(qp,
+                         &(struct vw_completion){.wr_id = request->wr_id,
+                                                 .byte_length = status == IBV_WC_SUCCESS ? request->length : 0,
+                                                 .immediate = status == IBV_WC_SUCCESS || status == IBV_WC_WR_FLUSH_ERR
+                                                                  ? 0
+                                                                  : requester->vendor_error,
+                                                 .sends_retired = queue->head,
+                                                 .status = status,
+                                                 .opcode = completion_opcode(request->opcode)});
     }
     if (requester->notify_drained && status == IBV_WC_SUCCESS && !vw_qp_is_busy(qp)) {
         requester->notify_drained = false;

@@ -24,11 +24,16 @@ static inline int refill(struct vw_verbs_cq *cq) {
     return ENOENT;
 }
 
+static uint32_t vendor_error_of(const struct vw_completion *completion) {
+    return completion->status == IBV_WC_SUCCESS ? 0 : completion->immediate;
+}
+
 static void to_work_completion(const struct vw_cq_entry *entry, struct ibv_wc *wc) {
     const struct vw_completion *completion = &entry->completion;
     *wc = (struct ibv_wc){.wr_id = completion->wr_id,
                           .status = completion->status,
                           .opcode = completion->opcode,
+                          .vendor_err = vendor_error_of(completion),
                           .byte_len = completion->byte_length,
                           .imm_data = completion->immediate,
                           .qp_num = entry->qp->qpn,
@@ -104,6 +109,7 @@ static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
         return value;                                                                                                  \
     }
 READER(enum ibv_wc_opcode, read_opcode, entry->completion.opcode)
+READER(uint32_t, read_vendor_err, vendor_error_of(&entry->completion))
 READER(uint32_t, read_byte_len, entry->completion.byte_length)
 READER(__be32, read_imm_data, entry->completion.immediate)
 READER(uint32_t, read_qp_num, entry->qp->qpn)
@@ -121,7 +127,7 @@ void vw_cq_init_extended(struct vw_verbs_cq *cq) {
     extended->next_poll = next_poll;
     extended->end_poll = end_poll;
     extended->read_opcode = read_opcode;
-    extended->read_vendor_err = read_zero_word;
+    extended->read_vendor_err = read_vendor_err;
     extended->read_byte_len = read_byte_len;
     extended->read_imm_data = read_imm_data;
     extended->read_qp_num = read_qp_num;

@@ -10,9 +10,6 @@
 enum {
     VENDOR_ID = 0xffffff, // No vendor's, so that no program looks for vendor extensions.
     DEFAULT_PKEY = 0xffff,
-    WIDTH_4X = 2,
-    SPEED_EDR = 32,
-    PORT_SPEED_100MBPS = 1000,
     PHYSICAL_STATE_DISABLED = 3,
     PHYSICAL_STATE_LINK_UP = 5,
     SYSFS_GID_TYPE_ROCE_V2 = 1,
@@ -80,7 +77,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
         .max_qp_rd_atom = as_int(limits.max_qp_rd_atom),
         .max_res_rd_atom = as_int((uint64_t)limits.max_qp_rd_atom * limits.max_qp),
         .max_qp_init_rd_atom = as_int(limits.max_qp_rd_atom),
-        .atomic_cap = IBV_ATOMIC_HCA,
+        .atomic_cap = limits.has_atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
         .max_mw = as_int(limits.max_mw),
         .max_mcast_grp = as_int(limits.max_mcast_grp),
         .max_mcast_qp_attach = as_int(limits.max_mcast_qp_attach),
@@ -122,13 +119,16 @@ int vw_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values
     return 0;
 }
 
-int vw_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr, size_t attr_size) {
+static int ask_about_port(struct ibv_context *context, uint32_t port_num, struct vw_query_port_reply *reply) {
     const struct vw_query_port_request request = {.port_num = port_num};
+    return port_num != VW_PORT ? vw_fail(EINVAL)
+                               : ask_once(context, VW_CALL("ibv_query_port", VW_CMD_QUERY_PORT, &request, reply), 1,
+                                          &vw_context_of(context)->answers.port);
+}
+
+int vw_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr, size_t attr_size) {
     struct vw_query_port_reply reply;
-    const int error = port_num != VW_PORT
-                          ? vw_fail(EINVAL)
-                          : ask_once(context, VW_CALL("ibv_query_port", VW_CMD_QUERY_PORT, &request, &reply), 1,
-                                     &vw_context_of(context)->answers.port);
+    const int error = ask_about_port(context, port_num, &reply);
     if (error != 0) {
         return error;
     }
@@ -141,8 +141,8 @@ int vw_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port
         .max_msg_sz = reply.max_msg_sz,
         .pkey_tbl_len = 1,
         .max_vl_num = 1,
-        .active_width = WIDTH_4X,
-        .active_speed = SPEED_EDR,
+        .active_width = (uint8_t)reply.active_width,
+        .active_speed = (uint8_t)reply.active_speed,
         .phys_state = reply.state == IBV_PORT_ACTIVE ? PHYSICAL_STATE_LINK_UP : PHYSICAL_STATE_DISABLED,
         .link_layer = IBV_LINK_LAYER_ETHERNET,
         .flags = IBV_QPF_GRH_REQUIRED,
@@ -157,8 +157,12 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat
 }
 
 VW_EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed) {
-    *port_speed = PORT_SPEED_100MBPS;
-    return port_num == VW_PORT ? vw_context_check(context, "ibv_query_port_speed") : vw_fail(EINVAL);
+    struct vw_query_port_reply reply;
+    const int error = ask_about_port(context, port_num, &reply);
+    if (error == 0) {
+        *port_speed = reply.megabits / 100;
+    }
+    return error;
 }
 
 static int query_gid(struct ibv_context *context, uint32_t port_num, uint32_t index, union ibv_gid *gid) {

@@ -20,6 +20,8 @@ export interface ClusterParts extends Pick<LinkParts, 'engine' | 'tenantNumber' 
 
 export interface Cluster {
   readonly links: Links;
+  /** Also while the store is away. */
+  member(host: string): HostRecord | undefined;
   close(): void;
 }
 
@@ -57,5 +59,5 @@ export async function startCluster(parts: ClusterParts): Promise<Cluster> {
     close();
     throw error;
   }
-  return { links, close };
+  return { links, member: (host) => mesh.member(host), close };
 }

@@ -1,4 +1,5 @@
 /** The addon's calls for the NIC path. Enumerations and flags have the values of <infiniband/verbs.h>. */
+import type { StreamMaker } from './links.js';
 import type { ClientRef } from './objects.js';
 
 declare const kind: unique symbol;
@@ -20,12 +21,20 @@ export interface NicPort {
   activeMtu: number;
   lid: number;
   maxMessageBytes: number;
+  width: number;
+  speed: number;
   ethernet: boolean;
+  needsGrh: boolean;
   gids: NicGid[];
+  partitions: number[];
 }
 
 export interface NicDescription {
   vendorId: number;
+  partId: number;
+  firmware: string;
+  sysfsPath: string;
+  hasAtomics: boolean;
   maxMrSize: number;
   maxQp: number;
   maxQpWr: number;
@@ -40,9 +49,23 @@ export interface NicDescription {
   ports: NicPort[];
 }
 
+export const DeviceEvent = {
+  CQ_ERR: 0,
+  QP_FATAL: 1,
+  QP_REQ_ERR: 2,
+  QP_ACCESS_ERR: 3,
+  COMM_EST: 4,
+  DEVICE_FATAL: 8,
+  LID_CHANGE: 11,
+  PKEY_CHANGE: 12,
+  SRQ_ERR: 14,
+  LAST_WQE_REACHED: 16,
+  GID_CHANGE: 18,
+} as const;
+
 export interface NicEvent {
   type: number;
-  /** A QP number, an SRQ's tag, a port number, or 0. */
+  /** A QP number, an SRQ's or a CQ's tag, a port number, or 0. */
   subject: number;
 }
 
@@ -69,6 +92,7 @@ export interface RealSending {
   /** The device may complete a SEND after the receive of its answer. */
   reorders: boolean;
   maxMessageBytes: number;
+  hasAtomics: boolean;
 }
 
 export interface ConnectionSpec extends RealCapacity, RealSending {
@@ -93,6 +117,7 @@ export interface RealAddress {
   gidIndex: number;
   hopLimit: number;
   trafficClass: number;
+  serviceLevel: number;
 }
 
 /** Absent fields keep their value. */
@@ -109,19 +134,51 @@ export interface RealQpChange {
   minRnrTimer?: number;
   maxReadAtomic?: number;
   maxDestReadAtomic?: number;
-  /** Also selects the default partition. */
   port?: number;
+  partitionIndex?: number;
   address?: RealAddress;
 }
 
+export interface RealRange {
+  address: bigint;
+  length: number;
+  lkey: number;
+}
+
+export interface RealRequest extends RealRange {
+  opcode: number;
+  remoteAddress: bigint;
+  rkey: number;
+  immediate: number;
+  compareAdd: bigint;
+  swap: bigint;
+}
+
+export interface RealCompletion {
+  status: number;
+  vendorError: number;
+  length: number;
+  immediate: number;
+}
+
+/** `link::RdmaChannel` of native/engine/link/rdma_stream.h. */
+export interface LinkChannel {
+  qp: Real<'qp'>;
+  cq: Real<'cq'>;
+  fd: number;
+  lkey: number;
+  peerRkey: number;
+  maxInlineData: number;
+}
+
 export interface NicCalls {
-  // On Node's thread pool. The first call loads the host's libibverbs, or rejects with ELIBACC.
+  // On threads of their own. The first call loads the host's libibverbs, or rejects with ELIBACC.
   deviceNames(): Promise<string[]>;
   open(name: string): Made<'device', { eventFd: number }>;
   describe(device: Real<'device'>): Promise<NicDescription>;
   allocatePd(device: Real<'device'>): Made<'pd'>;
   register(pd: Real<'pd'>, region: RealRegion): Made<'mr', { lkey: number; rkey: number }>;
-  createCq(device: Real<'device'>, entries: number): Made<'cq'>;
+  createCq(device: Real<'device'>, tag: number, entries: number): Made<'cq'>;
   createSrq(pd: Real<'pd'>, tag: number, size: { maxWr: number; maxSge: number }): Made<'srq'>;
   createQp(spec: RealQpSpec): Made<'qp', { qpn: number }>;
   modifyQp(qp: Real<'qp'>, change: RealQpChange): Promise<void>;
@@ -131,6 +188,15 @@ export interface NicCalls {
 
   /** Call it when `eventFd` is readable. */
   takeEvents(device: Real<'device'>): NicEvent[];
+
+  // For the router's own QPs. Every request is signalled.
+  postSend(qp: Real<'qp'>, request: RealRequest): void;
+  postReceives(qp: Real<'qp'>, range: RealRange, count: number): void;
+  poll(cq: Real<'cq'>): RealCompletion | undefined;
+  addressOf(bytes: Uint8Array): bigint;
+  /** What a link's QP needs. */
+  readonly linkShape: { bytes: number; sends: number; receives: number };
+  linkStream(channel: LinkChannel): StreamMaker;
 
   // On the client's engine thread, as for `Engine`.
   attachSrq(

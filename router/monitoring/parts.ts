@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Engine } from '../engine/addon.js';
+import type { NicDoctor } from '../nic/doctor.js';
 import type { Registry } from '../registry/registry.js';
 import type { Store } from '../store/store.js';
 import type { RouterControl } from './control.js';
@@ -15,4 +16,6 @@ export interface ObservedParts {
   control: RouterControl;
   engine: Pick<Engine, 'counters'>;
   peers: Peers;
+  /** With `--backend verbs`. */
+  nicDoctor: Pick<NicDoctor, 'examine'> | undefined;
 }

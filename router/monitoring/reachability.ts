@@ -58,12 +58,10 @@ function checkResolution(parts: ObservedParts, subject: string, tenant: string, 
   return fault(subject, `${ip} is unpublished or outside its tenant's cidrs`, `verbway doctor ${endpointId}`);
 }
 
-function checkDataPaths({ registry, store }: ObservedParts, ends: PublishedAddress[]): Finding {
+function checkDataPaths({ registry }: ObservedParts, ends: PublishedAddress[]): Finding {
   const [first, second] = ends.map(
-    ({ endpointId, tenant, host }) =>
-      registry.endpoint(endpointId)?.dataPath ??
-      registry.tenant(tenant)?.settings.dataPath ??
-      (store.hosts().get(host)?.backend === 'verbs' ? 'nic' : 'soft'),
+    ({ endpointId, tenant }) =>
+      registry.endpoint(endpointId)?.dataPath ?? registry.tenant(tenant)?.settings.dataPath ?? 'soft',
   );
   if (first === second) return ok('data path', `both use the ${first} path`);
   return fault('data path', `one uses the ${first} path, the other the ${second}`, 'give both tenants one dataPath');

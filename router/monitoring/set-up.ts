@@ -32,7 +32,13 @@ function checkIdleSettings(config: RouterConfig): Finding[] {
       .map((name) => warning('settings', `${flagOf(name)} has no effect without ${what}`, 'add that, or remove it'));
   return [
     ...needs('--api', config.api !== undefined, ['apiTokenFile', 'apiTlsDir']),
-    ...needs('--backend verbs', config.backend === 'verbs', ['device', 'gidIndex']),
+    ...needs('--backend verbs', config.backend === 'verbs', [
+      'device',
+      'gidIndex',
+      'rdmaDscp',
+      'serviceLevel',
+      'partition',
+    ]),
     ...needs('--store etcd', config.store === 'etcd', ['etcd', 'etcdTlsDir']),
     ...needs('--store etcd or kubernetes', config.store !== 'file', ['tlsDir']),
   ];

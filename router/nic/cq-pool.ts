@@ -5,7 +5,8 @@
 
 import type { NicCalls, Real } from '../engine/nic.js';
 import type { Client } from '../sessions/client.js';
-import { type HostDevice, onDevice } from './host-device.js';
+import type { HostDevice } from './device-model.js';
+import { onDevice } from './host-device.js';
 
 const FIRST_ENTRIES = 4096;
 const LARGEST_USUAL_ENTRIES = 65536;
@@ -18,6 +19,7 @@ interface SharedQueue {
 
 interface PooledCq {
   handle: Real<'cq'>;
+  tag: number;
   room: number;
   /** How many of its QPs use each. */
   sharedQueues: Map<SharedQueue, number>;
@@ -25,8 +27,12 @@ interface PooledCq {
 
 export interface CqPlace {
   cq: Real<'cq'>;
+  /** Names the CQ in the device's events. */
+  tag: number;
   leave(): void;
 }
+
+let lastTag = 0;
 
 export class CqPool {
   readonly #queues: PooledCq[] = [];
@@ -51,7 +57,12 @@ export class CqPool {
       else if (shared) cq.sharedQueues.delete(shared);
       cq.room += needed(cq);
     };
-    return { cq: cq.handle, leave };
+    return { cq: cq.handle, tag: cq.tag, leave };
+  }
+
+  /** The CQ has failed, and takes no further QP. */
+  abandon(tag: number): void {
+    for (const cq of this.#queues) if (cq.tag === tag) cq.room = Number.NEGATIVE_INFINITY;
   }
 
   async #grow(least: number): Promise<PooledCq> {
@@ -60,7 +71,9 @@ export class CqPool {
     const room = Math.min(Math.max(least, usual), this.#device.description.maxCqe);
     const charge = { descriptors: 1, mappings: 1, sharedBytes: room * ENTRY_BYTES };
     account.take(charge);
-    const { handle } = await onDevice(this.#calls.createCq(this.#device.handle, room)).catch((error: unknown) => {
+    lastTag = (lastTag % 0xffffffff) + 1;
+    const tag = lastTag;
+    const { handle } = await onDevice(this.#calls.createCq(this.#device.handle, tag, room)).catch((error: unknown) => {
       account.give(charge);
       throw error;
     });
@@ -68,7 +81,7 @@ export class CqPool {
       await this.#calls.release(handle);
       account.give(charge);
     });
-    const cq = { handle, room, sharedQueues: new Map() };
+    const cq = { handle, tag, room, sharedQueues: new Map() };
     this.#queues.push(cq);
     return cq;
   }

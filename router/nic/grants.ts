@@ -7,7 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import Type, { type Static } from 'typebox';
 import { PeerError, type Peers, peerMethod } from '../cluster/peers.js';
 import { Refusal } from '../protocol/refusal.js';
-import type { HostAddress } from './host-port.js';
+import { HostAddress } from './addressing.js';
 
 const REVOKE_RETRY_MS = 250;
 
@@ -21,14 +21,8 @@ const GrantRequest = Type.Object({
   source: Type.Object({ endpointId: Id, qpn: QpNumber }),
   target: Type.Object({ endpointId: Id, qpn: QpNumber }),
 });
-const Address = Type.Object({
-  gid: Type.String({ pattern: '^[0-9a-f]{32}$' }),
-  lid: Type.Integer({ minimum: 0, maximum: 0xffff }),
-  ethernet: Type.Boolean(),
-  mtu: Type.Integer({ minimum: 1, maximum: 5 }),
-});
 const Denial = Type.Enum(['no_such_qp', 'qp_taken']);
-const GrantReply = Type.Union([Type.Object({ address: Address }), Type.Object({ denial: Denial })]);
+const GrantReply = Type.Union([Type.Object({ address: HostAddress }), Type.Object({ denial: Denial })]);
 
 const grantMethod = peerMethod('nic.grant', GrantRequest, GrantReply);
 /** The grantee has stopped by itself. */

@@ -1,33 +1,29 @@
 /** The host's RDMA device: opening it, what it can do, and its failures in words. */
 import { readFileSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { errnoOf, messageOf, VerbwayError } from '../../src/common/errors.js';
 import type { NicCalls, NicDescription, Real, RealSending } from '../engine/nic.js';
 import { DeviceCap, QpType } from '../protocol/constants.js';
 import { type Errno, Refusal } from '../protocol/refusal.js';
 import { type DeviceLimits, SOFT_DEVICE_LIMITS } from '../verbs/limits.js';
-import { candidateDevices, choosePort, type HostPort, type PortChoice } from './host-port.js';
-import { refuseInlineReceive, turnOffInlineReceive } from './inline-receive.js';
+import type { HostPort, Marks } from './addressing.js';
+import type { HostDevice } from './device-model.js';
+import { choosePort, type PortChoice, unusable } from './host-port.js';
+import { proveNoInlineReceive, refuseInlineReceive, turnOffInlineReceive } from './inline-receive.js';
 
 /** As in native/abi/device.h. What a deeper virtual send queue holds beyond this waits in the library. */
 const REAL_SEND_DEPTH = 512;
 const SPARE_PACKETS = 4;
 const SOFT_ROCE_VENDOR = 0xffffff;
-const INLINE_SIZES = [1024, 828, 512, 256, 220, 128, 96, 64, 32];
 const CAP_IPC_LOCK = 1n << 14n;
-
-export interface HostDevice {
-  handle: Real<'device'>;
-  eventFd: number;
-  description: NicDescription;
-  port: HostPort;
-  limits: DeviceLimits;
-}
 
 /** How the engine drives a real QP whose virtual send queue has this depth. */
 export function sendingOn({ description, limits }: HostDevice, maxSendWr: number): RealSending {
   return {
     realSendDepth: Math.min(maxSendWr + SPARE_PACKETS, REAL_SEND_DEPTH),
     maxMessageBytes: limits.maxMessageBytes,
+    hasAtomics: limits.hasAtomics,
     reorders: description.vendorId === SOFT_ROCE_VENDOR,
   };
 }
@@ -39,7 +35,7 @@ export function lockableBytes(): number | undefined {
   return BigInt(`0x${capabilities}`) & CAP_IPC_LOCK || limit === undefined ? undefined : Number(limit);
 }
 
-function memlockAdvice(code: string | undefined): string {
+export function memlockAdvice(code: string | undefined): string {
   const limit = code === 'ENOMEM' || code === 'EPERM' ? lockableBytes() : undefined;
   if (limit === undefined) return '';
   return `; the router may lock only ${limit} bytes: raise its memlock limit (ulimit -l, LimitMEMLOCK=infinity)`;
@@ -57,23 +53,27 @@ export async function onDevice<T>(call: Promise<T>): Promise<T> {
   }
 }
 
-/** No query gives the inline size, so QPs are made until one is accepted. */
-async function probeInline(calls: NicCalls, device: Real<'device'>): Promise<number> {
+/** No query gives the inline size or says whether there is UC, so QPs are made to see which are accepted. */
+async function probeQps(calls: NicCalls, device: Real<'device'>): Promise<{ maxInlineData: number; hasUc: boolean }> {
   const made: Real[] = [];
   try {
     const { handle: pd } = await calls.allocatePd(device);
     made.push(pd);
-    const { handle: cq } = await calls.createCq(device, 2);
+    const { handle: cq } = await calls.createCq(device, 0, 2);
     made.push(cq);
-    const small = { pd, cq, srq: undefined, type: QpType.RC, maxSendWr: 1, maxRecvWr: 1, maxSendSge: 1, maxRecvSge: 1 };
-    for (const maxInlineData of INLINE_SIZES) {
-      const qp = await calls.createQp({ ...small, maxInlineData }).catch(() => undefined);
-      if (!qp) continue;
-      made.push(qp.handle);
-      return maxInlineData;
+    const small = { pd, cq, srq: undefined, maxSendWr: 1, maxRecvWr: 1, maxSendSge: 1, maxRecvSge: 1 };
+    const accepts = (type: number, maxInlineData: number): Promise<boolean> =>
+      calls.createQp({ ...small, type, maxInlineData }).then(
+        ({ handle }) => made.push(handle) > 0,
+        () => false,
+      );
+    let [maxInlineData, refused] = [0, SOFT_DEVICE_LIMITS.maxInlineData + 1];
+    while (refused - maxInlineData > 1) {
+      const middle = (maxInlineData + refused) >> 1;
+      if (await accepts(QpType.RC, middle)) maxInlineData = middle;
+      else refused = middle;
     }
-    made.push((await calls.createQp({ ...small, maxInlineData: 0 })).handle);
-    return 0;
+    return { maxInlineData, hasUc: await accepts(QpType.UC, 0) };
   } finally {
     await Promise.all(made.map((object) => calls.release(object)));
   }
@@ -94,6 +94,7 @@ function limitsOf(device: NicDescription, port: HostPort, maxInlineData: number)
     maxSrqDepth: hasSrq ? Math.min(soft.maxSrqDepth, device.maxSrqWr, device.maxCqe - REAL_SEND_DEPTH) : 0,
     maxSrqSge: Math.min(soft.maxSrqSge, device.maxSrqSge),
     maxInlineData,
+    hasAtomics: device.hasAtomics,
     maxReadAtomic: Math.min(soft.maxReadAtomic, device.maxReadAtomic),
     maxObjects: { qps: device.maxQp, mrs: device.maxMr, pds: device.maxPd, srqs: device.maxSrq, mws: 0 },
     capabilities: soft.capabilities & ~absent,
@@ -109,43 +110,46 @@ function startFailure(error: unknown, what: string): VerbwayError {
       : code === 'EACCES' || code === 'ENOENT'
         ? '; the router needs read and write access to /dev/infiniband/uverbs*'
         : memlockAdvice(code);
-  return new VerbwayError('unavailable', `--backend verbs: ${what}: ${messageOf(error)}${advice}`, { cause: error });
+  return unusable(`${what}: ${messageOf(error)}${advice}`, error);
 }
 
-async function openNamed(calls: NicCalls, name: string, choice: PortChoice): Promise<HostDevice> {
-  const { handle, eventFd } = await calls.open(name);
-  try {
-    const description = await calls.describe(handle);
-    refuseInlineReceive(name, description);
-    const port = choosePort(name, description, choice);
-    return {
-      handle,
-      eventFd,
-      description,
-      port,
-      limits: limitsOf(description, port, await probeInline(calls, handle)),
-    };
-  } catch (error) {
-    await calls.release(handle);
-    throw error;
-  }
-}
-
-/** Opens the device that was asked for, or else the first that is usable. */
-export async function openHostDevice(calls: NicCalls, choice: PortChoice): Promise<HostDevice> {
+export function listDevices(calls: NicCalls): Promise<string[]> {
   turnOffInlineReceive();
-  const present = await calls.deviceNames().catch((error: unknown) => {
+  return calls.deviceNames().catch((error: unknown) => {
     // ENOSYS is a kernel with no RDMA support loaded.
     if (errnoOf(error) === 'ENOSYS') return [];
     throw startFailure(error, 'cannot list RDMA devices');
   });
-  let firstFailure: VerbwayError | undefined;
-  for (const name of candidateDevices(present, choice)) {
-    try {
-      return await openNamed(calls, name, choice);
-    } catch (error) {
-      firstFailure ??= startFailure(error, `cannot use ${name}`);
-    }
+}
+
+/** For one that `listDevices` has given. It is tried with real traffic first. */
+export async function openHostDevice(
+  calls: NicCalls,
+  name: string,
+  choice: PortChoice,
+  marks: Marks,
+): Promise<HostDevice> {
+  let handle: Real<'device'> | undefined;
+  try {
+    const opened = await calls.open(name);
+    handle = opened.handle;
+    const description = await calls.describe(handle);
+    refuseInlineReceive(name, description);
+    const port = choosePort(name, description, choice);
+    const { maxInlineData, hasUc } = await probeQps(calls, handle);
+    const numaNode = await readFile(join(description.sysfsPath, 'device/numa_node'), 'utf8').then(Number, () => -1);
+    const device = {
+      ...opened,
+      description,
+      port,
+      limits: limitsOf(description, port, maxInlineData),
+      hasUc,
+      numaNode,
+    };
+    await proveNoInlineReceive(calls, device, marks);
+    return device;
+  } catch (error) {
+    if (handle) await calls.release(handle);
+    throw startFailure(error, `cannot use ${name}`);
   }
-  throw firstFailure;
 }

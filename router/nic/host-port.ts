@@ -1,75 +1,92 @@
-/** Chooses the host's port and GID, and says what is wrong when there is none to choose. */
+/** Chooses the host's port, its GIDs and its partition, and says what is wrong when there is none to choose. */
+import { networkInterfaces } from 'node:os';
+import { canonicalIp, ipOfGid, isIpv6 } from '../../src/common/addresses.js';
 import { VerbwayError } from '../../src/common/errors.js';
 import type { NicDescription, NicGid, NicPort } from '../engine/nic.js';
+import { PortState } from '../protocol/constants.js';
+import { type HostGid, type HostPort, rankOf } from './addressing.js';
 
-export const PORT_ACTIVE = 4;
 const GID_TYPE_ROCE_V2 = 2;
-
-/** How other hosts address this one. It never reaches a container. */
-export interface HostAddress {
-  /** Hexadecimal. */
-  gid: string;
-  lid: number;
-  ethernet: boolean;
-  /** An `ibv_mtu`. */
-  mtu: number;
-}
-
-export interface HostPort {
-  device: string;
-  number: number;
-  gidIndex: number;
-  address: HostAddress;
-}
+const MOST_GIDS = 32;
+const FULL_MEMBER = 0x8000;
 
 export interface PortChoice {
-  /** `NAME` or `NAME:PORT`. */
-  device?: string | undefined;
+  number?: string | undefined;
   gidIndex?: number | undefined;
+  partition?: number | undefined;
 }
 
-function unusable(message: string): VerbwayError {
-  return new VerbwayError('unavailable', `--backend verbs: ${message}`);
+export function unusable(message: string, cause?: unknown): VerbwayError {
+  return new VerbwayError('unavailable', `--backend verbs: ${message}`, { cause });
 }
 
-/** The devices worth opening, in order. */
-export function candidateDevices(present: readonly string[], choice: PortChoice): string[] {
+/** Throws unless the host has the device, or with no name any device. */
+export function checkPresent(present: readonly string[], name?: string): void {
   if (present.length === 0) {
     throw unusable('this host has no RDMA device; load its driver and install its provider, or use --backend soft');
   }
-  const name = choice.device?.split(':')[0];
-  if (name === undefined) return [...present].sort();
-  if (present.includes(name)) return [name];
+  if (name === undefined || present.includes(name)) return;
   throw unusable(`there is no RDMA device ${JSON.stringify(name)}; this host has ${present.join(', ')}`);
 }
 
-/** Lower is better: RoCE v2 before v1, then IPv4, global IPv6, and last the link-local addresses. */
-function rank({ gid, type }: NicGid): number {
-  const hex = gid.toString('hex');
-  const ipv4 = hex.startsWith('00000000000000000000ffff');
-  const linkLocal = ipv4 ? hex.startsWith('a9fe', 24) : /^fe[89ab]/.test(hex);
-  return (type === GID_TYPE_ROCE_V2 ? 0 : 3) + (linkLocal ? 2 : ipv4 ? 0 : 1);
+/** By address, as bits of its GID. */
+function prefixLengths(): Map<string, number> {
+  const own = Object.values(networkInterfaces()).flatMap((addresses) => addresses ?? []);
+  return new Map(
+    own.map(({ address, cidr }) => [
+      canonicalIp(address),
+      Number(cidr?.split('/')[1] ?? 32) + (isIpv6(address) ? 0 : 96),
+    ]),
+  );
 }
 
-function chooseGid(device: string, port: NicPort, wanted: number | undefined): NicGid {
-  const ranked = port.ethernet ? [...port.gids].sort((a, b) => rank(a) - rank(b)) : port.gids;
-  const chosen = wanted === undefined ? ranked[0] : port.gids.find(({ index }) => index === wanted);
-  if (chosen) return chosen;
+function usableGids(device: string, port: NicPort, wanted: number | undefined): NicGid[] {
   if (port.gids.length === 0) throw unusable(`${device} port ${port.number} has no GID; give its interface an address`);
+  if (wanted === undefined) return port.ethernet ? port.gids : port.gids.slice(0, 1);
+  const named = port.gids.filter(({ index }) => index === wanted);
+  if (named.length > 0) return named;
   const used = port.gids.map(({ index }) => index).join(', ');
   throw unusable(`${device} port ${port.number} has no GID at index ${wanted}; --gid-index may be ${used}`);
 }
 
+/** With full membership if the port has it, whichever was asked for. */
+function choosePartition(device: string, { number, partitions }: NicPort, wanted: number | undefined): number {
+  if (wanted === undefined) return 0;
+  const places = [wanted | FULL_MEMBER, wanted & ~FULL_MEMBER].map((key) => partitions.indexOf(key));
+  const index = places.find((place) => place >= 0);
+  if (index !== undefined) return index;
+  const hex = (key: number): string => `0x${key.toString(16)}`;
+  const used = partitions.filter((key) => key & ~FULL_MEMBER).map(hex);
+  throw unusable(`${device} port ${number} is not in partition ${hex(wanted)}; --partition may be ${used.join(', ')}`);
+}
+
 export function choosePort(device: string, { ports }: NicDescription, choice: PortChoice): HostPort {
-  const wanted = choice.device?.split(':')[1];
-  const named = ports.filter(({ number }) => wanted === undefined || String(number) === wanted);
-  if (named.length === 0) throw unusable(`${device} has no port ${JSON.stringify(wanted)}; it has ${ports.length}`);
-  const port = named.find(({ state }) => state === PORT_ACTIVE);
+  const named = ports.filter(({ number }) => choice.number === undefined || String(number) === choice.number);
+  if (named.length === 0)
+    throw unusable(`${device} has no port ${JSON.stringify(choice.number)}; it has ${ports.length}`);
+  const port = named.find(({ state }) => state === PortState.ACTIVE);
   if (!port) {
     const numbers = named.map(({ number }) => number).join(' and ');
     throw unusable(`${device} port ${numbers} is down; check its cable, its interface and any subnet manager`);
   }
-  const { index, gid } = chooseGid(device, port, choice.gidIndex);
-  const address = { gid: gid.toString('hex'), lid: port.lid, ethernet: port.ethernet, mtu: port.activeMtu };
-  return { device, number: port.number, gidIndex: index, address };
+  const prefixes = prefixLengths();
+  const gids = usableGids(device, port, choice.gidIndex)
+    .map(
+      ({ index, gid, type }): HostGid => ({
+        index,
+        gid: gid.toString('hex'),
+        routable: type === GID_TYPE_ROCE_V2,
+        prefixLength: prefixes.get(ipOfGid(gid)) ?? 128,
+      }),
+    )
+    .sort((a, b) => rankOf(a) - rankOf(b))
+    .slice(0, MOST_GIDS);
+  const { number, lid, ethernet, activeMtu: mtu, needsGrh, width, speed } = port;
+  return {
+    device,
+    number,
+    partitionIndex: choosePartition(device, port, choice.partition),
+    rate: { width, speed },
+    address: { gid: gids[0]?.gid ?? '', gids, lid, ethernet, mtu, needsGrh },
+  };
 }

@@ -2,8 +2,8 @@
 
 import type { Logger } from 'pino';
 import type { Engine } from '../engine/addon.js';
-import type { NicCalls, Real, RealQpSpec } from '../engine/nic.js';
-import { Access, OPTIONAL_ACCESS, QpType } from '../protocol/constants.js';
+import { DeviceEvent, type NicCalls, type NicEvent, type Real, type RealQpSpec } from '../engine/nic.js';
+import { Access, OPTIONAL_ACCESS, QpEvent, QpType } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Client } from '../sessions/client.js';
 import type { SoftPath } from '../soft/soft-path.js';
@@ -19,12 +19,14 @@ import {
   type SharedQueue,
   UNPLACED,
 } from '../verbs/data-plane.js';
-import type { DeviceLimits } from '../verbs/limits.js';
+import type { DeviceLimits, DevicePlace } from '../verbs/limits.js';
+import type { HostPort, Marks } from './addressing.js';
 import { CqPool } from './cq-pool.js';
+import type { HostDevice } from './device-model.js';
 import type { Grants } from './grants.js';
-import { type HostDevice, onDevice, sendingOn } from './host-device.js';
-import type { HostPort } from './host-port.js';
+import { onDevice, sendingOn } from './host-device.js';
 import { placeQp } from './placed-qp.js';
+import type { Rail } from './rail.js';
 import { type QpHost, RealQp } from './real-qp.js';
 import { NicRegion, type RealRegion } from './region.js';
 
@@ -46,33 +48,49 @@ function realOf<Virtual extends object, Handle>(reals: WeakMap<Virtual, Handle>,
 export class NicPath implements DataPlane, QpHost {
   readonly hasMemoryWindows = false;
   readonly calls: NicCalls;
-  port: HostPort;
-  portDown = false;
-  readonly connections = new Map<number, RealQp>();
+  readonly #connections = new Map<number, { qp: RealQp; cqTag: number }>();
   /** By the tag that the device's events carry. */
-  readonly sharedQueues = new Map<number, SharedQueue>();
+  readonly #sharedQueues = new Map<number, SharedQueue>();
   readonly #realPds = new WeakMap<Domain, Real<'pd'>>();
   readonly #realSrqs = new WeakMap<SharedQueue, Real<'srq'>>();
   #lastTag = 0;
   readonly #pools = new WeakMap<Client, CqPool>();
   /** Halted QPs that wait for their peer's router before their number is freed. */
   readonly #lingering = new Set<Promise<void>>();
-  readonly #device: HostDevice;
+  readonly #rail: Rail;
+  /** The rail's, or the one that it has lost. */
+  #device: HostDevice;
   readonly #soft: SoftPath;
 
   /** `soft` carries its datagrams, and tells the engine of its regions. */
   constructor(
-    device: HostDevice,
+    rail: Rail,
     readonly grants: Grants,
     soft: SoftPath,
     readonly engine: Engine,
-    readonly dscpOf: (tenant: string) => number,
+    readonly marksOf: (tenant: string) => Marks,
     readonly log: Logger,
   ) {
-    this.#device = device;
+    this.#rail = rail;
+    this.#device = rail.device as HostDevice;
     this.#soft = soft;
     this.calls = engine.nic;
-    this.port = device.port;
+    rail.on('changed', () => {
+      this.#device = rail.device ?? this.#device;
+    });
+    rail.on('event', (event) => this.#take(event));
+  }
+
+  get port(): HostPort {
+    return this.#device.port;
+  }
+
+  get place(): DevicePlace {
+    return { ...this.port.rate, numaNode: this.#device.numaNode };
+  }
+
+  get portDown(): boolean {
+    return !this.#rail.working;
   }
 
   get limits(): DeviceLimits {
@@ -80,6 +98,8 @@ export class NicPath implements DataPlane, QpHost {
   }
 
   async addDomain(domain: Domain): Promise<Placed> {
+    if (!this.#rail.device)
+      throw new Refusal('EIO', 'device_refused', "the host's RDMA device has failed; tell the operator");
     const { handle } = await onDevice(this.calls.allocatePd(this.#device.handle));
     this.#realPds.set(domain, handle);
     return { ...UNPLACED, release: () => this.calls.release(handle) };
@@ -113,7 +133,7 @@ export class NicPath implements DataPlane, QpHost {
     const tag = ++this.#lastTag;
     const uncharge = client.account.charge('sharedBytes', queueBytes(maxWr, maxSge));
     const release = async (): Promise<void> => {
-      this.sharedQueues.delete(tag);
+      this.#sharedQueues.delete(tag);
       const real = this.#realSrqs.get(srq);
       if (real) await this.calls.release(real);
       uncharge();
@@ -126,7 +146,7 @@ export class NicPath implements DataPlane, QpHost {
       await release();
       throw error;
     }
-    this.sharedQueues.set(tag, srq);
+    this.#sharedQueues.set(tag, srq);
     return { deactivate: () => this.calls.detachSrq(client.rings, id), release };
   }
 
@@ -136,6 +156,13 @@ export class NicPath implements DataPlane, QpHost {
     if (type === 'UD' && srq) {
       const message = 'on the NIC path a UD QP cannot use an SRQ; give it a receive queue, or the tenant dataPath soft';
       throw new Refusal('EOPNOTSUPP', 'unsupported', message);
+    }
+    if (type === 'UC' && !this.#device.hasUc) {
+      throw new Refusal(
+        'EOPNOTSUPP',
+        'unsupported',
+        "the host's device has no UC; use RC, or give the tenant dataPath soft",
+      );
     }
     const sending = sendingOn(this.#device, cap.maxSendWr);
     const size = type === 'UD' ? IDLE_CAPACITY : { ...cap, maxSendWr: sending.realSendDepth };
@@ -147,7 +174,7 @@ export class NicPath implements DataPlane, QpHost {
     };
     try {
       undo.push(client.account.charge('sharedBytes', bytes));
-      const { cq, leave } = await this.#poolOf(client).reserve(size.maxSendWr + size.maxRecvWr, srq);
+      const { cq, tag: cqTag, leave } = await this.#poolOf(client).reserve(size.maxSendWr + size.maxRecvWr, srq);
       undo.push(leave);
       const spec = {
         ...size,
@@ -164,7 +191,7 @@ export class NicPath implements DataPlane, QpHost {
       }
       const connection = new RealQp(this, owner, handle, qpn);
       this.grants.add(connection);
-      this.connections.set(qpn, connection);
+      this.#connections.set(qpn, { qp: connection, cqTag });
       undo.push(() => this.#retire(connection, handle));
       const virtual = { ...cap, qpn, type: spec.type, pd: pd.handle, ...(srq ? { srq: srq.handle } : {}) };
       await this.calls.attachQp(client.rings, { ...virtual, ...sending }, handle, cq);
@@ -179,7 +206,46 @@ export class NicPath implements DataPlane, QpHost {
   async close(): Promise<void> {
     this.grants.close();
     await Promise.all(this.#lingering);
-    await this.calls.release(this.#device.handle);
+  }
+
+  #take({ type, subject }: NicEvent): void {
+    const { qp } = this.#connections.get(subject) ?? {};
+    switch (type) {
+      case DeviceEvent.QP_FATAL:
+      case DeviceEvent.QP_REQ_ERR:
+      case DeviceEvent.QP_ACCESS_ERR:
+        void qp?.fail(type);
+        break;
+      case DeviceEvent.LAST_WQE_REACHED:
+        qp?.lastReceiveReached();
+        break;
+      case DeviceEvent.COMM_EST:
+        this.#raise(qp?.owner.client, type, { qpn: subject });
+        break;
+      case DeviceEvent.SRQ_ERR: {
+        const srq = this.#sharedQueues.get(subject);
+        if (srq) this.#raise(srq.client, type, { srq: srq.handle });
+        break;
+      }
+      case DeviceEvent.CQ_ERR:
+        this.#failQpsOn(subject);
+        break;
+    }
+  }
+
+  #raise(client: Client | undefined, type: number, subject: { qpn?: number; srq?: number }): void {
+    // The client may close meanwhile.
+    if (client?.hasRings) this.engine.postEvent(client.rings, type, subject).catch(() => {});
+  }
+
+  /** A real CQ serves several virtual ones, which are sound. So the program hears that its QPs have failed. */
+  #failQpsOn(tag: number): void {
+    this.log.warn('the RDMA device reports that a CQ has failed');
+    for (const { qp, cqTag } of this.#connections.values()) {
+      if (cqTag !== tag) continue;
+      this.#pools.get(qp.owner.client)?.abandon(tag);
+      void qp.fail(QpEvent.FATAL);
+    }
   }
 
   #poolOf(client: Client): CqPool {
@@ -197,7 +263,7 @@ export class NicPath implements DataPlane, QpHost {
 
   async #retire(connection: RealQp, handle: Real<'qp'>): Promise<void> {
     await connection.end();
-    this.connections.delete(connection.qpn);
+    this.#connections.delete(connection.qpn);
     const freed = this.grants
       .remove(connection)
       .then(() => this.calls.release(handle))

@@ -10,11 +10,12 @@ import { Refusal } from '../protocol/refusal.js';
 import type { Target } from '../registry/registry.js';
 import type { Client } from '../sessions/client.js';
 import type { QpChange, QpSpec } from '../verbs/data-plane.js';
+import { type HostPort, type Marks, pathTo } from './addressing.js';
 import type { Grants, Party } from './grants.js';
 import { onDevice } from './host-device.js';
-import type { HostPort } from './host-port.js';
 
-const HOP_LIMIT = 64;
+/** For a device that never says that it has done with an SRQ. */
+const LAST_RECEIVE_MS = 1000;
 const DRAIN_TRIES = 100;
 const DRAIN_RETRY_MS = 10;
 const BITS_24 = 0xffffff;
@@ -59,7 +60,7 @@ export interface QpHost {
   readonly port: HostPort;
   readonly portDown: boolean;
   readonly log: Pick<Logger, 'error'>;
-  dscpOf(tenant: string): number;
+  marksOf(tenant: string): Marks;
 }
 
 export class RealQp implements Party {
@@ -72,6 +73,9 @@ export class RealQp implements Party {
   /** Being reset or destroyed: its requests are discarded, not flushed. */
   #ending = false;
   #resets = 0;
+  /** Since its last reset. */
+  #hadLastReceive = false;
+  #onLastReceive: (() => void) | undefined;
   #lastStep: Promise<unknown> = Promise.resolve();
   readonly #path: QpHost;
   readonly #handle: Real<'qp'>;
@@ -112,7 +116,8 @@ export class RealQp implements Party {
       throw new Refusal('EINVAL', 'bad_transition', 'a QP goes from RESET to INIT, with an address to RTR, and to RTS');
     }
     const realState = state === QpState.SQD ? QpState.RTS : state;
-    const port = this.#realState === QpState.RESET ? { port: this.#path.port.number } : {};
+    const { number, partitionIndex } = this.#path.port;
+    const port = this.#realState === QpState.RESET ? { port: number, partitionIndex } : {};
     try {
       const address = connects ? await this.#connect(change, target) : {};
       // The receives that were posted before must be on the device by the time it takes messages.
@@ -133,6 +138,7 @@ export class RealQp implements Party {
         await this.#move({ state: QpState.RESET });
         await this.#calls.resetQp(this.#client.rings, this.qpn, epoch);
         this.#resets++;
+        this.#hadLastReceive = false;
       });
     } catch (error) {
       this.#ending = false;
@@ -155,6 +161,12 @@ export class RealQp implements Party {
     if (this.#ending || this.#client.closed) return;
     const { rings } = this.#client;
     await Promise.allSettled([this.#path.engine.postEvent(rings, event, { qpn: this.qpn }), this.sever()]);
+  }
+
+  /** The device will take no more of its SRQ's receives, and has completed those that it took. */
+  lastReceiveReached(): void {
+    this.#hadLastReceive = true;
+    this.#onLastReceive?.();
   }
 
   async destroy(): Promise<void> {
@@ -209,11 +221,22 @@ export class RealQp implements Party {
     if (this.#realState !== QpState.RESET && this.#realState !== QpState.ERR) {
       await this.#tellEngine((rings) => this.#calls.beginHalt(rings, this.qpn));
       // Only a device that has died refuses this, and that sends nothing.
-      await this.#move({ state: QpState.ERR }).catch((err: unknown) => {
-        this.#path.log.error({ err, qpn: this.qpn }, 'the device did not halt a QP');
-      });
+      await this.#move({ state: QpState.ERR }).then(
+        () => this.#awaitLastReceive(),
+        (err: unknown) =>
+          this.#path.portDown || this.#path.log.error({ err, qpn: this.qpn }, 'the device did not halt a QP'),
+      );
     }
     this.#path.grants.stopped(this);
+  }
+
+  /** A message that was arriving at the move to ERR completes later, and the program's event must follow that. */
+  async #awaitLastReceive(): Promise<void> {
+    if (!this.owner.srq || this.#hadLastReceive || this.#client.closed) return;
+    await new Promise<void>((resolve) => {
+      this.#onLastReceive = resolve;
+      setTimeout(resolve, LAST_RECEIVE_MS).unref();
+    });
   }
 
   /** The engine may have dropped the client already, and then has nothing to do. */
@@ -238,19 +261,11 @@ export class RealQp implements Party {
     }
     const { host, endpointId } = target;
     const remote = await this.#path.grants.acquire(this, { host, endpointId, qpn: destinationQpn });
-    const { number: port, gidIndex, address: own } = this.#path.port;
-    if (remote.ethernet !== own.ethernet) {
+    const path = pathTo(this.#path.port, remote, this.#path.marksOf(this.tenant));
+    if (!path) {
       const message = `the host of ${target.ip} is on another kind of fabric; give the tenant dataPath soft`;
       throw new Refusal('EHOSTUNREACH', 'other_fabric', message);
     }
-    const dscp = this.#path.dscpOf(this.tenant);
-    // The first half of an InfiniBand GID is its subnet, inside which a LID is enough.
-    const global = own.ethernet || remote.gid.slice(0, 16) !== own.gid.slice(0, 16);
-    const gid = Buffer.from(remote.gid, 'hex');
-    return {
-      destinationQpn,
-      pathMtu: Math.min(pathMtu, own.mtu, remote.mtu),
-      address: { global, gid, lid: remote.lid, port, gidIndex, hopLimit: HOP_LIMIT, trafficClass: dscp << 2 },
-    };
+    return { destinationQpn, address: path.address, pathMtu: Math.min(pathMtu, path.pathMtu) };
   }
 }

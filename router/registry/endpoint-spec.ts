@@ -25,8 +25,8 @@ export function addressesOf(spec: EndpointSpec): string[] {
   return addresses.length === 0 ? [LOOPBACK_ADDRESS] : [...new Set(addresses)];
 }
 
-function dataPathOf(tenant: Pick<Tenant, 'settings'> | undefined, config: Config): DataPath {
-  return tenant?.settings.dataPath ?? (config.backend === 'verbs' ? 'nic' : 'soft');
+function dataPathOf(tenant: Pick<Tenant, 'settings'> | undefined): DataPath {
+  return tenant?.settings.dataPath ?? 'soft';
 }
 
 /** Throws unless the tenant may have such an endpoint on this router. */
@@ -39,7 +39,7 @@ export function checkEndpointSpec(spec: EndpointSpec, tenant: Omit<Tenant, 'revi
       `${outside} is outside the cidrs of ${tenant.name}: ${tenant.spec.cidrs?.join(', ')}`,
     );
   }
-  if (dataPathOf(tenant, config) === 'soft') return;
+  if (dataPathOf(tenant) === 'soft') return;
   if (config.backend !== 'verbs') {
     const message = `tenant ${tenant.name} has dataPath nic, which needs a router started with --backend verbs`;
     throw new VerbwayError('conflict', message, { field: 'tenant' });
@@ -54,7 +54,7 @@ export function describeEndpoint(
   tenant: Tenant | undefined,
   config: Config,
 ): EndpointView {
-  const dataPath = config.backend === 'verbs' ? dataPathOf(tenant, config) : 'soft';
+  const dataPath = config.backend === 'verbs' ? dataPathOf(tenant) : 'soft';
   return {
     ...identity,
     tenant: spec.tenant,

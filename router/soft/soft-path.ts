@@ -6,7 +6,7 @@ import {
   type RegionSettings,
   UNPLACED,
 } from '../verbs/data-plane.js';
-import { SOFT_DEVICE_LIMITS } from '../verbs/limits.js';
+import { SOFT_DEVICE_LIMITS, SOFT_DEVICE_PLACE } from '../verbs/limits.js';
 import { RandomIds } from './random-ids.js';
 import { SoftRegion } from './region.js';
 import { RoutedQp, type Switching } from './route.js';
@@ -14,6 +14,7 @@ import { RoutedQp, type Switching } from './route.js';
 /** The data plane of the switch and the direct channels. */
 export class SoftPath implements DataPlane {
   readonly limits = SOFT_DEVICE_LIMITS;
+  readonly place = SOFT_DEVICE_PLACE;
   readonly hasMemoryWindows = true;
   readonly portDown = false;
   /** The NIC path claims its own here too. 0 and 1 are the management QPs, and 0xffffff means multicast. */

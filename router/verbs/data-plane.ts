@@ -5,7 +5,7 @@ import type { QpTypeName } from '../protocol/constants.js';
 import type { Endpoint, Target } from '../registry/registry.js';
 import type { Client } from '../sessions/client.js';
 import type { ArenaExtent } from './arenas.js';
-import type { DeviceLimits } from './limits.js';
+import type { DeviceLimits, DevicePlace } from './limits.js';
 
 /** A data plane's side of one object. */
 export interface Placed {
@@ -88,6 +88,7 @@ export interface PlacedQp extends Placed {
 /** A call that rejects leaves nothing behind. */
 export interface DataPlane {
   readonly limits: DeviceLimits;
+  readonly place: DevicePlace;
   readonly hasMemoryWindows: boolean;
   readonly portDown: boolean;
   addDomain(domain: Domain): Promise<Placed>;

@@ -4,7 +4,7 @@ import { Mtu, PortState } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { CommandTable } from '../sessions/table.js';
 import type { PlaneOf } from './data-plane.js';
-import { checkPort } from './limits.js';
+import { checkPort, rateOf } from './limits.js';
 import type { PortStates } from './port-states.js';
 
 export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: PortStates): void {
@@ -30,16 +30,21 @@ export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: 
       maxMcastGrp: quota.multicastAttachments,
       maxMcastQpAttach: limits.maxMulticastMembers,
       deviceCapFlags: limits.capabilities,
+      hasAtomics: Number(limits.hasAtomics),
     };
   });
 
   table.add(queryPort, ({ portNum }, { client }) => {
     checkPort(portNum, { quiet: true });
+    const { limits, place } = planeOf(client.endpoint);
     return {
       state: ports.isDown(client.endpoint) ? PortState.DOWN : PortState.ACTIVE,
       activeMtu: Mtu[4096],
       gidTblLen: gidTableLength(client.endpoint.addresses),
-      maxMsgSz: planeOf(client.endpoint).limits.maxMessageBytes,
+      maxMsgSz: limits.maxMessageBytes,
+      activeWidth: place.width,
+      activeSpeed: place.speed,
+      megabits: rateOf(place).gigabits * 1000,
     };
   });
 

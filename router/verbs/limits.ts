@@ -12,12 +12,40 @@ export const SOFT_DEVICE_LIMITS = {
   maxInlineData: 1024,
   maxCqe: 2 ** 22 - 1,
   maxReadAtomic: 16,
+  hasAtomics: true,
   maxMulticastMembers: 256,
   /** Beside the tenant's quota. */
   maxObjects: { qps: Infinity, mrs: Infinity, pds: Infinity, srqs: Infinity, mws: Infinity },
   capabilities: Object.values(DeviceCap).reduce((all, flag) => all | flag, 0),
 };
 export type DeviceLimits = typeof SOFT_DEVICE_LIMITS;
+
+/** What libraries choose and weigh devices by. `width` and `speed` are as in `ibv_port_attr`. */
+export interface DevicePlace {
+  width: number;
+  speed: number;
+  numaNode: number;
+}
+/** 4X EDR, on no NUMA node. */
+export const SOFT_DEVICE_PLACE: DevicePlace = { width: 2, speed: 32, numaNode: -1 };
+
+const LANES: Record<number, number> = { 1: 1, 2: 4, 4: 8, 8: 12, 16: 2 };
+const LANE_RATES: Record<number, [name: string, gigabits: number]> = {
+  1: ['SDR', 2.5],
+  2: ['DDR', 5],
+  4: ['QDR', 10],
+  8: ['FDR10', 10],
+  16: ['FDR', 14],
+  32: ['EDR', 25],
+  64: ['HDR', 50],
+  128: ['NDR', 100],
+};
+
+/** `text` is as in sysfs. */
+export function rateOf({ width, speed }: DevicePlace): { gigabits: number; text: string } {
+  const [lanes, [name, perLane]] = [LANES[width] ?? 1, LANE_RATES[speed] ?? ['SDR', 2.5]];
+  return { gigabits: lanes * perLane, text: `${lanes * perLane} Gb/sec (${lanes}X ${name})` };
+}
 
 export const PORT_NUMBER = 1;
 

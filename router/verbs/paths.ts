@@ -5,7 +5,6 @@ import type { AddressVector } from '../protocol/commands/verbs.js';
 import { Refusal } from '../protocol/refusal.js';
 import { partyOf } from '../registry/policy.js';
 import { type Endpoint, type Registry, sourceAddressFor, type Target, Unreachable } from '../registry/registry.js';
-import type { Store } from '../store/store.js';
 import { checkPort } from './limits.js';
 
 /** The engine's connections to other hosts. */
@@ -52,13 +51,11 @@ export interface LookUp {
 
 export class Paths {
   readonly #registry: Registry;
-  readonly #store: Pick<Store, 'hosts'>;
   readonly #links: () => Links | undefined;
 
   /** `links` gives none unless this router is in a cluster. */
-  constructor(registry: Registry, store: Pick<Store, 'hosts'>, links: () => Links | undefined) {
+  constructor(registry: Registry, links: () => Links | undefined) {
     this.#registry = registry;
-    this.#store = store;
     this.#links = links;
   }
 
@@ -95,14 +92,11 @@ export class Paths {
   }
 
   checkSameDataPath(endpoint: Endpoint, target: Target): void {
-    const theirs =
-      target.local?.dataPath ??
-      this.#registry.tenant(target.tenant)?.settings.dataPath ??
-      (this.#store.hosts().get(target.host)?.backend === 'verbs' ? 'nic' : 'soft');
+    const theirs = target.local?.dataPath ?? this.#registry.tenant(target.tenant)?.settings.dataPath ?? 'soft';
     if (theirs === endpoint.dataPath) return;
     const message =
       `${target.ip} is on the ${theirs} data path and this endpoint on the ${endpoint.dataPath} one; ` +
-      'set the same dataPath for both tenants, or run both routers with the same --backend';
+      'set the same dataPath for both tenants';
     throw new Refusal('EHOSTUNREACH', 'other_data_path', message);
   }
 }

@@ -2,6 +2,7 @@
 import { gidOf, gidTableLength, gidTableOf, isLoopback } from '../../src/common/addresses.js';
 import { INTERFACES_LABEL } from '../../src/common/interfaces.js';
 import type { Endpoint } from '../registry/registry.js';
+import { type DevicePlace, rateOf } from '../verbs/limits.js';
 
 /** Contents by path below /sys/class, without the final newline. */
 export type SysfsFiles = Map<string, string>;
@@ -30,7 +31,7 @@ export function portStateFiles({ deviceName }: Endpoint, portDown: boolean): Sys
 }
 
 /** The files that never change. */
-export function deviceFiles(endpoint: Endpoint): SysfsFiles {
+export function deviceFiles(endpoint: Endpoint, place: DevicePlace): SysfsFiles {
   const guid = inGroupsOfFour(endpoint.nodeGuid);
   const device: Record<string, string> = {
     node_type: '1: CA',
@@ -40,9 +41,9 @@ export function deviceFiles(endpoint: Endpoint): SysfsFiles {
     fw_ver: '1.0.0',
     hw_rev: '0x0',
     hca_type: 'Verbway',
-    'device/numa_node': '-1',
+    'device/numa_node': String(place.numaNode),
     'ports/1/link_layer': 'Ethernet',
-    'ports/1/rate': '100 Gb/sec (4X EDR)',
+    'ports/1/rate': rateOf(place).text,
     'ports/1/cap_mask': CAPABILITIES,
     'ports/1/lid': '0x0',
     'ports/1/lid_mask_count': '0',

@@ -4,7 +4,8 @@ import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
 import { makeOpenDirectory } from '../../src/common/releases.js';
-import type { Attachment, Registry } from '../registry/registry.js';
+import type { Attachment, Endpoint, Registry } from '../registry/registry.js';
+import type { DevicePlace } from '../verbs/limits.js';
 import { DRIVER, deviceFiles, portStateFiles, type SysfsFiles } from './sysfs-files.js';
 
 /** The container's user must read the tree whatever our umask is. */
@@ -36,11 +37,13 @@ function replace(root: string, files: SysfsFiles, scratch: string): void {
 /** Writes synchronously, so that the tree is there before REST answers or a waiting program wakes. */
 export class SysfsTrees {
   readonly #registry: Registry;
+  readonly #placeOf: (endpoint: Endpoint) => DevicePlace;
   readonly #log: Logger;
   readonly #down = new Set<string>();
 
   /** Construct it before `registry.start`. */
-  constructor(registry: Registry, log: Logger) {
+  constructor(registry: Registry, placeOf: (endpoint: Endpoint) => DevicePlace, log: Logger) {
+    this.#placeOf = placeOf;
     this.#registry = registry;
     this.#log = log;
     registry.on('attachment-added', (attachment) => attachment.endpoint ?? this.#write(attachment));
@@ -71,7 +74,7 @@ export class SysfsTrees {
       }
       // Built aside, so that nobody sees half a device. The device's own directory goes in last.
       rmSync(scratch, { recursive: true, force: true });
-      writeOnce(scratch, new Map([...deviceFiles(endpoint), ...state]));
+      writeOnce(scratch, new Map([...deviceFiles(endpoint, this.#placeOf(endpoint)), ...state]));
       makeOpenDirectory(join(scratch, device, 'device', DRIVER));
       symlinkSync(DRIVER, join(scratch, device, 'device/driver'));
       for (const name of ['infiniband_verbs/abi_version', 'infiniband_verbs/uverbs0', device]) {

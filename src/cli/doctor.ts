@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { errnoOf } from '../common/errors.js';
+import { errnoOf, invalidField } from '../common/errors.js';
 import { fault, warning } from '../common/findings.js';
 import type { Finding, StatusView } from '../common/report-schemas.js';
 import { type RestClient, RouterUnreachableError, route } from '../common/rest-client.js';
@@ -39,10 +39,18 @@ export function define(command: Command): void {
   addConnectionOptions(command)
     .argument('[endpoint]', 'check this endpoint and its wiring')
     .argument('[target]', 'check whether the endpoint can reach this one; each is an id, a name, an IP or TENANT/IP')
+    .option(
+      '--nic [host]',
+      "send checked traffic through the host's RDMA devices, to themselves and to this or the next router",
+    )
     .action(async (from?: string, to?: string) => {
       const { client, flags } = connect(command);
       let findings: Finding[];
-      if (from === undefined)
+      const { nic } = command.opts<{ nic?: string | true }>();
+      if (nic && from !== undefined) throw invalidField('--nic', 'checks the host, so give no endpoint with it');
+      if (nic)
+        findings = (await client.send<Finding[]>('POST', '/v1/checks/nic', nic === true ? {} : { host: nic })).body;
+      else if (from === undefined)
         findings = [...checkVariables(process.env), ...(flags.url ? [] : checkHost()), ...(await checkRouter(client))];
       else if (to === undefined) findings = await client.get(route`/v1/endpoints/${from}/checks`);
       else findings = await client.get(route`/v1/reachability?from=${from}&to=${to}`);

@@ -3,7 +3,7 @@ import { flagOf, loadConfig, SETTING_NAMES, SETTINGS, type SettingName } from '.
 import { append } from './flag-values.js';
 
 /** Giving one of these again adds to it. */
-const LISTS: ReadonlySet<SettingName> = new Set(['etcd', 'busyPoll']);
+const LISTS: ReadonlySet<SettingName> = new Set(['etcd', 'device', 'busyPoll']);
 
 export function define(command: Command): void {
   command.option('--config <FILE>', 'YAML file with any of these settings');

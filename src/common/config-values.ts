@@ -41,6 +41,13 @@ export function integer(minimum: number, maximum: number): ValueReader<number> {
   };
 }
 
+/** An InfiniBand P_Key. YAML reads `0x8012` as a number by itself. */
+export const partitionKey: ValueReader<number> = (value, source) => {
+  const key = typeof value !== 'object' && /^\s*(0x[\da-f]+|\d+)\s*$/i.test(String(value)) ? Number(value) : 0;
+  if (key <= 0xffff && (key & 0x7fff) !== 0) return key;
+  throw invalidField(source, `must be a partition key such as 0x8012, not ${quote(value)}`);
+};
+
 export function oneOf<const Choice extends string>(...choices: Choice[]): ValueReader<Choice> {
   return (value, source) => {
     const choice = choices.find((candidate) => candidate === text(value, source).toLowerCase());

@@ -39,9 +39,16 @@ export const SETTINGS = {
   apiTlsDir: optional(read.path, 'DIR', 'serve REST on TCP with the tls.crt and tls.key in DIR'),
   metricsEndpoints: preset(read.integer(0, 8192), 'N', 'most endpoints with metrics of their own', 256),
 
-  backend: preset(read.oneOf('soft', 'verbs'), 'soft|verbs', 'verbs adds the NIC path', 'soft'),
-  device: optional(read.text, 'NAME', "the host's RDMA device, for the verbs backend"),
+  backend: preset(read.oneOf('soft', 'verbs'), 'soft|verbs', 'verbs adds RDMA links and the NIC path', 'soft'),
+  device: optional(
+    read.listOf(read.text),
+    'NAME',
+    'an RDMA device of the host, for the verbs backend; repeat it for more',
+  ),
   gidIndex: optional(read.integer(0, 255), 'N', "the host's GID index, for the verbs backend"),
+  rdmaDscp: optional(read.integer(0, 63), 'N', "the DSCP of traffic on the host's devices, for tenants that set none"),
+  serviceLevel: optional(read.integer(0, 15), 'N', "the service level of traffic on the host's devices"),
+  partition: optional(read.partitionKey, 'PKEY', "the InfiniBand partition of traffic on the host's devices"),
   engineThreads: preset(read.integer(1, 64), 'N', 'data-plane threads', 1),
   busyPoll: optional(read.cpuList, 'CPUS', 'dedicate these cores to the engine, one thread each'),
   maxSharedBytes: optional(

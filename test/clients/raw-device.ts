@@ -21,7 +21,7 @@ let lastKey = 0;
 export interface Place {
   id: string;
   socket: string;
-  endpoint: { id: string; tenant: string; addresses: string[]; memory: string };
+  endpoint: { id: string; tenant: string; addresses: string[]; memory: string; dataPath: string };
 }
 
 export interface RawQp extends Sender {
@@ -127,7 +127,8 @@ export class RawDevice {
   /** Gives a QP its route, and shows it in RTS. */
   async connect(raw: RawQp, ip = this.ip, destQpNum = 0) {
     const attr = { qpState: QpState.RTR, ahAttr: vectorTo(ip), destQpNum };
-    await this.call(modifyQp, { qp: raw.qp, epoch: raw.epoch, mask: raw.type === 'UD' ? 0 : RTR_MASK, attr });
+    if (raw.type !== 'UD' && this.place.endpoint.dataPath === 'nic') await this.#connectOnDevice(raw, attr);
+    else await this.call(modifyQp, { qp: raw.qp, epoch: raw.epoch, mask: raw.type === 'UD' ? 0 : RTR_MASK, attr });
     this.rings.qpStatuses[raw.slot] = QpState.RTS | (REMOTE_ACCESS << STATUS_ACCESS_SHIFT);
     return raw;
   }
@@ -162,6 +163,21 @@ export class RawDevice {
     this.client.close();
     this.rings?.close();
     for (const channel of this.#channels) channel.close();
+  }
+
+  /** A real QP needs every step, with all its attributes. */
+  async #connectOnDevice({ qp, epoch, type }: RawQp, address: object) {
+    const reliable = (mask: number) => (type === 'RC' ? mask : 0);
+    const steps = [
+      [QpState.INIT, QpMask.ACCESS_FLAGS],
+      [QpState.RTR, RTR_MASK | reliable(QpMask.MAX_DEST_RD_ATOMIC | QpMask.MIN_RNR_TIMER)],
+      [
+        QpState.RTS,
+        QpMask.SQ_PSN | reliable(QpMask.TIMEOUT | QpMask.RETRY_CNT | QpMask.RNR_RETRY | QpMask.MAX_QP_RD_ATOMIC),
+      ],
+    ];
+    const attr = { ...address, qpAccessFlags: REMOTE_ACCESS, pathMtu: 5, minRnrTimer: 12, timeout: 14, rnrRetry: 7 };
+    for (const [qpState, mask] of steps) await this.call(modifyQp, { qp, epoch, mask, attr: { ...attr, qpState } });
   }
 
   async #openArena() {

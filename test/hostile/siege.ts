@@ -5,8 +5,17 @@ import { Type } from '../clients/raw-abi.js';
 import { RawClient, Refused } from '../clients/raw-client.js';
 import { attach, attachMapped, connectedPair, type Place, RawDevice, usageOf } from '../clients/raw-device.js';
 import { BASE } from '../clients/raw-transport.js';
-import { eventually, oneHost, pairWith, type Router, type RouterOptions, type Scope } from '../support/index.js';
+import {
+  eventually,
+  oneHost,
+  pairWith,
+  type Router,
+  type RouterOptions,
+  type Scope,
+  type SitePair,
+} from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
+import type { Misdeeds } from './kit.js';
 import { MISDEEDS } from './misdeeds.js';
 import { Random } from './random.js';
 
@@ -71,23 +80,30 @@ export class Siege {
     readonly traffic: Traffic,
     private readonly victims: Card[],
     private readonly writeMarked: () => Promise<void>,
+    private readonly misdeeds: Misdeeds,
   ) {}
 
   static async start(scope: Scope, options?: RouterOptions) {
-    const host = await oneHost(scope, options);
-    const { router } = host;
+    return Siege.on(scope, await oneHost(scope, options), 'soft', MISDEEDS);
+  }
+
+  /** `dataPath` is the hostile tenant's, and that of the checked traffic. */
+  static async on(scope: Scope, host: SitePair, dataPath: 'soft' | 'nic', misdeeds: Misdeeds) {
+    const { router } = host.server;
     // Its traffic takes the switch, which is all that it shares with the hostile tenant.
     await router.api('PUT', '/v1/tenants/victim', { direct: false });
-    const traffic = await Traffic.start(pairWith(host, { tenant: 'victim' }), { timeout: 22 });
+    const tenant = dataPath === 'soft' ? 'victim' : 'victim-on-nic';
+    await router.api('PUT', `/v1/tenants/${tenant}`, { direct: false, dataPath });
+    const traffic = await Traffic.start(pairWith(host, { tenant }), { timeout: 22 });
     const marked = await markedPair(router, scope);
     const victims = [
       secretsOf(traffic.responder.stdout, host.server.address),
       secretsOf(traffic.requester.stdout, host.client.address),
       marked.secrets,
     ];
-    const siege = new Siege(router, traffic, victims, marked.write);
+    const siege = new Siege(router, traffic, victims, marked.write, misdeeds);
     // Naming the victim is not enough: the victim would have to name it too.
-    await router.api('PUT', '/v1/tenants/hostile', { quota: QUOTA, peers: ['victim'] });
+    await router.api('PUT', '/v1/tenants/hostile', { quota: QUOTA, peers: [tenant], dataPath });
     siege.places = await Promise.all(victims.map(({ ip }) => attach(router, 'hostile', ip)));
     siege.mapped = await attachMapped(router, 'hostile', '10.77.0.99');
     siege.baseline = footprint(router);
@@ -110,7 +126,7 @@ export class Siege {
       timer = setTimeout(() => reject(new Error(`no end after ${HANG_MS} ms`)), HANG_MS);
     });
     try {
-      const misdeed = MISDEEDS[name]({ random, victims: this.victims, connect, open }).then(
+      const misdeed = this.misdeeds[name]({ random, victims: this.victims, connect, open }).then(
         () => void this.completed.set(name, (this.completed.get(name) ?? 0) + 1),
         (error) => assert.ifError(error instanceof Refused || error.code === 'EAGAIN' ? undefined : error),
       );

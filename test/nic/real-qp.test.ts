@@ -11,16 +11,17 @@ function realQp({ acquire = async () => ADDRESS, drainQp = async () => {}, srq =
   const steps: (number | string)[] = [];
   const nothing = async () => {};
   const calls = {
-    ...{ setQpState: nothing, beginHalt: nothing, finishHalt: nothing, resetQp: nothing, drainQp },
+    ...{ setQpState: nothing, beginHalt: nothing, resetQp: nothing, drainQp },
     modifyQp: async (_: unknown, { state }: { state: number }) => void steps.push(state),
+    finishHalt: async () => void (srq && steps.push('flushed')),
     detachQp: async () => void steps.push('detached'),
   };
   const host = {
     calls,
     engine: { catchUp: nothing, postEvent: nothing },
     grants: { acquire, stopped: nothing, hangUp: nothing, beforeReset: nothing },
-    port: { number: 1, gidIndex: 0, address: ADDRESS },
-    dscpOf: () => 0,
+    port: { number: 1, address: ADDRESS },
+    marksOf: () => ({ dscp: 0, serviceLevel: 0 }),
   };
   const qp = new RealQp(host as never, { client: {}, type: 'RC', srq } as never, {} as never, 17);
   const change = (qpState: number, mask = 0) => ({ mask, epoch: 0, attr: { qpState, pathMtu: 5 } }) as never;
@@ -63,6 +64,17 @@ describe('a real QP', () => {
     await qp.reset(1);
     await expect(move(RTS)).rejects.toThrow('with an address');
     expect(steps).toEqual([INIT, ERR, RESET]);
+  });
+
+  it("is flushed only once the device has completed the last of its SRQ's receives", async () => {
+    const { qp, steps, move } = realQp({ srq: {} });
+    await move(INIT);
+    const halted = move(ERR);
+    await new Promise(setImmediate);
+    expect(steps).toEqual([INIT, ERR]);
+    qp.lastReceiveReached();
+    await halted;
+    expect(steps).toEqual([INIT, ERR, 'flushed']);
   });
 
   it("goes only when a slow reader has its last receives, which hold its SRQ's slots", async () => {

@@ -40,6 +40,9 @@ export async function makeCertificates(scope: Scope) {
   return directory;
 }
 
+/** The same for every host, or by its index. */
+type HostOptions = RouterOptions | ((index: number) => RouterOptions);
+
 /**
  * Routers in namespaces of their own. Host `i` (from 0) reaches the others at 10.78.0.i+1 on `eth1`, and etcd over
  * `eth0`, so that either can be cut alone.
@@ -51,7 +54,7 @@ export class Cluster {
     readonly routers: Router[],
   ) {}
 
-  static async start(scope: Scope, size: number, options: RouterOptions = {}) {
+  static async start(scope: Scope, size: number, given: HostOptions = {}) {
     const control = await Bridge.create(scope, '10.79.0.254/24');
     const etcd = new Etcd(scope, 'http://10.79.0.254:2379', control.namespace);
     const [tlsDir, hosts] = await Promise.all([
@@ -60,6 +63,7 @@ export class Cluster {
       etcd.launch(),
     ]);
     const routers = hosts.map((namespace, index) => {
+      const options = typeof given === 'function' ? given(index) : given;
       const args = ['--store', 'etcd', '--etcd', etcd.url, '--advertise', `10.78.0.${index + 1}`, '--tls-dir', tlsDir];
       return Router.start(scope, { ...options, namespace, args: [...args, ...(options.args ?? [])] });
     });
@@ -101,7 +105,7 @@ async function wireHosts(scope: Scope, control: Bridge, size: number) {
 /** Two containers on a veth, each served by a router of its own. */
 export async function twoHosts(
   scope: Scope,
-  options?: RouterOptions,
+  options?: HostOptions,
 ): Promise<SitePair & { cluster: Cluster; routers: Router[] }> {
   const cluster = await Cluster.start(scope, 2, options);
   const { routers } = cluster;

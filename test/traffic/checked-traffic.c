@@ -1,7 +1,8 @@
 // RC traffic whose every byte is checked, between two processes that a test introduces to each other.
 // usage: checked-traffic requester|responder [QP_TIMEOUT]
 // Each end prints its card and reads the other's. The requester then runs rounds until its input has a second line.
-// A round is a WRITE, a READ of it, a fetch-and-add that must run exactly once, and a SEND that the responder checks.
+// A round is a WRITE, a READ of it, a fetch-and-add that must run exactly once (if the device has atomics), and a SEND
+// that the responder checks.
 #include "console.h"
 #include <stdio.h>
 
@@ -17,6 +18,8 @@ static struct {
     uint8_t guard_after[GUARD];
 } memory;
 
+static bool has_atomics;
+
 static uint32_t size_of_round(uint64_t round) {
     static const uint32_t sizes[] = {1, 64, 4097, 65536, 257, LARGEST, 70001};
     return sizes[round % (sizeof sizes / sizeof *sizes)];
@@ -30,12 +33,13 @@ static uint64_t request_until_told(const struct peer *peer) {
         fill_pattern(memory.region.payload, size, round);
         post(peer, IBV_WR_RDMA_WRITE, payload, size, payload);
         post(peer, IBV_WR_RDMA_READ, incoming, size, payload);
-        post(peer, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8, 0);
+        if (has_atomics)
+            post(peer, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8, 0);
         post(peer, IBV_WR_SEND, payload, size, 0);
-        for (int each = 0; each < 4; each++)
+        for (int each = 0; each < 3 + has_atomics; each++)
             completed(peer);
         CHECK(has_pattern(memory.region.incoming[0], size, round));
-        CHECK_EQ(memory.region.counter, round);
+        CHECK_EQ(memory.region.counter, has_atomics ? round : 0);
         report(++round, bytes += (uint64_t)3 * size);
     }
     post(peer, IBV_WR_SEND, 0, 0, 0);
@@ -51,7 +55,7 @@ static uint64_t respond_until_empty_send(const struct peer *peer) {
     for (uint64_t round = 0;; round++) {
         struct ibv_wc completion = completed(peer);
         if (completion.byte_len == 0) {
-            CHECK_EQ(memory.region.counter, round);
+            CHECK_EQ(memory.region.counter, has_atomics ? round : 0);
             return round;
         }
         CHECK_EQ(completion.byte_len, size_of_round(round));
@@ -69,6 +73,9 @@ int main(int argc, char **argv) {
     static struct peer peer;
     peer_open(&peer, (struct peer_options){.timeout = argc > 2 ? atoi(argv[2]) : 0}, &memory.region,
               sizeof memory.region);
+    struct ibv_device_attr device;
+    OK(ibv_query_device(peer.context, &device));
+    has_atomics = device.atomic_cap != IBV_ATOMIC_NONE;
     for (int slot = 0; slot < RECEIVES && !is_requester; slot++)
         offer(&peer, slot);
     struct card card = peer_card(&peer);

@@ -93,6 +93,14 @@ void Connection::report(const char *reason) {
     }
 }
 
+void Connection::report_error(const ibv_wc &completion) {
+    try {
+        report((describe_failure(VW_FAILURE_DEVICE) + (": " + describe_error(completion))).c_str());
+    } catch (const std::bad_alloc &) {
+        report(describe_failure(VW_FAILURE_DEVICE));
+    }
+}
+
 bool Connection::refuse(const char *reason) {
     if (!reported_) {
         client_.port.raise(IBV_EVENT_QP_FATAL, spec_.qpn);
@@ -113,11 +121,12 @@ bool Connection::reject(uint32_t psn, ibv_wc_status status) {
     return false;
 }
 
-void Connection::fail_request(uint32_t psn, ibv_wc_status status) {
+void Connection::fail_request(uint32_t psn, ibv_wc_status status, uint32_t vendor_error) {
     vw_packet refusal = packet(VW_NAK);
     refusal.code = VW_NAK_STATUS;
     refusal.psn = psn;
     refusal.immediate = status;
+    refusal.key = vendor_error;
     client_.port.write(refusal, nullptr);
     sends_.clear();
     report(describe_failure(status == IBV_WC_LOC_PROT_ERR ? VW_FAILURE_LOCAL_KEY : VW_FAILURE_DEVICE));
@@ -139,6 +148,9 @@ bool Connection::add_request(Batch &batch, const vw_packet &packet, const uint8_
              ? reads || packet.payload_bytes > spec_.max_inline
              : packet.payload_bytes < lead || packet.payload_bytes - lead > spec_.max_send_sge * sizeof(vw_sge))) {
         return refuse("a send was posted to a queue that is full, not ready or not made for it");
+    }
+    if (is_atomic && !spec_.has_atomics) {
+        return reject(packet.psn, IBV_WC_LOC_QP_OP_ERR);
     }
     if (packet.message_bytes > spec_.max_message_bytes) {
         return reject(packet.psn, IBV_WC_LOC_LEN_ERR);
@@ -212,6 +224,10 @@ bool Connection::post_receive(const vw_packet &packet, const uint8_t *payload) {
 void Connection::on_completion(const ibv_wc &completion) {
     const WorkId id = WorkId::unpack(completion.wr_id);
     const bool is_flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
+    if (completion.status != IBV_WC_SUCCESS && !is_flushed &&
+        (id.queue == WorkId::kShared || id.is_from(incarnation_))) {
+        report_error(completion);
+    }
     if (id.queue == WorkId::kShared) {
         if (const auto wr_id = shared_ != nullptr ? shared_->take(id) : std::nullopt) {
             on_received(completion, *wr_id);
@@ -227,8 +243,8 @@ void Connection::on_completion(const ibv_wc &completion) {
         order_.release();
         client_.port.raise(VW_SILENT_FAILURE, spec_.qpn); // devices differ in what they flush, so the library does
     }
-    if (completion.status != IBV_WC_SUCCESS && (!is_flushed || wire_ == Wire::kLive)) {
-        report("the device reported an error completion");
+    if (is_flushed && wire_ == Wire::kLive) {
+        report(describe_failure(VW_FAILURE_DEVICE));
     }
 }
 
@@ -238,7 +254,7 @@ void Connection::on_sent(const ibv_wc &completion, uint32_t psn) {
     }
     if (completion.status != IBV_WC_SUCCESS) {
         order_.release();
-        fail_request(psn, completion.status);
+        fail_request(psn, completion.status, completion.vendor_err);
         return;
     }
     if (rejection_ && sends_.empty()) {
@@ -259,6 +275,7 @@ void Connection::on_received(const ibv_wc &completion, uint64_t wr_id) {
     received.address = wr_id;
     received.code = completion.status;
     received.key = IBV_WC_RECV;
+    received.immediate = completion.vendor_err;
     if (completion.status == IBV_WC_SUCCESS) {
         received.key = completion.opcode;
         received.message_bytes = completion.byte_len;

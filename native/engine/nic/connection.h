@@ -23,6 +23,7 @@ struct ConnectionSpec {
     uint32_t max_inline = 0;
     uint32_t max_message_bytes = 0;
     bool reorders = false; // see AnswerOrder
+    bool has_atomics = true;
 };
 
 // Requests of one QP that go to the device in one call.
@@ -49,7 +50,7 @@ public:
     void reset(uint8_t epoch);
     // Passes on all that the device has completed. False if the port has no room for it.
     bool drain();
-    // Asks the router to halt the real QP, once. `reason` is a literal.
+    // Asks the router to halt the real QP, once.
     void report(const char *reason);
 
     [[nodiscard]] uint8_t epoch() const { return epoch_; }
@@ -72,9 +73,10 @@ private:
     void on_drained() override;
     void on_sent(const ibv_wc &completion, uint32_t psn);
     void on_received(const ibv_wc &completion, uint64_t wr_id);
+    void report_error(const ibv_wc &completion);
     bool refuse(const char *reason);
     bool reject(uint32_t psn, ibv_wc_status status);
-    void fail_request(uint32_t psn, ibv_wc_status status);
+    void fail_request(uint32_t psn, ibv_wc_status status, uint32_t vendor_error = 0);
     [[nodiscard]] vw_packet packet(uint8_t type) const;
 
     Loop &loop_;

@@ -1,8 +1,12 @@
 #include "engine/nic/device.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <array>
+#include <atomic>
+#include <cstdio>
 #include <system_error>
 
 namespace verbway::nic {
@@ -43,6 +47,10 @@ PortDescription describe_port(ibv_context *context, uint8_t number) {
         if (provider().query_gid_ex(context, number, index, &entry, 0, sizeof entry) == 0)
             port.gids.push_back(entry);
     }
+    __be16 key = 0;
+    for (int index = 0;
+         index < port.attributes.pkey_tbl_len && provider().query_pkey(context, number, index, &key) == 0; index++)
+        port.partitions.push_back(ntohs(key));
     return port;
 }
 
@@ -52,9 +60,13 @@ uint32_t subject_of(const ibv_async_event &event) {
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
         return event.element.qp->qp_num;
     case IBV_EVENT_SRQ_ERR:
         return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(event.element.srq->srq_context));
+    case IBV_EVENT_CQ_ERR:
+        return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(event.element.cq->cq_context));
+    case IBV_EVENT_PKEY_CHANGE:
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_GID_CHANGE:
@@ -91,6 +103,7 @@ Device open_device(const std::string &name) {
 
 Description describe(const Device &device) {
     Description description{};
+    description.sysfs_path = device->device->ibdev_path;
     check(provider().query_device(device.get(), &description.attributes), "ibv_query_device");
     for (int number = 1; number <= description.attributes.phys_port_cnt; number++) {
         description.ports.push_back(describe_port(device.get(), number));
@@ -118,16 +131,21 @@ Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64
     uint64_t total = 0;
     for (const FileExtent &extent : extents)
         total += extent.length;
-    if (skip > total || length > total - skip)
+    if (skip > total || length > total - skip || (length == 0 && total != 0))
         fail(EINVAL, "extents");
 
-    std::shared_ptr<uint8_t> window;
-    if (total > 0) {
-        void *reserved = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (reserved == MAP_FAILED)
-            fail(errno, "mmap");
-        window.reset(static_cast<uint8_t *>(reserved), [total](uint8_t *start) { munmap(start, total); });
+    // The kernel pins no empty range. A byte of a blank page, which nobody may write or fetch, gives it its keys.
+    const bool is_empty = length == 0;
+    if (is_empty) {
+        total = length = 1;
+        skip = iova = access = 0;
     }
+    void *reserved = is_empty ? mmap(nullptr, total, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
+                              : mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved == MAP_FAILED)
+        fail(errno, "mmap");
+    const std::shared_ptr<uint8_t> window(static_cast<uint8_t *>(reserved),
+                                          [total](uint8_t *start) { munmap(start, total); });
     uint8_t *next = window.get();
     for (const FileExtent &extent : extents) {
         if (mmap(next, extent.length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, extent.fd,
@@ -140,12 +158,16 @@ Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64
                provider().dereg_mr, pd);
 }
 
-Cq create_cq(const Device &device, int entries) {
+Cq create_cq(const Device &device, uint32_t tag, int entries) {
+    // Each vector is an interrupt, which the host may give a CPU of its own.
+    static std::atomic<unsigned> made;
+    const auto vector = static_cast<int>(made++ % std::max(device->num_comp_vectors, 1));
     auto channel = own(provider().create_comp_channel(device.get()), "ibv_create_comp_channel",
                        provider().destroy_comp_channel, device);
     make_non_blocking(channel->fd);
-    return own(provider().create_cq(device.get(), entries, nullptr, channel.get(), 0), "ibv_create_cq",
-               provider().destroy_cq, channel);
+    return own(
+        provider().create_cq(device.get(), entries, reinterpret_cast<void *>(uintptr_t{tag}), channel.get(), vector),
+        "ibv_create_cq", provider().destroy_cq, channel);
 }
 
 Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size) {
@@ -167,6 +189,12 @@ ibv_qp_state state_of(const Qp &qp) {
     ibv_qp_init_attr unused{};
     check(provider().query_qp(qp.get(), &attributes, IBV_QP_STATE, &unused), "ibv_query_qp");
     return attributes.qp_state;
+}
+
+std::string describe_error(const ibv_wc &completion) {
+    std::array<char, 48> text{};
+    (void)snprintf(text.data(), text.size(), "status %d, vendor_err %#x", completion.status, completion.vendor_err);
+    return text.data();
 }
 
 } // namespace verbway::nic

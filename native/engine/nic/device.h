@@ -29,16 +29,18 @@ struct FileExtent {
 struct PortDescription {
     ibv_port_attr attributes;
     std::vector<ibv_gid_entry> gids;
+    std::vector<uint16_t> partitions;
 };
 
 struct Description {
     ibv_device_attr attributes;
+    std::string sysfs_path;
     std::vector<PortDescription> ports; // from port 1 up
 };
 
 struct DeviceEvent {
     ibv_event_type type;
-    uint32_t subject; // a QP number, an SRQ's tag, a port number, or 0
+    uint32_t subject; // a QP number, an SRQ's or a CQ's tag, a port number, or 0
 };
 
 std::vector<std::string> device_names();
@@ -51,12 +53,15 @@ Pd allocate_pd(const Device &device);
 // Registers `length` bytes, starting `skip` bytes into the first extent, under the address `iova`.
 Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t skip, uint64_t length, uint64_t iova,
                     unsigned access);
-Cq create_cq(const Device &device, int entries);
-// Events name the SRQ by `tag`.
+// Events name these two by `tag`.
+Cq create_cq(const Device &device, uint32_t tag, int entries);
 Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size);
 // `srq` may be null.
 Qp create_qp(const Pd &pd, const Cq &cq, const Srq &srq, ibv_qp_type type, ibv_qp_cap capacity);
 void modify_qp(const Qp &qp, ibv_qp_attr attributes, int mask);
 ibv_qp_state state_of(const Qp &qp);
+
+// The status, and the code that the device's vendor will ask for.
+std::string describe_error(const ibv_wc &completion);
 
 } // namespace verbway::nic

@@ -8,7 +8,7 @@ namespace verbway::nic {
 
 // clang-format off
 #define VW_PROVIDER_FUNCTIONS(X) \
-    X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) X(query_port) \
+    X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) X(query_port) X(query_pkey) \
     X(get_async_event) X(ack_async_event) X(alloc_pd) X(dealloc_pd) X(reg_mr_iova2) X(dereg_mr) \
     X(create_comp_channel) X(destroy_comp_channel) X(create_cq) X(destroy_cq) X(get_cq_event) X(ack_cq_events) \
     X(create_srq) X(destroy_srq) X(create_qp) X(modify_qp) X(query_qp) X(destroy_qp)

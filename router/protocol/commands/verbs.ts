@@ -72,13 +72,22 @@ export const queryDevice = command('queryDevice', {
     maxMcastGrp: u32(),
     maxMcastQpAttach: u32(),
     deviceCapFlags: u32(),
+    hasAtomics: u32(),
   },
 });
 
 export const queryPort = command('queryPort', {
   code: 17,
   request: { portNum: u32() },
-  reply: { state: u32(), activeMtu: u32(), gidTblLen: u32(), maxMsgSz: u32() },
+  reply: {
+    state: u32(),
+    activeMtu: u32(),
+    gidTblLen: u32(),
+    maxMsgSz: u32(),
+    activeWidth: u32(),
+    activeSpeed: u32(),
+    megabits: u32(),
+  },
 });
 
 /** An unused index below `gidTblLen` gives a GID of zeros. Every GID is RoCE v2. */

@@ -74,6 +74,22 @@ function addChecks(app: App, parts: RestParts): void {
     ...checkStoredState(parts.registry),
   ]);
 
+  app.post(
+    '/v1/checks/nic',
+    {
+      schema: {
+        summary: "Send checked traffic through the host's RDMA devices, to themselves and to another router",
+        body: Strict({ host: Type.Optional(Type.String({ minLength: 1, maxLength: 256 })) }),
+        response,
+      },
+    },
+    ({ body }) => {
+      if (!parts.nicDoctor)
+        throw new VerbwayError('conflict', 'this router uses no NIC; start it with --backend verbs');
+      return parts.nicDoctor.examine(body.host);
+    },
+  );
+
   app.get(
     '/v1/endpoints/:id/checks',
     { schema: { summary: "Check an endpoint's addresses and wiring", params: EndpointParams, response } },
