@@ -10,9 +10,9 @@ import { createStore } from './create-store.js';
 import { loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine/tenants.js';
 import { type RunningNic, startNic } from './nic/start.js';
-import { PortEvent } from './protocol/constants.js';
+import { GID_CHANGE_EVENT, PortEvent } from './protocol/constants.js';
 import { Registry } from './registry/registry.js';
-import { startRest } from './rest/server.js';
+import { type RestServer, startRest } from './rest/server.js';
 import { Clients } from './sessions/clients.js';
 import { addSessionCommands } from './sessions/commands.js';
 import { Listeners } from './sessions/listeners.js';
@@ -39,6 +39,7 @@ import { PortStates } from './verbs/port-states.js';
 import { addQpCommands } from './verbs/qp-commands.js';
 import { QpTable } from './verbs/qp-table.js';
 import { addQueueCommands } from './verbs/queues.js';
+import { SysfsCounters } from './wiring/counters.js';
 import { SysfsTrees } from './wiring/sysfs.js';
 
 export interface Router {
@@ -78,6 +79,7 @@ async function joinCluster(parts: ClusterParts): Promise<Cluster> {
 async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promise<Registry> {
   let cluster: Cluster | undefined;
   let nic: RunningNic | undefined;
+  let rest: RestServer | undefined;
 
   const addon = loadAddon();
   const store = await createStore(config, log);
@@ -105,7 +107,12 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   const rings = new Rings(engine, tenants, addon.sharedBytesPerClient);
   const service = { addon, clients, dispatch: { table, scheduler, refusals } };
   const listeners = new Listeners(service, registry, config.pendingTimeout);
-  addSessionCommands(table, rings);
+  const traffic = async () => (await rest?.meter.totals())?.endpoints ?? [];
+  const counters = new SysfsCounters(registry, { traffic, hasClients: () => clients.all().length > 0 }, log);
+  addSessionCommands(table, rings, (client) => counters.follow(client));
+  registry.on('endpoint-readdressed', ({ id }) => {
+    for (const client of clients.of(id)) rings.announce(client, GID_CHANGE_EVENT);
+  });
   followRegistry(registry, tenants, clients);
   registry.on('tenant-changed', ({ name }) => quotas.recallLoans(name));
   registry.on('tenant-removed', (name) => refusals.forgetTenant(name));
@@ -202,8 +209,8 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
       ports.review(endpoint);
     }),
   };
-  const rest = await startRest({ config, log, store, registry, engine, peers, nicDoctor: nic?.doctor, control });
-  defer(() => rest.close());
+  rest = await startRest({ config, log, store, registry, engine, peers, nicDoctor: nic?.doctor, control });
+  defer(() => rest?.close());
   return registry;
 }
 

@@ -32,9 +32,14 @@ export function identityOf(pid: number): string | undefined {
   return startTime && `${pidNamespace()}:${pid}:${startTime}`;
 }
 
+/** Undefined unless the process is alive and in our PID namespace. */
+export function pidOf(identity: string | undefined): number | undefined {
+  const pid = Number(identity?.split(':')[1]);
+  return identity !== undefined && identityOf(pid) === identity ? pid : undefined;
+}
+
 function hasEnded(identity: string | undefined): boolean {
-  const [namespace, pid] = identity?.split(':') ?? [];
-  return namespace === pidNamespace() && identityOf(Number(pid)) !== identity;
+  return identity?.split(':')[0] === pidNamespace() && pidOf(identity) === undefined;
 }
 
 /** Deletes the attachments that `doomed` picks, and returns the others. */

@@ -20,7 +20,7 @@ function readIfPresent(path: string): Promise<string | undefined> {
   });
 }
 
-async function followedFiles(runDir: string): Promise<string[]> {
+export async function followedFiles(runDir: string): Promise<string[]> {
   const text = await readIfPresent(listPath(runDir));
   return text === undefined ? [] : (JSON.parse(text) as { files: string[] }).files;
 }

@@ -1,12 +1,8 @@
 /** Learns a network namespace's addresses from the kernel. */
 import { statSync } from 'node:fs';
 import { LIMITS } from '../../src/common/limits.js';
+import type { InterfaceAddress } from '../../src/common/schemas.js';
 import { runHelper } from './helper.js';
-
-export interface InterfaceAddress {
-  interfaceName: string;
-  ip: string;
-}
 
 export interface Network {
   /** The same for every process in the namespace. */

@@ -20,7 +20,8 @@ struct vw_sched_attr { /* the kernel's first sched_attr, which older C libraries
 
 /* For the calling thread, if it has the ordinary policy. Failure only costs latency. */
 static inline void vw_request_short_slice(void) {
-    struct vw_sched_attr attr = {0}; /* Valgrind does not see the kernel fill in the size */
+    struct vw_sched_attr attr;
+    attr.size = sizeof(attr); /* Valgrind does not see the kernel fill in the size */
     if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) == 0 && attr.policy == 0) {
         attr.runtime = 100000; /* ns, the least allowed */
         syscall(SYS_sched_setattr, 0, &attr, 0);

@@ -56,6 +56,7 @@ int main(int count, char **arguments) {
     if (faccessat(sys, "class", F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
         require(mount(NULL, path_of(sys).text, NULL, MS_SLAVE, NULL), "isolate", "/sys");
         mount_sysfs_classes(arguments[3], path_of(open_directory(sys, "class")).text, target.text);
+        hide_peer_memory(sys);
     }
     mount_preloading(root, dev, arguments[4], target.text);
     bind_read_only(arguments[3], target.text);

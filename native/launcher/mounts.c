@@ -111,6 +111,15 @@ void finish_copy(const char *original, const char *stage) {
     require(mount(stage, original, NULL, MS_MOVE, NULL), "mount over", original);
 }
 
+void hide_peer_memory(int sys) {
+    static const char *const signs[] = {"module/nvidia_peermem", "module/nv_peer_mem", "kernel/mm/memory_peers", NULL};
+    for (const char *const *sign = signs; *sign; sign++) {
+        int directory = openat(sys, *sign, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        if (directory >= 0)
+            require(mount("verbway", path_of(directory).text, "tmpfs", MS_RDONLY, "mode=555"), "hide", *sign);
+    }
+}
+
 void mount_sysfs_classes(const char *attachment, const char *sys_class, const char *stage) {
     begin_copy(sys_class, stage, (const char *const[]){"infiniband", NULL});
     copy_label(attachment, stage);

@@ -35,5 +35,8 @@ void bind_new(const char *source, const char *target);
 void begin_copy(const char *original, const char *stage, const char *const *omitted);
 void finish_copy(const char *original, const char *stage);
 
+// Empties the directories of `sys` (a descriptor of /sys) by which programs conclude that they can register GPU memory.
+void hide_peer_memory(int sys);
+
 // Replaces the RDMA classes in `sys_class` with the attachment's.
 void mount_sysfs_classes(const char *attachment, const char *sys_class, const char *stage);

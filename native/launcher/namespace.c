@@ -87,6 +87,7 @@ static void make(const struct device_places *places, struct made *made) {
     require(mount("verbway", run_dir, "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=555"), "hide", run_dir);
     leave_covered_directory(run_dir);
     mount_sysfs_classes(attachment.text, "/sys/class", run_dir);
+    hide_peer_memory(open_directory(AT_FDCWD, "/sys"));
     mount_devices(attachment.text, libraries.text, run_dir);
     mount_preloading(run_dir);
     made->root = open_own("root", O_PATH);

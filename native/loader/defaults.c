@@ -10,6 +10,9 @@ static const char *const defaults[] = {
     "OMPI_MCA_osc=",
     // With its newer protocols, UCX fences by a READ with a key that only mlx5 has.
     "UCX_PROTO_ENABLE=n",
+    // The device cannot reach GPU memory, whatever modules the host has loaded.
+    "NCCL_NET_GDR_LEVEL=LOC",
+    "UCX_IB_GPU_DIRECT_RDMA=no",
     NULL,
 };
 

@@ -32,7 +32,7 @@ VW_APART static void take_event(struct vw_session *session, struct vw_hosted_qp 
         vw_raise(&qp->subject, type);
     } else if (qp != NULL) {
         vw_qp_fail(&qp->core, VW_NO_FAILURE, event->code == VW_SILENT_FAILURE ? VW_NO_EVENT : (int)type);
-    } else if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR) {
+    } else if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE) {
         for (struct vw_node *at = session->event_queues.next; at != &session->event_queues; at = at->next) {
             struct vw_listener *listener = VW_CONTAINER(at, struct vw_listener, node);
             if (listener->is_context) {

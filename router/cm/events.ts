@@ -35,7 +35,7 @@ function bytesOf(ip: string): Buffer {
 }
 
 export function routeOf({ session, local, peer }: Id): WireRoute {
-  const table = gidTableOf(session.endpoint.addresses);
+  const table = gidTableOf(session.endpoint);
   const carrierOf = (ip: string): string =>
     staysInEndpoint(ip, table) && !table.includes(ip) ? (table[0] as string) : ip;
   // That gives no device: libfabric would take it for the device's address, and publish it.

@@ -37,6 +37,7 @@ export const OPTIONAL_ACCESS = 0x3ff00000;
 export const Rereg = { TRANSLATION: 1 << 0, PD: 1 << 1, ACCESS: 1 << 2 } as const;
 export const PortState = { DOWN: 1, ACTIVE: 4 } as const;
 export const PortEvent = { ACTIVE: 9, ERR: 10 } as const;
+export const GID_CHANGE_EVENT = 18;
 /** `SILENT_FAILURE` is VW_SILENT_FAILURE of native/abi/packet.h. */
 export const QpEvent = { FATAL: 1, SILENT_FAILURE: 0xff } as const;
 export const Mtu = { 256: 1, 512: 2, 1024: 3, 2048: 4, 4096: 5 } as const;

@@ -3,7 +3,15 @@ import { type Static, Type } from 'typebox';
 import { LOOPBACK_ADDRESS, unicastIp } from '../../src/common/addresses.js';
 import { invalidField, VerbwayError } from '../../src/common/errors.js';
 import { DEFAULT_DEVICE_NAME } from '../../src/common/limits.js';
-import { type DataPath, EndpointSpec, type EndpointView, Name, Strict } from '../../src/common/schemas.js';
+import {
+  type DataPath,
+  EndpointSpec,
+  type EndpointView,
+  InterfaceAddress,
+  IpAddress,
+  Name,
+  Strict,
+} from '../../src/common/schemas.js';
 import { allowsAddress, rateLimitsOf } from '../../src/common/tenant.js';
 import type { RegistryOptions, Tenant } from './model.js';
 
@@ -17,6 +25,10 @@ export const EndpointRecord = Strict({
   persistent: Type.Boolean(),
   createdAt: Type.String(),
   spec: EndpointSpec,
+  /** Once its network namespace has changed: see following.ts. */
+  following: Type.Optional(
+    Strict({ seen: Type.Array(InterfaceAddress), slots: Type.Array(Type.Union([IpAddress, Type.Null()])) }),
+  ),
 });
 export type EndpointRecord = Static<typeof EndpointRecord>;
 
@@ -50,15 +62,17 @@ export function checkEndpointSpec(spec: EndpointSpec, tenant: Omit<Tenant, 'revi
 }
 
 export function describeEndpoint(
-  { spec, ...identity }: EndpointRecord,
+  { spec, following, ...identity }: EndpointRecord,
   tenant: Tenant | undefined,
   config: Config,
 ): EndpointView {
   const dataPath = config.backend === 'verbs' ? dataPathOf(tenant) : 'soft';
+  const addresses = addressesOf(spec);
   return {
     ...identity,
     tenant: spec.tenant,
-    addresses: addressesOf(spec),
+    addresses,
+    ...(following && { gidOrder: following.slots.map((ip) => ip ?? (addresses[0] as string)) }),
     deviceName: spec.deviceName ?? DEFAULT_DEVICE_NAME,
     memory: dataPath === 'nic' ? 'mapped' : (spec.memory ?? 'staged'),
     dataPath,

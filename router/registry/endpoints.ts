@@ -89,6 +89,10 @@ export class EndpointTable {
     return this.#entryOf(endpoint).record.spec;
   }
 
+  recordOf(endpoint: Endpoint): EndpointRecord {
+    return this.#entryOf(endpoint).record;
+  }
+
   /** The endpoint that a binding with this key shares, if there is one. */
   sharedBy(shareKey: string, spec: EndpointSpec): Endpoint | undefined {
     const addresses = addressesOf(spec);
@@ -207,6 +211,16 @@ export class EndpointTable {
     entry.endpoint.pod = pod;
     applied();
     await Promise.all([this.#claims.reclaim([endpoint]), this.#folderOf(endpoint).write(endpoint.id, entry.record)]);
+  }
+
+  /** Changes its addresses here at once, whatever becomes of the write. The caller sees to the claims. */
+  async revise(endpoint: Endpoint, record: EndpointRecord, applied: () => void): Promise<void> {
+    const entry = this.#entryOf(endpoint);
+    const { addresses, gidOrder, labels } = describeEndpoint(record, undefined, this.#context.config);
+    entry.record = record;
+    Object.assign(entry.endpoint, { addresses, gidOrder, labels });
+    applied();
+    await this.#folderOf(record).write(record.id, record);
   }
 
   /** Makes sure that the endpoint does not come back after a restart. */

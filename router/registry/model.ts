@@ -13,7 +13,7 @@ export interface Tenant {
   readonly settings: TenantSettings;
 }
 
-/** One object for the endpoint's whole life. Only `qos`, `labels` and `pod` change while it is in service. */
+/** One object for the endpoint's whole life. Only `qos`, `labels`, `pod` and its addresses change while it is in service. */
 export type Endpoint = Readonly<EndpointView>;
 
 /** One object for the attachment's whole life. `endpoint` is set once, when it is bound. */
@@ -28,6 +28,8 @@ export interface RegistryEvents {
   /** Also for a suspended one, when its tenant is back. */
   'endpoint-added': [Endpoint];
   'endpoint-changed': [Endpoint];
+  /** Its network namespace's addresses have changed. */
+  'endpoint-readdressed': [Endpoint, lost: string[]];
   /** After its attachments have gone, unless it is only suspended: those stay. */
   'endpoint-removed': [Endpoint];
   'attachment-added': [Attachment];

@@ -2,13 +2,20 @@ import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { invalidField, VerbwayError } from '../../src/common/errors.js';
 import type { PodIdentity } from '../../src/common/pod-identity.js';
-import type { AttachmentRequest, Binding, EndpointQos, EndpointSpec } from '../../src/common/schemas.js';
+import type {
+  AttachmentRequest,
+  Binding,
+  EndpointQos,
+  EndpointSpec,
+  InterfaceAddress,
+} from '../../src/common/schemas.js';
 import { SerialQueue } from '../../src/common/serial-queue.js';
 import type { MissingTenantView } from '../../src/common/state-schemas.js';
 import { AddressClaims } from './address-claims.js';
 import { AttachmentTable } from './attachments.js';
 import { addressesOf } from './endpoint-spec.js';
 import { EndpointTable } from './endpoints.js';
+import { Following } from './following.js';
 import { Holders } from './holders.js';
 import type { Attachment, AttachmentServer, Endpoint, RegistryEvents, RegistryOptions, Tenant } from './model.js';
 import { readTenantDefaults } from './new-tenants.js';
@@ -34,6 +41,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
   readonly #seen: SeenTenants;
   readonly #claims: AddressClaims;
   readonly #endpoints: EndpointTable;
+  readonly #following: Following;
   readonly #attachments: AttachmentTable;
   readonly #holders = new Holders((id) => void this.deleteAttachment(id));
   readonly #changes = new SerialQueue();
@@ -49,6 +57,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
     this.#claims = new AddressClaims(options.store, options.log);
     this.tenants = new TenantTable(context, this.#seen);
     this.#endpoints = new EndpointTable(context, this.tenants, this.#claims);
+    this.#following = new Following(context, this.#endpoints, this.tenants, this.#claims);
     this.#attachments = new AttachmentTable(context);
     this.resolver = new Resolver(options.store, this.tenants, (id) => this.#endpoints.get(id));
     const parts = {
@@ -62,6 +71,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
       'endpoint-added',
       ({ pod }) => pod && this.policy.followsPods && options.store.namespaces?.rulesOf(pod.namespace),
     );
+    this.on('endpoint-added', (endpoint) => this.#following.note(endpoint));
     this.on('attachment-added', ({ id, held }) => held && this.#holders.expect(id));
     this.on('attachment-removed', ({ id }) => this.#holders.forget(id));
   }
@@ -84,6 +94,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
     for (const { name } of this.missingTenants()) this.#reportMissing(name);
     this.#reclaimTimer = setInterval(() => {
       if (this.#claims.unclaimed.size > 0) void this.#changes.run(() => this.#claims.retry());
+      if (this.#following.isWaiting) void this.#changes.run(() => this.#following.retry());
     }, RECLAIM_INTERVAL_MS).unref();
   }
 
@@ -242,6 +253,11 @@ export class Registry extends EventEmitter<RegistryEvents> {
   /** The pod's labels have changed. */
   identifyEndpoint(endpoint: Endpoint, pod: PodIdentity): Promise<void> {
     return this.#changes.run(() => this.#endpoints.identify(endpoint, pod, () => this.policy.changed()));
+  }
+
+  /** `seen` is what its network namespace has now, the best first. */
+  readdressEndpoint(endpoint: Endpoint, seen: InterfaceAddress[]): Promise<void> {
+    return this.#changes.run(() => this.#following.update(endpoint, seen));
   }
 
   async deleteEndpoint(endpoint: Endpoint): Promise<void> {

@@ -10,6 +10,7 @@ import { type App, createApp, type RestParts } from './http/app.js';
 import { addRoutes } from './routes/index.js';
 
 export interface RestServer {
+  readonly meter: TrafficMeter;
   close(): Promise<void>;
 }
 
@@ -46,5 +47,5 @@ export async function startRest(observed: ObservedParts): Promise<RestServer> {
     await close();
     throw error;
   }
-  return { close };
+  return { meter: parts.meter, close };
 }

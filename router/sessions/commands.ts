@@ -8,10 +8,11 @@ import {
   queryEndpoint,
 } from '../protocol/commands/session.js';
 import { Refusal } from '../protocol/refusal.js';
+import type { Client } from './client.js';
 import type { Rings } from './rings.js';
 import type { CommandTable } from './table.js';
 
-export function addSessionCommands(table: CommandTable, rings: Rings): void {
+export function addSessionCommands(table: CommandTable, rings: Rings, onOpened: (client: Client) => void): void {
   table.add(hello, () => {
     throw new Refusal('EPROTO', 'out_of_order', 'this connection has already said hello');
   });
@@ -25,6 +26,7 @@ export function addSessionCommands(table: CommandTable, rings: Rings): void {
     const { memoryFd, doorbellFd } = await rings.open(call.client);
     call.sendDescriptor(memoryFd);
     call.sendDescriptor(doorbellFd);
+    onOpened(call.client);
     return { memoryBytes: BigInt(rings.bytesPerClient) };
   });
   table.add(openContext, (_, { client }) => ({ context: client.openContext().handle }));

@@ -27,6 +27,10 @@ export class AddressBook {
     registry.on('endpoint-added', ({ tenant, addresses }) => {
       for (const ip of addresses) this.#addressChanged(tenant, ip);
     });
+    // Their source address may be another now.
+    registry.on('endpoint-readdressed', ({ tenant }) => {
+      for (const same of this.#followers.get(tenant)?.values() ?? []) for (const follower of same) follower.follow();
+    });
     registry.on('tenant-changed', ({ name }) => this.#tenantChanged(name));
     registry.on('tenant-removed', (name) => this.#tenantChanged(name));
     registry.on('policy-changed', () => {

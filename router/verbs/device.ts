@@ -40,7 +40,7 @@ export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: 
     return {
       state: ports.isDown(client.endpoint) ? PortState.DOWN : PortState.ACTIVE,
       activeMtu: Mtu[4096],
-      gidTblLen: gidTableLength(client.endpoint.addresses),
+      gidTblLen: gidTableLength(client.endpoint),
       maxMsgSz: limits.maxMessageBytes,
       activeWidth: place.width,
       activeSpeed: place.speed,
@@ -50,9 +50,9 @@ export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: 
 
   table.add(queryGid, ({ portNum, index }, { client }) => {
     checkPort(portNum, { quiet: true });
-    const { addresses } = client.endpoint;
-    if (index >= gidTableLength(addresses))
+    const { endpoint } = client;
+    if (index >= gidTableLength(endpoint))
       throw new Refusal('EINVAL', 'bad_gid_index', `no GID has index ${index}`, { quiet: true });
-    return { gid: Buffer.from(gidOf(gidTableOf(addresses)[index] ?? '::')) };
+    return { gid: Buffer.from(gidOf(gidTableOf(endpoint)[index] ?? '::')) };
   });
 }

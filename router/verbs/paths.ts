@@ -33,7 +33,7 @@ function sourceOf(endpoint: Endpoint, { isGlobal, portNum, sgidIndex }: AddressV
     throw new Refusal('EINVAL', 'no_grh', message);
   }
   checkPort(portNum);
-  const table = gidTableOf(endpoint.addresses);
+  const table = gidTableOf(endpoint);
   const chosen = table[sgidIndex];
   if (chosen === undefined) {
     throw new Refusal('EINVAL', 'bad_gid_index', `GID index ${sgidIndex} is empty; use 0 to ${table.length - 1}`);

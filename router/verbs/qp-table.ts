@@ -1,6 +1,6 @@
 import { Refusal } from '../protocol/refusal.js';
 import { cuts, partyOf } from '../registry/policy.js';
-import type { Registry } from '../registry/registry.js';
+import type { Endpoint, Registry } from '../registry/registry.js';
 import type { RefusalLog } from '../sessions/refusal-log.js';
 import type { Multicast } from './multicast.js';
 import type { QpObserver, QpSummary, QueuePair } from './queue-pair.js';
@@ -19,6 +19,7 @@ export class QpTable implements QpObserver {
     this.#refusals = refusals;
     this.#multicast = multicast;
     registry.on('policy-changed', () => this.#applyPolicy());
+    registry.on('endpoint-readdressed', (endpoint, lost) => this.#cutFrom(endpoint, lost));
   }
 
   added(qp: QueuePair): void {
@@ -70,6 +71,19 @@ export class QpTable implements QpObserver {
       if (!cuts(objection)) continue;
       const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${objection.message}`;
       this.#record(qp, 'connection', new Refusal('EPERM', 'policy_changed', message));
+      qp.fail();
+    }
+  }
+
+  /** Its connections to itself need no network. */
+  #cutFrom(endpoint: Endpoint, lost: string[]): void {
+    if (lost.length === 0) return;
+    for (const qp of this.#byNumber.values()) {
+      const { target, client } = qp;
+      if (client.endpointId !== endpoint.id || !target || target.endpointId === endpoint.id) continue;
+      if (!qp.isUsable || !lost.includes(target.sourceIp)) continue;
+      const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${target.sourceIp} has left its network namespace`;
+      this.#record(qp, 'connection', new Refusal('EADDRNOTAVAIL', 'address_lost', message));
       qp.fail();
     }
   }

@@ -3,6 +3,7 @@ import { gidOf, gidTableLength, gidTableOf, isLoopback } from '../../src/common/
 import { INTERFACES_LABEL } from '../../src/common/interfaces.js';
 import type { Endpoint } from '../registry/registry.js';
 import { type DevicePlace, rateOf } from '../verbs/limits.js';
+import { ZERO_COUNTERS } from './counter-files.js';
 
 /** Contents by path below /sys/class, without the final newline. */
 export type SysfsFiles = Map<string, string>;
@@ -30,6 +31,27 @@ export function portStateFiles({ deviceName }: Endpoint, portDown: boolean): Sys
   ]);
 }
 
+function inDevice({ deviceName }: Endpoint, files: Record<string, string>): SysfsFiles {
+  return new Map(Object.entries(files).map(([path, text]) => [`infiniband/${deviceName}/${path}`, text]));
+}
+
+/** Programs take the first entry of `device/net` for the device's interface, so it has only this one. */
+export function primaryInterfaceOf(endpoint: Endpoint): string {
+  return interfaceOf(endpoint, endpoint.addresses[0] as string);
+}
+
+export function addressFiles(endpoint: Endpoint): SysfsFiles {
+  const device: Record<string, string> = { [`device/net/${primaryInterfaceOf(endpoint)}/dev_port`]: '0' };
+  const gids = gidTableOf(endpoint);
+  for (let index = 0; index < gidTableLength(endpoint); index++) {
+    const ip = gids[index];
+    device[`ports/1/gids/${index}`] = inGroupsOfFour(Buffer.from(gidOf(ip ?? '::')).toString('hex'));
+    device[`ports/1/gid_attrs/types/${index}`] = 'RoCE v2';
+    if (ip !== undefined) device[`ports/1/gid_attrs/ndevs/${index}`] = interfaceOf(endpoint, ip);
+  }
+  return inDevice(endpoint, device);
+}
+
 /** The files that never change. */
 export function deviceFiles(endpoint: Endpoint, place: DevicePlace): SysfsFiles {
   const guid = inGroupsOfFour(endpoint.nodeGuid);
@@ -51,18 +73,10 @@ export function deviceFiles(endpoint: Endpoint, place: DevicePlace): SysfsFiles 
     'ports/1/sm_sl': '0',
     'ports/1/pkeys/0': '0xffff',
   };
-  const gids = gidTableOf(endpoint.addresses);
-  for (let index = 0; index < gidTableLength(endpoint.addresses); index++) {
-    const ip = gids[index];
-    device[`ports/1/gids/${index}`] = inGroupsOfFour(Buffer.from(gidOf(ip ?? '::')).toString('hex'));
-    device[`ports/1/gid_attrs/types/${index}`] = 'RoCE v2';
-    if (ip !== undefined) device[`ports/1/gid_attrs/ndevs/${index}`] = interfaceOf(endpoint, ip);
-  }
-  // Programs take the first entry here for the device's interface, so it has only the primary one.
-  device[`device/net/${device['ports/1/gid_attrs/ndevs/0']}/dev_port`] = '0';
+  for (const name of ZERO_COUNTERS) device[`ports/1/${name}`] = '0';
 
   return new Map([
-    ...Object.entries(device).map(([path, text]) => [`infiniband/${endpoint.deviceName}/${path}`, text] as const),
+    ...inDevice(endpoint, device),
     ['infiniband_verbs/abi_version', '6'],
     ['infiniband_verbs/uverbs0/abi_version', '1'],
     ['infiniband_verbs/uverbs0/ibdev', endpoint.deviceName],

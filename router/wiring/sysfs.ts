@@ -1,12 +1,20 @@
 /** Keeps a sysfs tree in each attachment's directory. Containers mount it read-only. */
-import { chmodSync, existsSync, linkSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, linkSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
 import { makeOpenDirectory } from '../../src/common/releases.js';
 import type { Attachment, Endpoint, Registry } from '../registry/registry.js';
 import type { DevicePlace } from '../verbs/limits.js';
-import { DRIVER, deviceFiles, portStateFiles, type SysfsFiles } from './sysfs-files.js';
+import { LIVE_COUNTERS } from './counter-files.js';
+import {
+  addressFiles,
+  DRIVER,
+  deviceFiles,
+  portStateFiles,
+  primaryInterfaceOf,
+  type SysfsFiles,
+} from './sysfs-files.js';
 
 /** The container's user must read the tree whatever our umask is. */
 function writeReadable(path: string, text: string): void {
@@ -29,8 +37,17 @@ function writeOnce(root: string, files: SysfsFiles): void {
 
 function replace(root: string, files: SysfsFiles, scratch: string): void {
   for (const [name, text] of files) {
+    makeOpenDirectory(dirname(join(root, name)));
     writeReadable(scratch, text);
     renameSync(scratch, join(root, name));
+  }
+}
+
+function replaceAddresses(root: string, endpoint: Endpoint, scratch: string): void {
+  replace(root, addressFiles(endpoint), scratch);
+  const interfaces = join(root, 'infiniband', endpoint.deviceName, 'device/net');
+  for (const name of readdirSync(interfaces)) {
+    if (name !== primaryInterfaceOf(endpoint)) rmSync(join(interfaces, name), { recursive: true });
   }
 }
 
@@ -48,6 +65,7 @@ export class SysfsTrees {
     this.#log = log;
     registry.on('attachment-added', (attachment) => attachment.endpoint ?? this.#write(attachment));
     registry.prependListener('attachment-bound', (attachment) => this.#write(attachment));
+    registry.prependListener('endpoint-readdressed', (endpoint) => this.#writeAll(endpoint));
     registry.on('endpoint-removed', ({ id }) => this.#down.delete(id));
   }
 
@@ -56,6 +74,10 @@ export class SysfsTrees {
     if (!endpoint || down === this.#down.has(endpointId)) return;
     if (down) this.#down.add(endpointId);
     else this.#down.delete(endpointId);
+    this.#writeAll(endpoint);
+  }
+
+  #writeAll(endpoint: Endpoint): void {
     for (const attachment of this.#registry.attachments(endpoint)) this.#write(attachment);
   }
 
@@ -70,11 +92,18 @@ export class SysfsTrees {
       const device = join('infiniband', endpoint.deviceName);
       if (existsSync(join(root, device))) {
         replace(root, state, scratch);
+        if (endpoint.gidOrder) replaceAddresses(root, endpoint, scratch);
         return;
       }
       // Built aside, so that nobody sees half a device. The device's own directory goes in last.
       rmSync(scratch, { recursive: true, force: true });
-      writeOnce(scratch, new Map([...deviceFiles(endpoint, this.#placeOf(endpoint)), ...state]));
+      writeOnce(
+        scratch,
+        new Map([...deviceFiles(endpoint, this.#placeOf(endpoint)), ...addressFiles(endpoint), ...state]),
+      );
+      makeOpenDirectory(join(scratch, device, 'ports/1/hw_counters'));
+      // These change in place, so they share no inode.
+      for (const name of Object.keys(LIVE_COUNTERS)) writeReadable(join(scratch, device, 'ports/1', name), '0');
       makeOpenDirectory(join(scratch, device, 'device', DRIVER));
       symlinkSync(DRIVER, join(scratch, device, 'device/driver'));
       for (const name of ['infiniband_verbs/abi_version', 'infiniband_verbs/uverbs0', device]) {

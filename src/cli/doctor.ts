@@ -1,6 +1,8 @@
 import type { Command } from 'commander';
+import { checkContainerFiles } from '../../agent/cdi/checks.js';
 import { errnoOf, invalidField } from '../common/errors.js';
 import { fault, warning } from '../common/findings.js';
+import { resolveRunDir } from '../common/paths.js';
 import type { Finding, StatusView } from '../common/report-schemas.js';
 import { type RestClient, RouterUnreachableError, route } from '../common/rest-client.js';
 import { checkVariables } from '../common/variables.js';
@@ -16,7 +18,7 @@ function formatFinding({ subject, outcome, detail, fix }: Finding): string {
   return fix === undefined ? line : `${line}\n       fix: ${printable(fix)}`;
 }
 
-async function checkRouter(client: RestClient): Promise<Finding[]> {
+async function checkRouter(client: RestClient, runDir: string | undefined): Promise<Finding[]> {
   try {
     const { version } = await client.get<StatusView>('/v1/status');
     const skew = warning(
@@ -24,7 +26,8 @@ async function checkRouter(client: RestClient): Promise<Finding[]> {
       `this command is ${VERSION}, the router ${version}`,
       'drain and restart the router',
     );
-    return [...(version === VERSION ? [] : [skew]), ...(await client.get<Finding[]>('/v1/checks'))];
+    const files = runDir === undefined ? [] : await checkContainerFiles(runDir);
+    return [...(version === VERSION ? [] : [skew]), ...files, ...(await client.get<Finding[]>('/v1/checks'))];
   } catch (error) {
     if (!(error instanceof RouterUnreachableError)) throw error;
     const fix =
@@ -51,7 +54,11 @@ export function define(command: Command): void {
       if (nic)
         findings = (await client.send<Finding[]>('POST', '/v1/checks/nic', nic === true ? {} : { host: nic })).body;
       else if (from === undefined)
-        findings = [...checkVariables(process.env), ...(flags.url ? [] : checkHost()), ...(await checkRouter(client))];
+        findings = [
+          ...checkVariables(process.env),
+          ...(flags.url ? [] : checkHost()),
+          ...(await checkRouter(client, flags.url ? undefined : resolveRunDir(flags.runDir))),
+        ];
       else if (to === undefined) findings = await client.get(route`/v1/endpoints/${from}/checks`);
       else findings = await client.get(route`/v1/reachability?from=${from}&to=${to}`);
       print(flags, findings, () => findings.map(formatFinding).join('\n'));

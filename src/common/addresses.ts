@@ -43,15 +43,20 @@ export function ipOfGid(gid: Uint8Array): string {
   return isIpv4 ? gid.subarray(IPV4_MAPPED_PREFIX.length).join('.') : ipaddr.fromByteArray([...gid]).toString();
 }
 
+interface HasGids {
+  readonly addresses: readonly string[];
+  readonly gidOrder?: readonly string[] | undefined;
+}
+
 /** Addresses by GID index. Indexes 0 to 3 all hold the primary, because scripts pin 0, 1 or 3. */
-export function gidTableOf(addresses: readonly string[]): string[] {
-  const [primary = LOOPBACK_ADDRESS, ...further] = addresses;
+export function gidTableOf({ addresses, gidOrder = addresses }: HasGids): string[] {
+  const [primary = LOOPBACK_ADDRESS, ...further] = gidOrder;
   return [primary, primary, primary, primary, ...further];
 }
 
 /** As on hardware, the table ends in an unused entry, whose GID is zero: programs scan until they find one. */
-export function gidTableLength(addresses: readonly string[]): number {
-  return gidTableOf(addresses).length + 1;
+export function gidTableLength(endpoint: HasGids): number {
+  return gidTableOf(endpoint).length + 1;
 }
 
 export type Cidr = readonly [network: ipaddr.IPv4 | ipaddr.IPv6, prefixLength: number];

@@ -6,7 +6,6 @@ import type { PodIdentity } from './pod-identity.js';
 import type { AttachmentRequest, AttachmentView, Binding, EndpointView, TenantSpec, TenantView } from './schemas.js';
 
 const REQUEST_TIMEOUT_MS = 60_000;
-const HOLD_RETRY_MS = 250;
 
 export type RouterLocation = { runDir: string } | { url: string; token?: string | undefined; ca?: Buffer | undefined };
 
@@ -140,32 +139,6 @@ export class RestClient {
     await this.send('DELETE', route`/v1/attachments/${id}`).catch((error: unknown) => {
       if (!hasCode(error, 'not-found')) throw error;
     });
-  }
-
-  /**
-   * Keeps a `held` attachment alive for as long as this process lives, across restarts of the router.
-   * The returned function deletes it.
-   */
-  holdAttachment(id: string): () => Promise<void> {
-    const released = new AbortController();
-    const hold = async (): Promise<void> => {
-      const path = route`/v1/attachments/${id}/hold`;
-      const response = await this.#open({ path, signal: released.signal }, {}).catch(() => undefined);
-      if (response) await text(response).catch(() => '');
-      if (response?.statusCode === 404 || released.signal.aborted) return;
-      setTimeout(() => void hold(), HOLD_RETRY_MS).unref();
-    };
-    void hold();
-    return async (): Promise<void> => {
-      try {
-        await this.deleteAttachment(id);
-      } catch (error) {
-        // A router that comes back frees the attachment itself, since nobody holds it.
-        if (!(error instanceof RouterUnreachableError)) throw error;
-      } finally {
-        released.abort();
-      }
-    };
   }
 
   async #open(options: RequestOptions, headers: Record<string, string>, payload?: string): Promise<IncomingMessage> {

@@ -148,6 +148,8 @@ export const EndpointView = Strict({
   tenant: Name,
   /** Canonical and never empty: an endpoint with no address of its own has 127.0.0.1. */
   addresses: Type.Array(IpAddress),
+  /** Once its addresses have changed: those at GID indexes 3 and up. The primary stands in for one that has gone. */
+  gidOrder: Optional(Type.Array(IpAddress)),
   deviceName: Type.String(),
   memory: MemoryMode,
   dataPath: DataPath,
@@ -199,6 +201,9 @@ export const AttachmentView = Strict({
   endpoint: Optional(EndpointView),
 });
 export type AttachmentView = Static<typeof AttachmentView>;
+
+export const InterfaceAddress = Strict({ ip: IpAddress, interfaceName: Type.String({ maxLength: 15 }) });
+export type InterfaceAddress = Static<typeof InterfaceAddress>;
 
 export const AddressView = Strict({ tenant: Name, ip: IpAddress, endpointId: Type.String(), host: Type.String() });
 export type AddressView = Static<typeof AddressView>;

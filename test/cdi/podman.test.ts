@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { built, eventually, needs, Router, run, type Site } from '../support/index.js';
@@ -34,7 +34,7 @@ describe.runIf(needs('root', 'podman', 'runc', 'busybox', 'musl-gcc', 'setcap', 
       await router.api('PUT', '/v1/endpoints/db', { tenant: '7up', addresses: ['10.1.2.3'], deviceName: 'db0' });
       await eventually(offers('endpoint.db'));
 
-      bare = new Image(scope, [...PROGRAMS, built('open-device-dlopen')]);
+      bare = new Image(scope, [...PROGRAMS, built('open-device-dlopen'), built('gid-changes')]);
       const musl = join(scope.directory(), 'musl-program');
       spawnSync('musl-gcc', ['-x', 'c', '-', '-o', musl], {
         input: 'int puts(const char *); int main() { puts("musl"); }',
@@ -114,6 +114,36 @@ describe.runIf(needs('root', 'podman', 'runc', 'busybox', 'musl-gcc', 'setcap', 
       const program = await podman.start(bare, [device('fenced')], ['ibv_devinfo']).finished();
       expect(program.status).not.toBe(0);
       expect(program.stderr).toMatch(/verbway: .*192\.168\.0\.0\/24/);
+    });
+
+    it('follows a container that is disconnected from its network, and gives the address to the next', async () => {
+      await router.api('PUT', '/v1/tenants/moving', {});
+      await eventually(offers('moving'));
+      const flags = [device('moving'), '--ip=10.88.6.1'];
+      const old = podman.start(bare, [...flags, '--name=old'], ['gid-changes']);
+      await old.printed(/gids ::ffff:10\.88\.6\.1\./);
+      await podman.call('network', 'disconnect', 'podman', 'old').succeeded();
+      const heir = podman.start(bare, flags, sh('echo ready; read -r _'));
+      await Promise.all([old.printed(/gids ::ffff:127\.0\.0\.1\./), heir.printed(/ready/)]);
+      const [, { id }] = await endpointsOf('moving');
+      await eventually(
+        async () => (await router.api('GET', '/v1/tenants/moving/addresses/10.88.6.1')).endpointId === id,
+      );
+      heir.write('\n');
+      await Promise.all([heir.succeeded(), podman.call('kill', 'old').succeeded()]);
+    });
+
+    it('has doctor name a container whose libraries have been deleted', async () => {
+      const program = podman.start(bare, [device('default')], sh('echo ready; read -r _'));
+      await program.printed(/ready/);
+      const doctor = async () => (await router.cli(['doctor']).finished()).stdout;
+      expect(await doctor()).not.toMatch(/FAULT/);
+      rmSync(join(router.stateDir, 'installed'), { recursive: true });
+      expect(await doctor()).toMatch(/FAULT +CDI spec: no container can start[\s\S]*FAULT +containers: .* no device/);
+      await router.program.stop();
+      await router.launch();
+      program.write('\n');
+      await program.succeeded();
     });
 
     it('shares the endpoint within a network namespace, across a restart of the router', async () => {

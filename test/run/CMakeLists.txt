@@ -8,3 +8,6 @@ endforeach()
 
 add_executable(loopback-write loopback-write.c)
 target_link_libraries(loopback-write PRIVATE -libverbs -pthread)
+
+add_executable(gid-changes gid-changes.c)
+target_link_libraries(gid-changes PRIVATE -libverbs)

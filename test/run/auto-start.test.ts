@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { runPair } from '../programs/pair.js';
@@ -34,6 +35,22 @@ describe.runIf(needs('root', 'userns', 'setpriv', 'ib_write_bw'))('verbway run w
     await Promise.all(holders.map((holder) => holder.succeeded()));
     expect(holders.map((holder) => holder.output)).toEqual(['ready\n', 'ready\n']);
     await eventually(() => expect(routersOf(runDir)).toEqual([]));
+  });
+
+  it('starts the router again after a crash, for the command that is running', async () => {
+    const scope = testScope();
+    const env = { VERBWAY_RUN_DIR: join(scope.directory(), 'run') };
+    stopRoutersLater(scope, env.VERBWAY_RUN_DIR);
+    const script = 'echo "children [$(cat /proc/$$/task/*/children | wc -w)]"; read -r _; ibv_devinfo';
+    const program = (await Namespace.create(scope)).start([...VERBWAY, 'run', 'sh', '-c', script], { env });
+    // The one child is the shell's own, for the substitution.
+    expect((await program.printed(/children \[(\d+)\]/))[1]).toBe('1');
+    const [crashed] = routersOf(env.VERBWAY_RUN_DIR);
+    process.kill(crashed, 'SIGKILL');
+    const log = () => readFileSync(join(env.VERBWAY_RUN_DIR, 'router.log'), 'utf8');
+    await eventually(() => expect(log().match(/router ready/g)).toHaveLength(2));
+    program.write('\n');
+    expect(await program.succeeded()).toMatch(/PORT_ACTIVE/);
   });
 
   it('shows why a router did not start', async () => {

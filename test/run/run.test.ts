@@ -120,6 +120,13 @@ describe.runIf(needs('userns', 'ibstat', 'ib_write_bw'))('verbway run', () => {
     });
   });
 
+  it('hides the signs by which programs would register GPU memory', async () => {
+    const sign = '/sys/module/nvidia_peermem';
+    const fake = `mount -t tmpfs tmpfs /sys/module; mkdir ${sign}; touch ${sign}/version; exec "$@"`;
+    const argv = ['unshare', '--mount', 'sh', '-ec', fake, 'sh', ...VERBWAY, 'run', 'ls', '-A', sign];
+    expect(await site.namespace.run(argv, { env: { VERBWAY_RUN_DIR: router.runDir } })).toBe('');
+  });
+
   it('works where user namespaces are off, and says what is lost', async () => {
     // The limit belongs to the user namespace that this makes.
     const restrict = 'echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all "$@"';
@@ -132,14 +139,18 @@ describe.runIf(needs('userns', 'ibstat', 'ib_write_bw'))('verbway run', () => {
     );
   });
 
-  it('lets a running command open the device again after the router restarts', async () => {
-    const program = site.start(sh('echo ready; read -r _; ibstat -l; ibv_devinfo'));
+  it('keeps the endpoint of a stopped command over a restart of the router', async () => {
+    const program = site.start(sh('echo ready; read -r _; ibstat -l; ibv_devinfo'), { tenant: 'kept' });
     await program.printed(/ready/);
+    program.signalGroup('SIGSTOP');
     await router.program.stop('SIGTERM');
     expect(router.program.status).toBe(0);
     expect(existsSync(`${router.runDir}/api.sock`)).toBe(false);
     await router.launch();
+    program.signalGroup('SIGCONT');
     program.write('\n');
     expect(await program.succeeded()).toMatch(/vway0[\s\S]*PORT_ACTIVE/);
+    // Only a hold that ends frees it before the grace of 30 s is over.
+    await eventually(async () => expect(await endpointsOf('kept')).toEqual([]), 15_000);
   });
 });

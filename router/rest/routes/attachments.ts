@@ -1,13 +1,21 @@
 import { Type } from 'typebox';
 import { VerbwayError } from '../../../src/common/errors.js';
+import { LIMITS } from '../../../src/common/limits.js';
 import { PodIdentity } from '../../../src/common/pod-identity.js';
-import { AttachmentRequest, AttachmentView, Binding, Strict } from '../../../src/common/schemas.js';
+import { AttachmentRequest, AttachmentView, Binding, InterfaceAddress, Strict } from '../../../src/common/schemas.js';
+import type { Endpoint } from '../../registry/registry.js';
 import type { App, RestParts } from '../http/app.js';
 
 const params = Strict({ id: Type.String({ maxLength: 64 }) });
 const config = { access: 'owner' } as const;
 
 export function addAttachmentRoutes(app: App, { registry, control }: RestParts): void {
+  const endpointOf = (id: string): Endpoint => {
+    const { endpoint } = registry.requireAttachment(id);
+    if (!endpoint) throw new VerbwayError('conflict', 'the attachment is still pending');
+    return endpoint;
+  };
+
   app.get(
     '/v1/attachments',
     { config, schema: { summary: 'List the attachments', response: { 200: Type.Array(AttachmentView) } } },
@@ -65,9 +73,24 @@ export function addAttachmentRoutes(app: App, { registry, control }: RestParts):
       },
     },
     async (request, reply) => {
-      const { endpoint } = registry.requireAttachment(request.params.id);
-      if (!endpoint) throw new VerbwayError('conflict', 'the attachment is still pending');
-      await registry.identifyEndpoint(endpoint, request.body);
+      await registry.identifyEndpoint(endpointOf(request.params.id), request.body);
+      return reply.code(204).send(null);
+    },
+  );
+
+  app.put(
+    '/v1/attachments/:id/addresses',
+    {
+      config,
+      schema: {
+        summary: 'Give its endpoint the present addresses of its network namespace',
+        params,
+        body: Strict({ addresses: Type.Array(InterfaceAddress, { maxItems: LIMITS.addressesPerEndpoint }) }),
+        response: { 204: Type.Null() },
+      },
+    },
+    async (request, reply) => {
+      await registry.readdressEndpoint(endpointOf(request.params.id), request.body.addresses);
       return reply.code(204).send(null);
     },
   );
