@@ -7,10 +7,10 @@ import { agentFindingsPath } from '../../src/common/paths.js';
 import { replaceFile } from '../../src/common/replace-file.js';
 import { RestClient } from '../../src/common/rest-client.js';
 import { CONTAINER_ENVIRONMENT } from '../wiring/edits.js';
-import { staticMounts, writeStaticFiles } from '../wiring/static-files.js';
+import { writeStaticFiles } from '../wiring/static-files.js';
 import type { IdentityOptions } from './identity.js';
 import { Loop } from './loop.js';
-import { preparePlatform } from './platform.js';
+import { checkPlatform } from './platform.js';
 import { Plugin } from './plugin.js';
 import { Pods } from './pods.js';
 import { Reconciler } from './reconciler.js';
@@ -57,7 +57,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   const router = new RestClient({ runDir: options.runDir });
   const files = options.filesDir ?? join(options.runDir, 'kubelet');
   await writeStaticFiles(files);
-  const obstacles = await preparePlatform({ runDir: options.runDir, filesDir: files });
+  const obstacles = await checkPlatform({ runDir: options.runDir, filesDir: files });
   for (const { subject, detail, fix } of obstacles) log.warn({ fix }, `${subject}: ${detail}`);
   await replaceFile(agentFindingsPath(options.runDir), JSON.stringify(obstacles), { durable: false });
 
@@ -67,6 +67,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     router,
     pods,
     obstacles,
+    filesDir: files,
     log,
     slots: new Slots(join(files, 'slots')),
   });
@@ -75,7 +76,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
     directory: options.pluginDirectory,
     log,
     prepare: () => reconciler.catchUp(),
-    allocate: async () => ({ envs: CONTAINER_ENVIRONMENT, mounts: staticMounts(files, await reconciler.allocate()) }),
+    allocate: async () => ({ envs: CONTAINER_ENVIRONMENT, mounts: await reconciler.allocate() }),
   });
   const checkRouter = async (): Promise<number> => {
     plugin.setHealthy(await Promise.race([router.isReady(), sleep(HEALTH_TIMEOUT_MS, false, { ref: false })]));

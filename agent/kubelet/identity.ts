@@ -6,6 +6,7 @@ import { errnoOf } from '../../src/common/errors.js';
 import { PodIdentity } from '../../src/common/pod-identity.js';
 import { type Binding, EndpointSpec, MemoryMode, Name } from '../../src/common/schemas.js';
 import { validate } from '../../src/common/validate.js';
+import type { ViewKind } from '../wiring/static-files.js';
 import type { Pod } from './pods.js';
 
 const DEVICE_NAME_ANNOTATION = 'verbway.dev/device-name';
@@ -19,6 +20,11 @@ export interface IdentityOptions {
 
 export function addressesOf(pod: Pod): string[] {
   return (pod.status?.podIPs ?? []).map(({ ip }) => canonicalIp(ip, 'status.podIPs'));
+}
+
+export function viewKindOf({ spec = {} }: Pod): ViewKind {
+  if (/gvisor|runsc/.test(spec.runtimeClassName ?? '')) return 'sandbox';
+  return spec.hostNetwork ? 'host' : 'private';
 }
 
 async function tenantOf(namespace: string, { tenantMapDir }: IdentityOptions): Promise<string> {

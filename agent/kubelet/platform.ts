@@ -1,7 +1,8 @@
-/** Prepares the node's directories for pods, and finds what would keep a pod from using the device. */
+/** Finds what would keep a pod from using the device. */
 import { execFile } from 'node:child_process';
-import { readFile, realpath } from 'node:fs/promises';
+import { readFile, realpath, writeFile } from 'node:fs/promises';
 import { release } from 'node:os';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { messageOf } from '../../src/common/errors.js';
 import { fault, warning } from '../../src/common/findings.js';
@@ -29,7 +30,8 @@ export interface Platform {
   kernel: string;
   /** This process's, in whichever security module is active. */
   securityLabel: string;
-  relabel(directories: string[]): Promise<unknown>;
+  /** Gives a file a type that only our policy module has. */
+  relabel(file: string): Promise<unknown>;
 }
 
 async function readPlatform(): Promise<Platform> {
@@ -37,8 +39,7 @@ async function readPlatform(): Promise<Platform> {
     mountinfo: await readFile('/proc/self/mountinfo', 'utf8'),
     kernel: release(),
     securityLabel: await readFile('/proc/self/attr/current', 'utf8').catch(() => ''),
-    // What is made in them later inherits the type.
-    relabel: (directories) => promisify(execFile)('chcon', ['-R', '-t', 'verbway_file_t', '-l', 's0', ...directories]),
+    relabel: (file) => promisify(execFile)('chcon', ['-t', 'verbway_module_t', file]),
   };
 }
 
@@ -68,26 +69,27 @@ function checkIdMapping(name: string, path: string, platform: Platform): Finding
   return [warning(USER_NAMESPACES, `${path} is on ${type}, which ${cause}`, `set the chart's ${name} to ext4 or xfs`)];
 }
 
-async function label(directories: string[], platform: Platform): Promise<Finding[]> {
+async function checkSelinux(file: string, platform: Platform): Promise<Finding[]> {
   if (!/^\w+:\w+:\w+_t\b/.test(platform.securityLabel)) return [];
   try {
-    await platform.relabel(directories);
+    await writeFile(file, '');
+    await platform.relabel(file);
     return [];
   } catch (error) {
     const cause = messageOf(error).trim().split('\n').at(-1);
-    const detail = `confined pods may not use the device, because its files could not be labelled: ${cause}`;
+    const detail = `SELinux keeps confined pods from the router's socket, as Verbway's policy module is not loaded (${cause})`;
     return [
       fault('SELinux', detail, 'run "semodule -i deploy/selinux/verbway.cil" on the node, and restart the agent'),
     ];
   }
 }
 
-export async function preparePlatform(directories: Directories, given?: Platform): Promise<Finding[]> {
+export async function checkPlatform(directories: Directories, given?: Platform): Promise<Finding[]> {
   const platform = given ?? (await readPlatform());
   const [runDir, filesDir] = await Promise.all([realpath(directories.runDir), realpath(directories.filesDir)]);
   return [
     ...checkExecution(filesDir, platform),
-    ...(await label([runDir, filesDir], platform)),
+    ...(await checkSelinux(join(runDir, 'selinux-check'), platform)),
     ...checkIdMapping('runDir', runDir, platform),
     ...checkIdMapping('filesDir', filesDir, platform),
   ];

@@ -17,7 +17,8 @@ const KUBELET_SOCKET_NAME = 'kubelet.sock';
 const REGISTER_TIMEOUT_MS = 5000;
 /** kubelet itself waits 30 s. */
 const PREPARE_TIMEOUT_MS = 20_000;
-const RETRY_MS = 200;
+/** A restarting kubelet fails the pods that it admits again before this has registered. */
+const RETRY_MS = 50;
 const CHECK_MS = 1000;
 
 export interface ContainerEdits {

@@ -9,7 +9,13 @@ interface Container {
 }
 
 export interface Pod extends ApiObject {
-  spec?: { hostNetwork?: boolean; hostUsers?: boolean; containers?: Container[]; initContainers?: Container[] };
+  spec?: {
+    hostNetwork?: boolean;
+    hostUsers?: boolean;
+    runtimeClassName?: string;
+    containers?: Container[];
+    initContainers?: Container[];
+  };
   status?: { phase?: string; podIPs?: { ip: string }[] };
 }
 

@@ -1,6 +1,8 @@
 import type { RestClient } from '../../src/common/rest-client.js';
 import type { AttachmentView } from '../../src/common/schemas.js';
-import { addressesOf, identityOf } from './identity.js';
+import type { Mount } from '../wiring/edits.js';
+import { staticMounts, viewOf } from '../wiring/static-files.js';
+import { addressesOf, identityOf, viewKindOf } from './identity.js';
 import { Loop } from './loop.js';
 import type { Pod, Pods } from './pods.js';
 import { Serving, type ServingOptions } from './serving.js';
@@ -17,6 +19,8 @@ const IDLE_MS = 5000;
 
 export interface ReconcilerOptions extends ServingOptions {
   pluginDirectory: string;
+  /** That of `writeStaticFiles`. */
+  filesDir: string;
   resourceName: string;
   router: ServingOptions['router'] & Pick<RestClient, 'listAttachments' | 'createAttachment' | 'deleteAttachment'>;
   slots: Slots;
@@ -55,12 +59,12 @@ export class Reconciler {
     return this.#loop.stop();
   }
 
-  /** Returns the path to mount. It does not ask the router, because a failed Allocate fails the pod for good. */
-  async allocate(): Promise<string> {
-    const { slots } = this.options;
+  /** It does not ask the router, because a failed Allocate fails the pod for good. */
+  async allocate(): Promise<Mount[]> {
+    const { slots, filesDir } = this.options;
     const slot = await slots.create();
     this.wake();
-    return slots.pathOf(slot);
+    return staticMounts(filesDir, slots.pathOf(slot), slots.viewOf(slot));
   }
 
   async #pass(): Promise<number> {
@@ -108,10 +112,10 @@ export class Reconciler {
   }
 
   async #attach(slot: string, pod: Pod, present: AttachmentView | undefined): Promise<AttachmentView> {
-    const { router, slots } = this.options;
+    const { router, slots, filesDir } = this.options;
     const labels = { [SLOT_LABEL]: slot, [POD_LABEL]: pod.metadata.uid };
     const attachment = present ?? (await router.createAttachment({ labels }));
-    await slots.point(slot, attachment.directory);
+    await slots.point(slot, attachment.directory, viewOf(filesDir, viewKindOf(pod)));
     return attachment;
   }
 }

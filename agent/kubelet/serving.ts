@@ -15,7 +15,7 @@ const LONGEST_RETRY_MS = 30_000;
 export interface ServingOptions extends IdentityOptions {
   router: Pick<RestClient, 'bindAttachment' | 'promiseAttachment' | 'identifyAttachment'>;
   pods: Pick<Pods, 'warn'>;
-  /** Of `preparePlatform`. */
+  /** Of `checkPlatform`. */
   obstacles: readonly Finding[];
   log: Logger;
 }

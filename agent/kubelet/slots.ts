@@ -1,11 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { lstat, mkdir, readdir, readFile, readlink, rename, rm, symlink } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import Type from 'typebox';
 import { errnoOf } from '../../src/common/errors.js';
 import { validate } from '../../src/common/validate.js';
 
 const SLOT_NAME = /slot-[0-9a-f]{24}/;
+const VIEW_SUFFIX = '.view';
+const NOWHERE = 'not-attached-yet';
 const CHECKPOINT_FILE = 'kubelet_internal_checkpoint';
 
 const Entry = Type.Object({ PodUID: Type.String(), ResourceName: Type.String(), AllocResp: Type.String() });
@@ -16,7 +18,8 @@ const Checkpoint = Type.Object({
 /**
  * A slot is what one Allocate call hands out: a randomly named link, which the runtime follows to an attachment each
  * time it creates the container. kubelet remembers the name for good, while the attachment can be made or replaced
- * later. While the link leads nowhere the container cannot be created, and kubelet tries again.
+ * later. While the link leads nowhere the container cannot be created, and kubelet tries again. A second link leads
+ * to the view of /sys/class that suits the pod.
  */
 export class Slots {
   constructor(private readonly directory: string) {}
@@ -25,14 +28,22 @@ export class Slots {
     return join(this.directory, slot);
   }
 
+  viewOf(slot: string): string {
+    return this.pathOf(slot + VIEW_SUFFIX);
+  }
+
   async create(): Promise<string> {
     const slot = `slot-${randomBytes(12).toString('hex')}`;
-    await this.point(slot, 'not-attached-yet');
+    await this.point(slot, NOWHERE, NOWHERE);
     return slot;
   }
 
-  async point(slot: string, target: string): Promise<void> {
-    const path = this.pathOf(slot);
+  async point(slot: string, attachment: string, view: string): Promise<void> {
+    await this.#link(this.viewOf(slot), view);
+    await this.#link(this.pathOf(slot), attachment);
+  }
+
+  async #link(path: string, target: string): Promise<void> {
     if ((await readlink(path).catch(() => undefined)) === target) return;
     // Whoever can list the links can reach every pod's socket.
     await mkdir(this.directory, { recursive: true, mode: 0o700 });
@@ -44,15 +55,16 @@ export class Slots {
   }
 
   async list(): Promise<string[]> {
-    return (await readdir(this.directory).catch(unlessMissing)) ?? [];
+    const names = (await readdir(this.directory).catch(unlessMissing)) ?? [];
+    return [...new Set(names.map((name) => basename(name, VIEW_SUFFIX)))];
   }
 
   async ageMs(slot: string): Promise<number> {
     return Date.now() - ((await lstat(this.pathOf(slot)).catch(unlessMissing))?.mtimeMs ?? 0);
   }
 
-  remove(slot: string): Promise<void> {
-    return rm(this.pathOf(slot), { recursive: true, force: true });
+  async remove(slot: string): Promise<void> {
+    for (const path of [this.pathOf(slot), this.viewOf(slot)]) await rm(path, { recursive: true, force: true });
   }
 }
 

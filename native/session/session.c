@@ -7,6 +7,7 @@
 #include "memory/guard.h"
 #include "memory/mapped/mapped.h"
 #include "session/channels.h"
+#include "session/charging.h"
 #include "session/progress.h"
 #include "session/traffic.h"
 #include "session/unmapping.h"
@@ -105,6 +106,7 @@ static int map_rings(struct vw_session *session) {
         return error;
     }
     (void)madvise(memory, VW_PORT_BYTES, MADV_DONTFORK);
+    vw_charge_inbound_ring(memory);
     attach_port(session, memory);
     return 0;
 }

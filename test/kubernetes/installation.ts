@@ -12,11 +12,15 @@ export const CHART = join(ROOT, 'deploy/chart');
 export const AIDED = `env LD_PRELOAD=${STOCK_AID}`;
 export const PING = 'rping -V -v -C 10';
 
+export const TENANT_DEFAULTS = { qos: { weight: 3 }, quota: { qps: 4096, sharedBytes: '2GiB' } };
+
 const VALUES = {
   image: { ...VERBWAY_IMAGE, pullPolicy: 'Never' },
   // There is no kube-proxy.
   env: { KUBERNETES_SERVICE_HOST: API_SERVER.host, KUBERNETES_SERVICE_PORT: API_SERVER.port },
   tenantOfNamespace: { guests: 'visitors' },
+  tenantDefaults: TENANT_DEFAULTS,
+  'resource.maxPerPod': 900,
 };
 
 let lastPort = 18600;

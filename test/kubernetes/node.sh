@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # One Kubernetes node, in namespaces of its own, for as long as standard input stays open.
 # usage: node.sh NAME IP DIRECTORY TOOLS
-# Each line of input restarts kubelet.
+# Each line of input restarts kubelet. The caller gives it a /var/lib of its own, which may be that of an earlier boot.
 set -euo pipefail
 
 if [[ $1 != --inside ]]; then
@@ -23,7 +23,7 @@ else
     mkdir /sys/fs/cgroup/init
     echo $$ >/sys/fs/cgroup/init/cgroup.procs
 fi
-for private in /var/lib /var/log; do mount -t tmpfs tmpfs "$private"; done
+mount -t tmpfs tmpfs /var/log
 # As on GKE, Debian and Ubuntu.
 mount -t tmpfs -o noexec,nosuid,nodev tmpfs /run
 
@@ -39,7 +39,9 @@ echo 1 >/proc/sys/net/ipv4/ip_forward
 
 containerd --config "$directory/containerd.toml" &>"$directory/containerd.log" &
 until ctr version &>/dev/null; do sleep 0.1; done
-for image in "$directory"/../*.image.tar; do ctr -n k8s.io images import "$image" >/dev/null; done
+if [[ ! -d /var/lib/kubelet ]]; then
+    for image in "$directory"/../*.image.tar; do ctr -n k8s.io images import "$image" >/dev/null; done
+fi
 echo imported
 
 while :; do

@@ -68,6 +68,7 @@ export class Node {
   readonly name: string;
   readonly directory: string;
   program!: Program;
+  private boots = 0;
 
   constructor(
     readonly number: number,
@@ -94,7 +95,18 @@ export class Node {
     writeFileSync(join(this.directory, 'cni/pods.conflist'), JSON.stringify(cni));
     writeFileSync(join(this.directory, 'containerd.toml'), containerdConfig(this.directory));
     writeFileSync(join(this.directory, 'kubelet.json'), JSON.stringify(KUBELET_CONFIG));
-    const cgroups = createCgroups(scope, `${basename(join(this.directory, '..'))}-${this.name}`);
+    await this.namespace.run(['mount', '-t', 'tmpfs', 'tmpfs', '/var/lib']);
+    await this.boot(scope);
+  }
+
+  /** As after a power cut: only /var/lib is left. */
+  async reboot() {
+    await this.program.stop('SIGKILL');
+    await this.boot(this.namespace.scope);
+  }
+
+  private async boot(scope: Scope) {
+    const cgroups = createCgroups(scope, `${basename(join(this.directory, '..'))}-${this.name}-${++this.boots}`);
     const argv = [
       join(ROOT, 'test/kubernetes/node.sh'),
       this.name,

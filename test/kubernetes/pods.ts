@@ -26,10 +26,22 @@ export function container(name: string, script = 'sleep 86400', extra: object = 
   };
 }
 
+export function podSpec(node: Node, spec: object = {}) {
+  return {
+    nodeSelector: { 'kubernetes.io/hostname': node.name },
+    terminationGracePeriodSeconds: 1,
+    restartPolicy: 'Never',
+    dnsPolicy: 'Default',
+    automountServiceAccountToken: false,
+    containers: [container('main')],
+    ...spec,
+  };
+}
+
 export class Pod {
   addresses: string[] = [];
 
-  private constructor(
+  constructor(
     readonly cluster: Cluster,
     readonly node: Node,
     readonly namespace: string,
@@ -43,26 +55,21 @@ export class Pod {
       apiVersion: 'v1',
       kind: 'Pod',
       metadata: { name, namespace, ...metadata },
-      spec: {
-        nodeSelector: { 'kubernetes.io/hostname': node.name },
-        terminationGracePeriodSeconds: 1,
-        restartPolicy: 'Never',
-        dnsPolicy: 'Default',
-        automountServiceAccountToken: false,
-        containers: [container('main')],
-        ...spec,
-      },
+      spec: podSpec(node, spec),
     };
     // A new namespace takes a moment to get its service account.
     await inTime(() => cluster.apply(manifest));
-    const pod = new Pod(cluster, node, namespace, name);
+    return new Pod(cluster, node, namespace, name).started();
+  }
+
+  async started() {
     const { status } = await inTime(async () => {
-      const current = await pod.get();
+      const current = await this.get();
       return current.status.phase !== 'Pending' && current;
     });
-    if (status.phase === 'Failed') throw new Error(`pod ${path} failed: ${JSON.stringify(status)}`);
-    pod.addresses = status.podIPs.map(({ ip }) => ip);
-    return pod;
+    if (status.phase === 'Failed') throw new Error(`pod ${this.name} failed: ${JSON.stringify(status)}`);
+    this.addresses = status.podIPs.map(({ ip }) => ip);
+    return this;
   }
 
   get ip() {

@@ -4,11 +4,13 @@ import fc from 'fast-check';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { fits } from '../../src/common/schema-node.js';
 import { TenantSpec } from '../../src/common/schemas.js';
-import { attach } from '../clients/raw-device.js';
+import { attach, RawDevice } from '../clients/raw-device.js';
 import { makeCertificates } from '../support/cluster.js';
 import { needs, ROOT, Router, tool } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
-import { API_SERVER, Cluster, inTime, tenant } from './cluster.js';
+import { API_SERVER, Cluster, inTime, namespace, tenant } from './cluster.js';
+import { networkPolicy } from './probe.js';
+import { attachPod, podIdentity } from './routers.js';
 
 const CHART = join(ROOT, 'deploy/chart');
 
@@ -137,6 +139,68 @@ describe.runIf(needs('root', tool('kubernetes', 'bin/kube-apiserver')))('Tenant 
     await cluster.kubectl('delete', 'tenant', 'brief');
     await inTime(async () => (await router.request('GET', '/v1/endpoints/kept')).status === 404);
     expect(await router.api('GET', '/v1/missing-tenants')).toEqual([]);
+  });
+
+  it('have a status, which changes no ETag', async () => {
+    await installCurrentCrd();
+    await cluster.apply(tenant('left', { peers: ['right'] }));
+    const { etag } = (await router.request('GET', '/v1/tenants/left')).headers;
+    const shows = (row: RegExp) =>
+      inTime(async () => expect(await cluster.kubectl('get', 'tenant', 'left')).toMatch(row));
+    await shows(/READY +ENDPOINTS .* PEERED .*\nleft +True +0 .*\["right"\] +False/);
+    await cluster.apply(tenant('right', { peers: ['left'] }));
+    await router.api('POST', '/v1/endpoints', { tenant: 'left', addresses: ['10.0.0.1', 'fd00::1'] });
+    await shows(/left +True +1 .*\["right"\] +True/);
+    expect((await router.request('PUT', '/v1/tenants/left', {}, { 'if-match': etag })).status).toBe(200);
+    await inTime(async () =>
+      expect((await cluster.get('tenant', 'left')).status).toMatchObject({ observedGeneration: 2, nodes: 1 }),
+    );
+  });
+
+  it('pass nothing on to a new namespace of the same name, even before the garbage collector has come', async () => {
+    await cluster.apply(namespace('again'));
+    await attachPod(router, '10.0.0.1', podIdentity('again', 'old'));
+    await router.api('PATCH', '/v1/tenants/again', { peers: ['secret'] });
+    const leaving = await cluster.call('DELETE', '/api/v1/namespaces/again');
+    await cluster.call('PUT', '/api/v1/namespaces/again/finalize', { ...leaving, spec: {} });
+    await cluster.apply(namespace('again'));
+    const { endpoint } = await attachPod(router, '10.0.0.2', podIdentity('again', 'new'));
+    expect(await router.api('GET', '/v1/tenants/again')).toEqual({ name: 'again' });
+    expect(await router.api('GET', '/v1/endpoints?tenant=again')).toEqual([endpoint]);
+  });
+
+  it("cannot make the router list, and other namespaces' policies are not sent to it", async () => {
+    const counts = async () => {
+      const lines = (await cluster.call('GET', '/metrics')).split('\n');
+      const sum = (pattern: RegExp) =>
+        lines.filter((line) => pattern.test(line)).reduce((all, line) => all + Number(line.split(' ').at(-1)), 0);
+      return {
+        lists: sum(
+          /^apiserver_request_total.*resource="(tenants|routers|overlayaddresses|networkpolicies)".*verb="LIST"/,
+        ),
+        policyEvents: sum(/^apiserver_watch_events_total.*networkpolic/i),
+      };
+    };
+    await cluster.apply(namespace('noisy'), namespace('other'));
+    const device = await RawDevice.open(await attachPod(router, '10.0.0.1', podIdentity('noisy', 'pod')));
+    scope.defer(() => device.close());
+    await attachPod(router, '10.0.0.2', podIdentity('noisy', 'neighbour'));
+    const connect = async (ip: string) => device.connect(await device.createQp(), ip, 2);
+    await connect('10.0.0.2');
+    const before = await counts();
+    expect(before.lists).toBeGreaterThan(0);
+
+    await expect(connect('10.9.9.9')).rejects.toThrow(/no endpoint has/);
+    const absent = await router.request('POST', '/v1/attachments', { endpoint: { tenant: 'absent' } });
+    expect(absent.status).toBe(404);
+    const closed = { policyTypes: ['Ingress'] };
+    await cluster.apply(
+      networkPolicy('other/a', closed),
+      networkPolicy('other/b', closed),
+      networkPolicy('noisy/c', closed),
+    );
+    await inTime(() => expect(connect('10.0.0.2')).rejects.toThrow(/NetworkPolicy does not admit/));
+    expect(await counts()).toEqual({ lists: before.lists, policyEvents: before.policyEvents + 1 });
   });
 
   it('are applied from what kubectl prints', async () => {

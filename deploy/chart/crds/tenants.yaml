@@ -18,7 +18,19 @@ spec:
     - name: v1
       served: true
       storage: true
+      subresources:
+        status: {}
       additionalPrinterColumns:
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+        - name: Endpoints
+          type: integer
+          jsonPath: .status.endpoints
+        - name: Nodes
+          type: integer
+          jsonPath: .status.nodes
+          priority: 1
         - name: Rate
           type: string
           jsonPath: .spec.qos.rateLimit
@@ -31,6 +43,9 @@ spec:
         - name: Peers
           type: string
           jsonPath: .spec.peers
+        - name: Peered
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Peered")].status
         - name: Messages
           type: integer
           jsonPath: .spec.qos.messageRate
@@ -152,3 +167,38 @@ spec:
                 direct:
                   type: boolean
                   description: False keeps all its traffic on the switch, even between uncapped processes of one host
+            status:
+              type: object
+              properties:
+                observedGeneration:
+                  type: integer
+                endpoints:
+                  type: integer
+                  description: Its pods and other endpoints that have an address
+                nodes:
+                  type: integer
+                  description: The nodes that those are on
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  items:
+                    type: object
+                    required:
+                      - type
+                      - status
+                    properties:
+                      type:
+                        type: string
+                      status:
+                        type: string
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                      observedGeneration:
+                        type: integer
+                      lastTransitionTime:
+                        type: string
+                        format: date-time

@@ -100,6 +100,24 @@ export default ((shared) => {
     await cluster.apply(tenant('team', {}));
   });
 
+  it('charges the pages that the router fills to the pod that they are for', async () => {
+    const { cluster, first, server } = shared;
+    const command = 'cat /sys/fs/cgroup/memory/memory.stat /sys/fs/cgroup/memory.stat 2>&1 | grep ^shmem';
+    const daemon = (await shared.daemonOn(first)).metadata.name;
+    const charged = async () => {
+      const inRouter = cluster.kubectl('exec', '-n', 'verbway', daemon, '--', 'sh', '-c', command);
+      const texts = await Promise.all([inRouter, server.exec(command).succeeded()]);
+      return texts.map((text) => Number(/shmem (\d+)/.exec(text)?.[1]));
+    };
+    const before = await charged();
+    const traffic = await startTraffic(60_000);
+    const start = await traffic.posted();
+    await inTime(async () => (await traffic.posted()) > start + 2 ** 23);
+    await inTime(async () => expect((await charged())[1] - before[1]).toBeGreaterThan(2 ** 21));
+    expect((await charged())[0] - before[0]).toBeLessThan(2 ** 19);
+    await traffic.stop();
+  });
+
   it('validates tenants and the examples', async () => {
     const { cluster, first, second } = shared;
     await expect(cluster.apply(tenant('bad', { qos: { rateLimit: '10G' } }))).rejects.toThrow(/a rate from 8kbps/);
