@@ -3,6 +3,7 @@ import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { canonicalIp } from '../../src/common/addresses.js';
 import { errnoOf } from '../../src/common/errors.js';
+import { FOLLOWS_LABEL } from '../../src/common/interfaces.js';
 import { PodIdentity } from '../../src/common/pod-identity.js';
 import { type Binding, EndpointSpec, MemoryMode, Name } from '../../src/common/schemas.js';
 import { validate } from '../../src/common/validate.js';
@@ -20,6 +21,11 @@ export interface IdentityOptions {
 
 export function addressesOf(pod: Pod): string[] {
   return (pod.status?.podIPs ?? []).map(({ ip }) => canonicalIp(ip, 'status.podIPs'));
+}
+
+/** A pod whose sandbox is made anew may get other addresses. */
+export function hasMoved(pod: Pod, endpoint: { addresses: string[] }): boolean {
+  return addressesOf(pod).some((ip) => !endpoint.addresses.includes(ip));
 }
 
 export function viewKindOf({ spec = {} }: Pod): ViewKind {
@@ -71,7 +77,7 @@ export async function bindingOf(pod: Pod, options: IdentityOptions): Promise<Bin
       addresses: addressesOf(pod),
       deviceName: validate(EndpointSpec.properties.deviceName, deviceName, DEVICE_NAME_ANNOTATION),
       ...(memory !== undefined && { memory: validate(MemoryMode, memory, MEMORY_ANNOTATION) }),
-      labels: { 'verbway.dev/namespace': namespace, 'verbway.dev/pod': name },
+      labels: { 'verbway.dev/namespace': namespace, 'verbway.dev/pod': name, [FOLLOWS_LABEL]: 'true' },
       ...(identity && { pod: identity }),
     },
   };

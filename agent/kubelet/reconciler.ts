@@ -1,8 +1,9 @@
+import { FOLLOWS_LABEL } from '../../src/common/interfaces.js';
 import type { RestClient } from '../../src/common/rest-client.js';
 import type { AttachmentView } from '../../src/common/schemas.js';
 import type { Mount } from '../wiring/edits.js';
 import { staticMounts, viewOf } from '../wiring/static-files.js';
-import { addressesOf, identityOf, viewKindOf } from './identity.js';
+import { hasMoved, identityOf, viewKindOf } from './identity.js';
 import { Loop } from './loop.js';
 import type { Pod, Pods } from './pods.js';
 import { Serving, type ServingOptions } from './serving.js';
@@ -84,8 +85,8 @@ export class Reconciler {
 
     let pauseMs = IDLE_MS;
     const toServe = new Map<string, Pod>();
-    // Removals come first: a new pod may have an old one's address.
-    for (const slot of new Set([...(await slots.list()), ...attachments.keys(), ...owners.keys()])) {
+    // Removals come first, and then the pods that have a device: a new pod may have an old one's address.
+    for (const slot of new Set([...attachments.keys(), ...(await slots.list()), ...owners.keys()])) {
       const owner = owners.get(slot);
       const pod = living.get(owner ?? '');
       const attachment = attachments.get(slot);
@@ -120,7 +121,7 @@ export class Reconciler {
   }
 }
 
-/** A pod whose sandbox is made anew may get other addresses. One whose labels cannot be told must not keep its old ones. */
+/** A pod whose labels cannot be told must not keep its old ones. An endpoint of release 0.1 cannot change its addresses. */
 function hasOutgrown(pod: Pod, { endpoint }: AttachmentView): boolean {
   if (!endpoint) return false;
   try {
@@ -128,5 +129,5 @@ function hasOutgrown(pod: Pod, { endpoint }: AttachmentView): boolean {
   } catch {
     return true;
   }
-  return addressesOf(pod).some((ip) => !endpoint.addresses.includes(ip));
+  return hasMoved(pod, endpoint) && !endpoint.labels[FOLLOWS_LABEL];
 }

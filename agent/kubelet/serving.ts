@@ -2,9 +2,9 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
 import type { Finding } from '../../src/common/report-schemas.js';
-import type { RestClient } from '../../src/common/rest-client.js';
+import { type RestClient, route } from '../../src/common/rest-client.js';
 import type { AttachmentView } from '../../src/common/schemas.js';
-import { addressesOf, bindingOf, type IdentityOptions, identityOf } from './identity.js';
+import { addressesOf, bindingOf, hasMoved, type IdentityOptions, identityOf } from './identity.js';
 import { obstaclesOf } from './platform.js';
 import type { Pod, Pods } from './pods.js';
 
@@ -13,7 +13,7 @@ const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 30_000;
 
 export interface ServingOptions extends IdentityOptions {
-  router: Pick<RestClient, 'bindAttachment' | 'promiseAttachment' | 'identifyAttachment'>;
+  router: Pick<RestClient, 'bindAttachment' | 'send'>;
   pods: Pick<Pods, 'warn'>;
   /** Of `checkPlatform`. */
   obstacles: readonly Finding[];
@@ -53,13 +53,16 @@ export class Serving {
     const { router, log } = this.#options;
     if (endpoint) {
       const identity = identityOf(pod);
-      if (identity && !isDeepStrictEqual(identity, endpoint.pod)) await router.identifyAttachment(id, identity);
+      if (identity && !isDeepStrictEqual(identity, endpoint.pod))
+        await router.send('PUT', route`/v1/attachments/${id}/pod`, identity);
+      const addresses = addressesOf(pod).map((ip) => ({ ip, interfaceName: 'eth0' }));
+      if (hasMoved(pod, endpoint)) await router.send('PUT', route`/v1/attachments/${id}/addresses`, { addresses });
       return true;
     }
     const binding = { ...(await bindingOf(pod, this.#options)), createTenant: !this.#wasServed };
     if (addressesOf(pod).length === 0) {
       // kubelet publishes the address only once it has pulled and started every container. Programs wait meanwhile.
-      await router.promiseAttachment(id);
+      await router.send('POST', route`/v1/attachments/${id}/promise`);
       return false;
     }
     const bound = (await router.bindAttachment(id, binding)).endpoint;

@@ -2,7 +2,6 @@ import { type ClientRequest, request as httpRequest, type IncomingMessage, type 
 import { text } from 'node:stream/consumers';
 import { ERROR_CATALOGUE, errnoOf, hasCode, messageOf, type Problem, VerbwayError } from './errors.js';
 import { apiSocketPath } from './paths.js';
-import type { PodIdentity } from './pod-identity.js';
 import type { AttachmentRequest, AttachmentView, Binding, EndpointView, TenantSpec, TenantView } from './schemas.js';
 
 const REQUEST_TIMEOUT_MS = 60_000;
@@ -124,14 +123,6 @@ export class RestClient {
 
   async bindAttachment(id: string, binding: Binding): Promise<AttachmentView> {
     return (await this.send<AttachmentView>('PUT', route`/v1/attachments/${id}/binding`, binding)).body;
-  }
-
-  async promiseAttachment(id: string): Promise<void> {
-    await this.send('POST', route`/v1/attachments/${id}/promise`);
-  }
-
-  async identifyAttachment(id: string, pod: PodIdentity): Promise<void> {
-    await this.send('PUT', route`/v1/attachments/${id}/pod`, pod);
   }
 
   /** Succeeds if the attachment has already gone. */

@@ -85,7 +85,9 @@ describe.runIf(needs('userns'))('the reconciler, with a real router', () => {
     expect((await after(pod('p', ['10.0.0.1'], {}, tooMany)))[0].endpoint).toBeUndefined();
     expect(warnings.at(-1)).toContain('labels: must be a mapping of at most 128');
 
+    const [rebound] = await after(pod('p', ['10.0.0.1']));
     const [moved, ...others] = await after(pod('p', ['10.0.0.2']));
+    expect(moved.id).toBe(rebound.id);
     expect([moved.endpoint?.addresses, others]).toEqual([['10.0.0.2'], []]);
     expect([path, `${path}.view`].map((link) => readlinkSync(link))).toEqual([
       moved.directory,
