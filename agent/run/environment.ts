@@ -13,7 +13,7 @@ function prepend(name: string, ours: string): string {
 }
 
 export function variablesWithMounts(): string[] {
-  return ['VERBWAY_SOCKET', prepend('LD_AUDIT', join(CONTAINER_LIBRARY_DIR, AUDIT_LIBRARY))];
+  return ['VERBWAY_SOCKET', 'VERBWAY_ATTACHMENT', prepend('LD_AUDIT', join(CONTAINER_LIBRARY_DIR, AUDIT_LIBRARY))];
 }
 
 export function variablesWithoutMounts(libraries: string, attachment: AttachmentView): string[] {

@@ -56,9 +56,8 @@ int main(int count, char **arguments) {
             &(struct device_places){arguments[ATTACHMENT], arguments[LIBRARIES], arguments[RUN_DIR]});
         if (failure) {
             (void)fprintf(stderr,
-                          "verbway: running without mounts (%s): %s is not hidden, the device's sysfs tree and node "
-                          "show only through libc calls, and a program that clears its environment loses the device. "
-                          "Pass --no-mounts to accept this silently.\n",
+                          "verbway: running without mounts (%s): %s is not hidden, and the device's sysfs tree and "
+                          "node show only through libc calls. Pass --no-mounts to accept this silently.\n",
                           failure, arguments[RUN_DIR]);
         } else {
             variables = with_mounts;

@@ -1,7 +1,7 @@
 # These are loaded into every program of a container, whatever its C library.
 add_library(verbway-audit MODULE audit.c static_tls.c valgrind.c)
 add_library(verbway-defaults MODULE defaults.c)
-add_library(verbway-paths MODULE paths.c defaults.c)
+add_library(verbway-paths MODULE paths.c defaults.c exec.c)
 
 # A preloaded library answers to its soname, and dlsym goes on into what it needs. So these serve dlopen("libNAME.so").
 foreach(name ibverbs rdmacm)

@@ -36,9 +36,7 @@ __attribute__((constructor)) static void remember_command(int count, char **argv
 // Our own entry in the list gives the directory.
 static bool find_directory(const char *list) {
     const char *end = find_in(list, AUDIT_LIBRARY);
-    const char *entry = end;
-    while (entry && entry > list && entry[-1] != ':')
-        entry--;
+    const char *entry = end ? entry_around(list, end) : NULL;
     if (!entry || (size_t)(end - entry) >= sizeof directory)
         return false;
     append(directory, directory + (end - entry) + 1, entry);

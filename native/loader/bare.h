@@ -41,6 +41,13 @@ static inline const char *find_in(const char *text, const char *part) {
     return NULL;
 }
 
+// Where the entry that `inside` lies in starts, in a list with colons.
+static inline const char *entry_around(const char *list, const char *inside) {
+    while (inside > list && inside[-1] != ':')
+        inside--;
+    return inside;
+}
+
 static inline const char *file_name_of(const char *path) {
     const char *name = path;
     for (; *path; path++) {
@@ -60,7 +67,7 @@ static inline char *append(char *to, const char *end, const char *text) {
 
 // `assignment` is the variable's name and "=". An unset variable is empty.
 static inline const char *value_in(char **environment, const char *assignment) {
-    for (; *environment; environment++) {
+    for (; environment && *environment; environment++) {
         const char *value = after(assignment, *environment);
         if (value)
             return value;

@@ -2,7 +2,6 @@
 // device node at their usual paths to programs that reach them through libc. It calls nothing
 // that musl lacks, so musl programs still start.
 #include <dirent.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -12,12 +11,7 @@
 #include <unistd.h>
 
 #include "bare.h"
-
-#if defined(__x86_64__)
-__asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
-#elif defined(__aarch64__)
-__asm__(".symver dlsym, dlsym@GLIBC_2.17");
-#endif
+#include "next.h"
 
 // Other paths cost no libc call: a sanitizer opens files before its interceptors are ready.
 static const char *redirect(const char *path, char buffer[PATH_MAX]) {

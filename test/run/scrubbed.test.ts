@@ -84,6 +84,17 @@ describe.runIf(needs('root', 'userns', SSHD, 'su', 'setcap'))('a program that st
     expect(existsSync('/etc/ld.so.preload')).toBe(HOST_PRELOADS);
   });
 
+  it('has it without mounts too, by whichever call it is started', async () => {
+    const script = `import ctypes, os, subprocess, sys
+program = sys.argv[1].encode()
+os.waitpid(os.posix_spawn(program, [program], {}), 0)
+subprocess.run([program], env={})
+subprocess.run(['env', '-i', program])
+ctypes.CDLL(None).execle(program, program, None, (ctypes.c_char_p * 1)())`;
+    const argv = ['/usr/bin/python3', '-Sc', script, built('loopback-write')];
+    expect(await site.router.start(other, argv, { flags: ['--no-mounts'] }).succeeded()).toBe(COPIED.repeat(4));
+  });
+
   it('has it under an ordinary user’s `verbway run`', async () => {
     const namespace = await Namespace.create(scope);
     const user = await ordinaryUser(scope, [namespace]);
