@@ -8,7 +8,7 @@ export default ((shared) => {
 
   // kubelet publishes the address only after the hook, as it would after a slow pull. Other cases run meanwhile.
   beforeAll(() => {
-    const slow = { lifecycle: { postStart: { sleep: { seconds: 33 } } }, resources: {} };
+    const slow = { lifecycle: { postStart: { exec: { command: ['sleep', '33'] } } }, resources: {} };
     const containers = [
       container('main', 'ibv_devinfo -v; echo status $?; sleep 86400'),
       container('slow', undefined, slow),

@@ -76,7 +76,7 @@ export default ((shared) => {
     await expectRefusal();
     expect(await endpointsOf(guest)).toMatchObject([{ tenant: 'visitors' }]);
     await rest(second, '/v1/tenants/visitors', 'PUT', { peers: ['team'] });
-    expect(await cluster.kubectl('get', 'tenant', 'visitors')).toMatch(/visitors\s+\["team"\]/);
+    expect(await cluster.kubectl('get', 'tenant', 'visitors')).toMatch(/visitors .*\["team"\]/);
     await expectRefusal();
     await cluster.apply(tenant('team', { peers: ['visitors'] }));
     await ping(server, guest);
