@@ -1,7 +1,8 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import {
   Etcd,
+  eventually,
   makeCertificates,
   Namespace,
   namespacePair,
@@ -13,6 +14,8 @@ import {
 
 export const DEVICES = (process.env.VERBWAY_TEST_DEVICES ?? '').split(',');
 
+export const ON_NIC = { dataPath: 'nic' };
+
 async function freePorts(count: number) {
   const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
   await Promise.all(servers.map((server) => new Promise((resolve) => server.once('listening', resolve))));
@@ -23,9 +26,10 @@ async function freePorts(count: number) {
 
 /**
  * A router on each device, and a container for each router. The routers stay in this network namespace, where the
- * devices' GIDs are, and talk over loopback. The containers have namespaces of their own.
+ * devices' GIDs are, and talk over loopback. The containers have namespaces of their own. Tenant `default` is on
+ * the NIC path.
  */
-export async function startFabric(scope: Scope, tenants: Record<string, object> = {}) {
+export async function startFabric(scope: Scope, tenants: Record<string, object> = {}, flags: string[] = []) {
   if (DEVICES.length !== 2) throw new Error('VERBWAY_TEST_DEVICES must name two devices, such as mlx5_0,mlx5_1');
   if (process.getuid?.() !== 0) throw new Error('the tests on real devices need root');
   const [etcdPort, ...ports] = await freePorts(5);
@@ -37,11 +41,15 @@ export async function startFabric(scope: Scope, tenants: Record<string, object> 
         ...['--backend', 'verbs', '--device', device, '--host-id', `host-${index}`],
         ...['--store', 'etcd', '--etcd', etcd.url, '--tls-dir', tlsDir, '--lease-seconds', '120'],
         ...['--advertise', '127.0.0.1', '--peer-port', ports[2 * index], '--link-port', ports[2 * index + 1]],
+        ...flags,
       ];
       return Router.start(scope, { namespace: Namespace.current(scope), args });
     }),
   );
-  for (const [name, spec] of Object.entries(tenants)) await routers[0].api('PUT', `/v1/tenants/${name}`, spec);
+  for (const [name, spec] of Object.entries({ ...tenants, default: ON_NIC })) {
+    await routers[0].api('PUT', `/v1/tenants/${name}`, spec);
+  }
+  await eventually(async () => (await routers[1].api('GET', '/v1/tenants/default')).dataPath === 'nic');
   const [server, client] = await Promise.all(
     namespaces.map(async (namespace, index) => {
       await namespace.run(['mount', '-t', 'tmpfs', 'tmpfs', '/dev/infiniband']);
@@ -63,8 +71,24 @@ export function packetsReceived(device: string) {
   return Number(readFileSync(counter, 'utf8'));
 }
 
-/** How many objects of each kind the kernel holds on the device. */
-export async function realObjects(device: string) {
+function linksOf({ program: { pid } }: Router) {
+  const files = readdirSync(`/proc/${pid}/fd`).map((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`));
+  return files.filter((file) => file.includes('verbway-own-qp')).length;
+}
+
+/** How many objects of each kind the kernel holds on a router's device, beside one of each for each of its links. */
+export async function realObjects(router: Router, device: string) {
   const [{ pd, cq, qp, mr, srq }] = JSON.parse(await run(['rdma', '-j', 'resource', 'show', device.split(':')[0]]));
-  return { pd, cq, qp, mr, srq };
+  const links = linksOf(router);
+  return { pd: pd - links, cq: cq - links, qp: qp - links, mr: mr - links, srq };
+}
+
+/** In the guest: takes the second device's port down, until the returned function is called. */
+export async function takeDeviceDown() {
+  await run(['ip', 'link', 'set', 'rdma1', 'down']);
+  return async () => {
+    await run(['ip', 'link', 'set', 'rdma1', 'up']);
+    // It went with the interface; see rxe-vm.
+    await run(['ip', 'route', 'replace', '192.0.2.1', 'dev', 'rdma1', 'table', '11']);
+  };
 }

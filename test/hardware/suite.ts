@@ -1,4 +1,4 @@
-// The NIC path on two real kernel devices. It uses node:test, since vitest is slow to start under emulation.
+// The NIC path and RDMA links on two real kernel devices. It uses node:test, since vitest is slow to start under emulation.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { after, before, describe, it } from 'node:test';
@@ -7,21 +7,37 @@ import { passthroughPingpong } from '../cdi/real-device.js';
 import { MAPPED_PROGRAM } from '../mapped/cases.js';
 import { runCmtime } from '../programs/cmtime.js';
 import { runPair } from '../programs/pair.js';
-import { EXCEPTIONS } from '../semantics/exceptions.js';
+import { EXCEPTIONS, LARGE_CASES } from '../semantics/exceptions.js';
 import { CASES, SemanticsRunner } from '../semantics/runner.js';
 import { built, eventually, pairWith, Scope, withScope } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
-import { DEVICES, type Fabric, packetsReceived, realObjects, startFabric } from './fabric.js';
+import { DEVICES, type Fabric, ON_NIC, packetsReceived, realObjects, startFabric, takeDeviceDown } from './fabric.js';
 import { finishOverCm, PERFTESTS, PINGPONGS, runPerftest, runPingpong } from './programs.js';
 
 const LARGEST_MTU = 4096;
 const PATIENCE_MS = 120_000;
 
+const scope = new Scope();
+let fabric: Fabric;
+before(async () => {
+  fabric = await startFabric(scope, { bystander: ON_NIC, linked: {} });
+});
+after(() => {
+  for (const { log } of fabric?.routers ?? [])
+    process.stderr.write(log.match(/^.*"level":(50|"error").*\n/gm)?.join('') ?? '');
+  return scope.close();
+});
+
+/** Gives the packets that both devices have received from now on. */
+function countPackets() {
+  const total = () => DEVICES.reduce((sum, device) => sum + packetsReceived(device), 0);
+  const start = total();
+  return () => total() - start;
+}
+
 describe('the NIC path', () => {
-  const scope = new Scope();
-  let fabric: Fabric;
   let objectsAtStart: object[];
-  const allObjects = () => Promise.all(DEVICES.map(realObjects));
+  const allObjects = () => Promise.all(DEVICES.map((device, index) => realObjects(fabric.routers[index], device)));
   const nothingIsLeft = () =>
     eventually(async () => {
       assert.deepEqual(await allObjects(), objectsAtStart);
@@ -29,13 +45,7 @@ describe('the NIC path', () => {
     }, PATIENCE_MS);
 
   before(async () => {
-    fabric = await startFabric(scope, { bystander: {} });
     objectsAtStart = await allObjects();
-  });
-  after(() => {
-    for (const { log } of fabric?.routers ?? [])
-      process.stderr.write(log.match(/^.*"level":(50|"error").*\n/gm)?.join('') ?? '');
-    return scope.close();
   });
 
   it("shows a container its own device and nothing of the host's", async () => {
@@ -47,7 +57,7 @@ describe('the NIC path', () => {
   });
 
   it("carries checked traffic over the devices, by their own counters, with none of the host's descriptors", async () => {
-    const before = DEVICES.map(packetsReceived);
+    const packets = countPackets();
     const traffic = await Traffic.start(fabric, { timeout: 20 });
     await traffic.advances(10);
     for (const { pid } of [traffic.requester, traffic.responder]) {
@@ -57,7 +67,6 @@ describe('the NIC path', () => {
     }
     const { bytes } = traffic.progress;
     await traffic.finish();
-    const packets = () => DEVICES.reduce((sum, device, index) => sum + packetsReceived(device) - before[index], 0);
     assert.ok(bytes > 100 * LARGEST_MTU);
     await eventually(() => packets() >= bytes / LARGEST_MTU);
   });
@@ -81,7 +90,7 @@ describe('the NIC path', () => {
   it('holds a tenant to its cap', async () => {
     const { router } = fabric.client;
     const [bytesPerSecond, size, count] = [500_000, 65536, 40];
-    await router.api('PUT', '/v1/tenants/bystander', { qos: { rateLimit: '4Mbps' } });
+    await router.api('PUT', '/v1/tenants/bystander', { ...ON_NIC, qos: { rateLimit: '4Mbps' } });
     const { seconds } = await runPingpong(
       pairWith(fabric, { tenant: 'bystander' }),
       `ibv_rc_pingpong -g 0 -e -s ${size}`,
@@ -89,13 +98,13 @@ describe('the NIC path', () => {
     );
     // A lower bound only: a slow machine cannot fail it. The first message, and 25 ms of allowance, go at once.
     assert.ok(seconds > (size * (count - 1)) / bytesPerSecond - 0.03, `${seconds} s`);
-    await router.api('PUT', '/v1/tenants/bystander', {});
+    await router.api('PUT', '/v1/tenants/bystander', ON_NIC);
   });
 
   it('refuses a peer on the soft path, and says why', async () => {
     const { router } = fabric.server;
     await router.api('PUT', '/v1/tenants/soft', { dataPath: 'soft', peers: ['default'] });
-    await fabric.client.router.api('PUT', '/v1/tenants/default', { peers: ['soft'] });
+    await fabric.client.router.api('PUT', '/v1/tenants/default', { ...ON_NIC, peers: ['soft'] });
     const server = fabric.server.with({ tenant: 'soft', flags: ['--ip', '10.77.1.1'] });
     await assert.rejects(
       runPair({ server, client: fabric.client }, ['ibv_rc_pingpong', '-g', '0']),
@@ -146,6 +155,57 @@ describe('the NIC path', () => {
   });
 
   it('leaves no real object behind', async () => void (await nothingIsLeft()));
+});
+
+describe('RDMA links', () => {
+  const linked = () => pairWith(fabric, { tenant: 'linked' });
+  /** Whether the devices' own counters show all the bytes of the traffic's next rounds. */
+  async function isOnDevices(traffic: Traffic) {
+    const [packets, { bytes }] = [countPackets(), traffic.progress];
+    await traffic.advances(14);
+    // Progress is reported late, so up to a round of each size may have passed before the count began.
+    return packets() >= (traffic.progress.bytes - bytes) / LARGEST_MTU / 2;
+  }
+
+  describe('semantics', () => {
+    let runner: SemanticsRunner;
+    let packets: () => number;
+    before(() => {
+      runner = new SemanticsRunner(scope, linked());
+      packets = countPackets();
+    });
+    for (const name of CASES.filter((name) => !LARGE_CASES.includes(name))) {
+      it(name.replaceAll('_', ' '), () => runner.run(name));
+    }
+    it('took the devices throughout', () => {
+      assert.ok(packets() > 10_000);
+      const carriers = fabric.routers[0].log.match(/(?<="tenant":"linked".*"carrier":")\w+/g);
+      assert.deepEqual(new Set(carriers), new Set(['rdma']));
+    });
+  });
+
+  it('pass "doctor --nic"', async () => {
+    const findings: { outcome: string; subject: string }[] = await fabric.routers[0].api('POST', '/v1/checks/nic', {});
+    assert.deepEqual(
+      findings.filter(({ outcome }) => outcome !== 'ok'),
+      [],
+    );
+    assert.equal(findings.filter(({ subject }) => subject.endsWith('of host-1, RC')).length, 7);
+  });
+
+  const skip = !process.env.VERBWAY_TEST_IN_GUEST && "it would take one of this machine's interfaces down";
+  it('move running traffic to TCP while a device is down, and back', { skip }, async () => {
+    const traffic = await Traffic.start(linked(), { timeout: 20 });
+    assert.ok(await isOnDevices(traffic));
+    const restore = await takeDeviceDown();
+    try {
+      assert.ok(!(await isOnDevices(traffic)));
+    } finally {
+      await restore();
+    }
+    await eventually(() => isOnDevices(traffic), PATIENCE_MS);
+    assert.ok((await traffic.finish()) > 42);
+  });
 });
 
 describe('pass-through', () => {

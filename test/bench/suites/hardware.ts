@@ -34,7 +34,7 @@ function writes(name: string, pair: SitePair, size: number) {
 }
 
 export default (async (scope) => {
-  const fabric = await startFabric(scope, { soft: { dataPath: 'soft' } });
+  const fabric = await startFabric(scope, { soft: {} }, ['--link-security', 'none']);
   const bare = { server: new BareSite(fabric.server, DEVICES[0]), client: new BareSite(fabric.client, DEVICES[1]) };
   const [small, large] = [65536, MIB].map((size) => writes('directly on the device', bare, size));
   const oneDevice = { server: bare.server, client: bare.server };
@@ -49,6 +49,6 @@ export default (async (scope) => {
     },
     { probe: writes('NIC path', fabric, 65536), baseline: small },
     { probe: writes('NIC path', fabric, MIB), baseline: large },
-    { probe: writes('soft path between hosts', pairWith(fabric, { tenant: 'soft' }), MIB), baseline: large },
+    { probe: writes('RDMA links, not encrypted', pairWith(fabric, { tenant: 'soft' }), MIB), baseline: large },
   ];
 }) satisfies Suite;
