@@ -11,6 +11,7 @@ import { loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine/tenants.js';
 import { type RunningNic, startNic } from './nic/start.js';
 import { GID_CHANGE_EVENT, PortEvent } from './protocol/constants.js';
+import { Hosting } from './registry/hosting.js';
 import { Registry } from './registry/registry.js';
 import { type RestServer, startRest } from './rest/server.js';
 import { Clients } from './sessions/clients.js';
@@ -84,6 +85,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   const addon = loadAddon();
   const store = await createStore(config, log);
   const registry = new Registry({ config, store, log });
+  const hosting = new Hosting(store);
   const sysfs = new SysfsTrees(registry, (endpoint) => planeOf(endpoint).place, log);
   const peers = new Peers(config.hostId, log);
   const busyPoll = config.busyPoll ? { busyPollCpus: config.busyPoll } : {};
@@ -143,7 +145,14 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   // Verbs and rdma_cm objects
   const links = (): Links | undefined => cluster?.links;
   const paths = new Paths(registry, links);
-  const multicast = new Multicast(peers, store, tenants, links, new GroupSenders(registry, store, engine, tenants));
+  const multicast = new Multicast(
+    peers,
+    store,
+    tenants,
+    links,
+    new GroupSenders(registry, store, engine, tenants),
+    hosting,
+  );
   const qps = new QpTable(registry, refusals, multicast);
   addDeviceCommands(table, planeOf, ports);
   addMemoryCommands(table, planeOf);
@@ -163,7 +172,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
 
   if (config.backend === 'verbs') {
     nic = await startNic(
-      { config, log, engine, peers, registry, store, soft, member: (host) => cluster?.member(host) },
+      { config, log, engine, peers, registry, store, hosting, soft, member: (host) => cluster?.member(host) },
       {
         portChanged: () => {
           for (const endpoint of registry.endpoints()) ports.review(endpoint);
@@ -179,6 +188,8 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   if (config.store !== 'file') {
     const tenantNumber = (name: string): number => tenants.numberOf(name);
     cluster = await joinCluster({
+      hosting,
+      duplicates: registry.duplicates,
       config,
       log,
       store,
@@ -209,7 +220,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
       ports.review(endpoint);
     }),
   };
-  rest = await startRest({ config, log, store, registry, engine, peers, nicDoctor: nic?.doctor, control });
+  rest = await startRest({ config, log, store, registry, engine, peers, cluster, nicDoctor: nic?.doctor, control });
   defer(() => rest?.close());
   return registry;
 }

@@ -32,10 +32,11 @@ tenantCreation: on-use
 updateStrategy:
   type: OnDelete
 
-tls:
-  # A Secret with ca.crt, tls.crt and tls.key. Unset, the chart makes one and keeps it across upgrades.
-  existingSecret: ""
-  days: 3650
+# Lets REST, on any node, change and delete every tenant. Otherwise only kubectl does.
+routersEditTenants: false
+
+# Nodes that are no longer trusted. Other routers drop them, and the API server refuses their routers' writes.
+refusedNodes: []
 
 router:
   peerPort: 7471

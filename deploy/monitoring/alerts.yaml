@@ -16,6 +16,34 @@ groups:
         annotations:
           summary: The router at {{ $labels.instance }} cannot reach its store
           description: Established traffic goes on, but endpoints cannot be made and tenant changes do not arrive.
+      - alert: VerbwayLinkDown
+        expr: verbway_peer_link_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The router at {{ $labels.instance }} has no data link to {{ $labels.peer }}
+          description: RDMA between the two hosts fails. "verbway doctor" on either tries the link, and names the cause.
+      - alert: VerbwayLinkFlapping
+        expr: increase(verbway_peer_reconnections_total[15m]) / verbway_peer_links > 5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The links between {{ $labels.instance }} and {{ $labels.peer }} keep breaking
+          description: Each break stalls RC and loses datagrams. Both routers' logs say why, under "a link is down".
+      - alert: VerbwayLinkFellBackToTcp
+        expr: verbway_peer_carrier{carrier="tcp"} and ignoring (carrier) max_over_time(verbway_peer_carrier{carrier="rdma"}[1d])
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: TCP carries links between {{ $labels.instance }} and {{ $labels.peer }} that RDMA used to
+          description: Traffic goes on, more slowly. Check the device and the fabric with "verbway doctor --nic".
+      - alert: VerbwayLinkSlow
+        expr: verbway_peer_round_trip_seconds > 0.01 and verbway_peer_round_trip_seconds > 10 * quantile_over_time(0.5, verbway_peer_round_trip_seconds[1d])
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The round trip from {{ $labels.instance }} to {{ $labels.peer }} is {{ $value | humanizeDuration }}
+          description: That is over ten times the usual. Look for congestion or loss between the two hosts.
       - alert: VerbwayCertificateExpiring
         expr: verbway_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 15m

@@ -1,11 +1,15 @@
 // What Node lacks: packet sockets that pass descriptors, sealed memory, and watching a descriptor.
 #include <fcntl.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <linux/sockios.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
+#include <sys/xattr.h>
 #include <uv.h>
 
+#include <climits>
 #include <cstring>
 
 #include "addon/binding.h"
@@ -45,12 +49,12 @@ private:
     sockaddr_un address_{};
 };
 
-Descriptor packet_socket() {
-    return Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket"));
+Descriptor unix_socket(int type) {
+    return Descriptor(checked(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket"));
 }
 
 Napi::Value listen_on(const Info &info) {
-    Descriptor listener = packet_socket();
+    Descriptor listener = unix_socket(info[1].IsUndefined() ? SOCK_SEQPACKET : SOCK_STREAM);
     guard_client_socket(listener.get());
     const std::string what = "listen on " + info[0].As<Napi::String>().Utf8Value();
     checked(bind(listener.get(), SocketAddress(info[0]).get(), sizeof(sockaddr_un)), what.c_str());
@@ -59,7 +63,7 @@ Napi::Value listen_on(const Info &info) {
 }
 
 Napi::Value connect_to(const Info &info) {
-    Descriptor connection = packet_socket();
+    Descriptor connection = unix_socket(SOCK_SEQPACKET);
     const std::string what = "connect to " + info[0].As<Napi::String>().Utf8Value();
     checked(connect(connection.get(), SocketAddress(info[0]).get(), sizeof(sockaddr_un)), what.c_str());
     return number(info, connection.release());
@@ -144,6 +148,34 @@ Napi::Value peer_credentials(const Info &info) {
     credentials["uid"] = peer.uid;
     credentials["gid"] = peer.gid;
     return credentials;
+}
+
+Napi::Value peer_groups(const Info &info) {
+    std::vector<gid_t> groups(NGROUPS_MAX);
+    auto size = static_cast<socklen_t>(groups.size() * sizeof(gid_t));
+    checked(getsockopt(to_fd(info[0]), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size), "read a peer's groups");
+    Napi::Array list = Napi::Array::New(info.Env());
+    for (uint32_t index = 0; index < size / sizeof(gid_t); ++index) {
+        list[index] = groups[index];
+    }
+    return list;
+}
+
+Napi::Value allow_search(const Info &info) {
+    constexpr auto kNobody = static_cast<uint32_t>(ACL_UNDEFINED_ID);
+    const struct {
+        posix_acl_xattr_header header;
+        std::array<posix_acl_xattr_entry, 5> entries;
+    } list{{POSIX_ACL_XATTR_VERSION},
+           {{{ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, kNobody},
+             {ACL_USER, ACL_EXECUTE, to_u32(info[1])},
+             {ACL_GROUP_OBJ, 0, kNobody},
+             {ACL_MASK, ACL_EXECUTE, kNobody},
+             {ACL_OTHER, 0, kNobody}}}};
+    const std::string path = info[0].As<Napi::String>();
+    checked(lsetxattr(path.c_str(), "system.posix_acl_access", &list, sizeof(list), 0),
+            ("set the access list of " + path).c_str());
+    return info.Env().Undefined();
 }
 
 Napi::Value unread_bytes(const Info &info) {
@@ -284,6 +316,8 @@ void define_descriptors(Napi::Object &exports) {
     define(exports, "closeElsewhere", close_on_other_thread);
     define(exports, "send", send_message);
     define(exports, "peerCredentials", peer_credentials);
+    define(exports, "peerGroups", peer_groups);
+    define(exports, "allowSearch", allow_search);
     define(exports, "unreadBytes", unread_bytes);
     define(exports, "watch", watch);
     define(exports, "socketPair", socket_pair);

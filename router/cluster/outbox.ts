@@ -1,8 +1,8 @@
-import { randomUUID } from 'node:crypto';
+import { randomUUID, X509Certificate } from 'node:crypto';
 import { Client, type ClientDuplexStream, credentials } from '@grpc/grpc-js';
 import type { Logger } from 'pino';
 import type { HostRecord } from '../store/store.js';
-import type { Certificates } from './certificates.js';
+import type { Identity } from './identity.js';
 import { type Envelope, PeerError } from './peers.js';
 import { type Batch, CHANNEL_OPTIONS, DELIVER, hostPort, MAX_BODY_BYTES, type Receipt } from './protocol.js';
 
@@ -15,8 +15,10 @@ const sizeOf = ({ body }: Envelope): number => Buffer.byteLength(body) + ENVELOP
 
 export interface OutboxParts {
   self: HostRecord;
-  certificates: Certificates;
+  identity: Identity;
   log: Logger;
+  /** Throws unless it is the target's. */
+  verify(certificate: X509Certificate): void;
   onDisconnected(): void;
 }
 
@@ -65,13 +67,21 @@ export class Outbox {
 
   /** A new client each time, so that it has the current certificates and no back-off of its own. */
   #connect(): void {
-    const { self, certificates } = this.#parts;
-    const { ca, key, cert } = certificates.files;
-    // The cluster's authority signs only routers, so its signature is the identity and names do not matter.
-    const anyName = { checkServerIdentity: () => undefined };
+    const { self, identity, verify } = this.#parts;
+    const { key, cert } = identity.own;
+    // With nothing to go by, its own: an empty list would stand for the system's authorities.
+    const ca = identity.authority ?? (this.target.certificate || cert);
+    const checkServerIdentity = (_name: string, { raw }: { raw: Buffer }): Error | undefined => {
+      try {
+        verify(new X509Certificate(raw));
+        return undefined;
+      } catch (error) {
+        return error as Error;
+      }
+    };
     const client = new Client(
       hostPort(this.target.address ?? '', this.target.peerPort ?? 0),
-      credentials.createSsl(Buffer.from(ca), Buffer.from(key), Buffer.from(cert), anyName),
+      credentials.createSsl(Buffer.from(ca), Buffer.from(key), Buffer.from(cert), { checkServerIdentity }),
       {
         ...CHANNEL_OPTIONS,
         'grpc.enable_http_proxy': 0,

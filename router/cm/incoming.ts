@@ -58,6 +58,9 @@ export class Incoming {
       .find((owner) => owner.state === 'listening' && owner.datagram === datagram);
     const backlog = listener?.backlog;
     const releaseQuota = backlog && !backlog.overflows && this.#charge(endpoint);
+    const mistake = toItself && !listener && this.parts.registry.resolver.mistakenFor(endpoint, target.ip);
+    if (mistake)
+      this.parts.noteFailure(endpoint, 'cmConnect', new Refusal('EHOSTUNREACH', mistake.reason, mistake.message));
     if (!listener || !backlog || !releaseQuota) {
       turnAway({ message: 'refusal', reason: listener ? RejectReason.noResources : RejectReason.noListener });
       return;
@@ -81,7 +84,7 @@ export class Incoming {
 
     // The caller's router has checked the same, but perhaps against older tenants, addresses and policies.
     const isGenuine = (): boolean =>
-      toItself || this.parts.registry.resolver.resolvesTo(endpoint.tenant, sourceIp, source.endpointId);
+      toItself || this.parts.registry.resolver.resolvesTo(endpoint.tenant, sourceIp, source.endpointId, peer);
     const isAllowed = (): boolean => isGenuine() && !objectionTo(this.parts, id, peer);
     const catchUp = async (): Promise<void> => {
       if (!isGenuine()) await this.parts.refresh({ isOver: isGenuine });

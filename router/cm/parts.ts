@@ -6,7 +6,9 @@ import type { Lack } from '../store/store.js';
 /** What the connection manager needs from the rest of the router. */
 export interface CmParts {
   peers: Pick<Peers, 'self' | 'notify' | 'handle' | 'onHostLost'>;
-  registry: Pick<Registry, 'endpoint' | 'policy'> & { resolver: Pick<Registry['resolver'], 'resolve' | 'resolvesTo'> };
+  registry: Pick<Registry, 'endpoint' | 'policy'> & {
+    resolver: Pick<Registry['resolver'], 'resolve' | 'resolvesTo' | 'mistakenFor'>;
+  };
   /** Catches up with other routers' writes. */
   refresh(lack: Lack): Promise<void>;
   cutQp(endpointId: string, qpNum: number, peerEndpointId: string): void;

@@ -67,6 +67,11 @@ export interface Engine extends LinkCalls {
   /** Tells two libraries to use a channel that both have taken. If that cannot be done now, `busy` comes again. */
   goDirect(from: DirectEnd, to: DirectEnd, channel: number, addressHandle: number): Promise<void>;
 
+  /** Replaces those whose datagrams a link may bring; a new link has none. */
+  setSenders(
+    link: number,
+    allowed: { senders: { endpoint: bigint; gid: Uint8Array }[]; multicast: boolean },
+  ): Promise<unknown>;
   /** Replaces a group's members; with none it is removed. */
   setMulticastGroup(tenant: number, group: MulticastGroup): Promise<void>;
   /** From now on the endpoint hears, in any group, only these. */
@@ -99,8 +104,8 @@ export interface Addon extends TlsCalls {
   readonly sharedBytesPerChannel: number;
   createEngine(options: EngineOptions, onEvent: (event: EngineEvent) => void): Engine;
 
-  /** A listening SOCK_SEQPACKET socket. The path may be longer than 108 bytes. */
-  listen(path: string): number;
+  /** A listening socket, by default SOCK_SEQPACKET. The path may be longer than 108 bytes. */
+  listen(path: string, type?: 'stream'): number;
   /** For tests and probes. */
   connect(path: string): number;
   /** -1 when nobody is waiting. */
@@ -117,8 +122,12 @@ export interface Addon extends TlsCalls {
   closeElsewhere(socket: number): void;
   /** Sends one message with up to 16 descriptors. False when the socket is full. */
   send(socket: number, message: Uint8Array, fds?: readonly number[]): boolean;
-  /** As seen from this process's namespaces; for display only. */
+  /** As of its `connect`, and as seen from this process's namespaces. */
   peerCredentials(socket: number): { pid: number; uid: number; gid: number };
+  /** Its supplementary groups, likewise. */
+  peerGroups(socket: number): number[];
+  /** Closes a directory to all but its owner, and one user who may pass through it. */
+  allowSearch(path: string, uid: number): void;
   /** Starts out wanting `readable`. */
   watch(fd: number, onReady: (readable: boolean, writable: boolean) => void): Watcher;
 

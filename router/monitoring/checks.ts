@@ -1,4 +1,5 @@
 /** The part of `verbway doctor` that only the router can see. */
+
 import { access, constants, readdir, readFile, stat, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isLoopback } from '../../src/common/addresses.js';
@@ -8,10 +9,12 @@ import type { Finding, HostView } from '../../src/common/report-schemas.js';
 import { allowsAddress } from '../../src/common/tenant.js';
 import { formatSize } from '../../src/common/units.js';
 import { VERSION } from '../../src/common/version.js';
+import { RENUMBERING_CURE } from '../registry/duplicates.js';
 import type { Attachment, Endpoint } from '../registry/registry.js';
 import { RESOURCES } from '../sessions/resources.js';
 import { readAgentFindings } from './agent.js';
 import { type CertificateState, readCertificates } from './certificates.js';
+import { checkLink, checkLinksInUse, describePeers } from './link-health.js';
 import { checkNamespaces } from './network-policy.js';
 import type { ObservedParts } from './parts.js';
 import { checkSettings, checkStoreAccess } from './set-up.js';
@@ -33,15 +36,29 @@ function checkCertificate({ use, path, expires, error }: CertificateState): Find
     : ok(subject, `valid for ${days} days`);
 }
 
-export function checkHost({ id, version, address, error, status }: HostView): Finding {
+export function checkHost({ cluster }: ObservedParts, { id, version, address, error, status }: HostView): Finding {
   const subject = `peer ${id}`;
   if (!status) {
-    const fix = `check that it runs, that ${address ?? 'it'} admits the routers' ports, and that both have the same ca.crt`;
+    const fix = `check that it runs, that ${address ?? 'it'} admits the routers' ports, and that each has its own certificate from one authority`;
     return fault(subject, `does not answer: ${error}`, fix);
   }
   if (status.draining) return warning(subject, 'is draining', 'restart it, or run "verbway drain --cancel" there');
+  const [ours, theirs] = [cluster?.revocations() ?? 0, status.revocations ?? 0];
+  if (ours !== theirs) {
+    const detail = `knows of ${theirs} withdrawn certificates, this router of ${ours}`;
+    return warning(subject, detail, 'copy the latest ca.crl into the --tls-dir of both');
+  }
   if (version !== VERSION) return warning(subject, `runs ${version}, this router ${VERSION}`, 'finish the upgrade');
   return ok(subject, `answers, version ${version}`);
+}
+
+async function checkPeers(parts: ObservedParts): Promise<Finding[]> {
+  const others = (await askAllHosts(parts)).filter(({ id }) => id !== parts.config.hostId);
+  const inUse = new Map((await describePeers(parts)).map((peer) => [peer.host, checkLinksInUse(peer)]));
+  return others.flatMap((host) => {
+    const tried = [checkHost(parts, host), ...checkLink(parts, host.link ?? [])];
+    return tried.some(({ outcome }) => outcome === 'fault') ? tried : [...tried, ...(inUse.get(host.id) ?? [])];
+  });
 }
 
 async function checkDisk(subject: string, path: string): Promise<Finding> {
@@ -123,7 +140,7 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
     ...(await checkStoreAccess(config)),
     ...checkSettings(config),
     ...(await readCertificates(config)).map(checkCertificate),
-    ...(await askAllHosts(parts)).filter(({ id }) => id !== config.hostId).map(checkHost),
+    ...(await checkPeers(parts)),
     ...checkTenants(parts),
     ...checkNamespaces(parts),
     ...(await readAgentFindings(config.runDir)),
@@ -158,6 +175,13 @@ function checkAddress({ store, registry }: ObservedParts, { id, tenant }: Endpoi
   if (isLoopback(ip)) return ok(subject, 'reaches this endpoint only');
   if (settings && !allowsAddress(settings, ip)) {
     return fault(subject, `lies outside the cidrs of ${tenant}`, 'widen the cidrs, or use another address');
+  }
+  if (registry.duplicates.of(tenant, ip).length > 0) {
+    return warning(
+      subject,
+      `several containers of ${tenant} have it, so it does not work between hosts`,
+      RENUMBERING_CURE,
+    );
   }
   if (owner?.endpointId === id) return ok(subject, `is published in tenant ${tenant}`);
   if (!owner) return fault(subject, 'is not published', 'check the store with "verbway doctor"');

@@ -1,9 +1,10 @@
 import { readdir } from 'node:fs/promises';
 import { Counter, Gauge, Registry } from 'prom-client';
-import type { TrafficTotals } from '../../src/common/report-schemas.js';
+import type { PeerView, TrafficTotals } from '../../src/common/report-schemas.js';
 import { RESOURCES } from '../sessions/resources.js';
 import { QP_PATHS } from '../verbs/data-plane.js';
 import { readCertificates } from './certificates.js';
+import { describePeers } from './link-health.js';
 import type { ObservedParts } from './parts.js';
 import { localStatus } from './status.js';
 import type { TrafficMeter } from './traffic.js';
@@ -115,6 +116,40 @@ function addEndpoints(page: Page, { config, control }: ObservedParts, endpoints:
   page.gauge('endpoints_without_series', 'Endpoints beyond metricsEndpoints', endpoints.length - shown.length);
 }
 
+/** Only hosts that this one has links with, or a large cluster would have series for every pair. */
+function addPeers(page: Page, all: PeerView[]): void {
+  const peers = all.filter(({ links }) => links > 0);
+  const each = (value: (peer: PeerView) => number | undefined): Sample[] =>
+    peers.flatMap((peer): Sample[] => {
+      const amount = value(peer);
+      return amount === undefined ? [] : [[{ peer: peer.host }, amount]];
+    });
+  const carriers = peers.flatMap(({ host, carriers }) =>
+    carriers.map((carrier): Sample => [{ peer: host, carrier }, 1]),
+  );
+  page.gauge(
+    'peer_links',
+    'Data links with another host',
+    each(({ links }) => links),
+  );
+  page.gauge(
+    'peer_link_up',
+    '1 while all of them are up',
+    each(({ state }) => Number(state === 'up')),
+  );
+  page.gauge('peer_carrier', '1 for what carries those that are up', carriers);
+  page.gauge(
+    'peer_round_trip_seconds',
+    'Their shortest round trip',
+    each(({ roundTripSeconds }) => roundTripSeconds),
+  );
+  page.counter(
+    'peer_reconnections_total',
+    'Connections that replaced an earlier one',
+    each(({ reconnections }) => reconnections),
+  );
+}
+
 async function addRouter(page: Page, parts: ObservedParts, threads: Traffic['threads']): Promise<void> {
   const status = localStatus(parts);
   const { host, version, backend } = status;
@@ -137,6 +172,7 @@ async function addRouter(page: Page, parts: ObservedParts, threads: Traffic['thr
   page.gauge('clients', 'Connected processes', status.clients);
   page.counter('engine_busy_seconds_total', 'Time an engine thread spent on work', perThread('busySeconds'));
   page.counter('engine_cpu_seconds_total', 'CPU time of an engine thread, with spinning', perThread('cpuSeconds'));
+  addPeers(page, await describePeers(parts));
   page.gauge('certificate_expiry_timestamp_seconds', 'When a certificate expires', expiries);
 }
 

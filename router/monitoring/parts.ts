@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
+import type { Cluster } from '../cluster/cluster.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Engine } from '../engine/addon.js';
 import type { NicDoctor } from '../nic/doctor.js';
@@ -16,6 +17,8 @@ export interface ObservedParts {
   control: RouterControl;
   engine: Pick<Engine, 'counters'>;
   peers: Peers;
+  /** None with the file store. */
+  cluster: Pick<Cluster, 'links' | 'revocations'> | undefined;
   /** With `--backend verbs`. */
   nicDoctor: Pick<NicDoctor, 'examine'> | undefined;
 }

@@ -4,9 +4,11 @@ import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
 import { invalidField, quote, VerbwayError } from '../../src/common/errors.js';
 import { fault, ok } from '../../src/common/findings.js';
 import type { Finding } from '../../src/common/report-schemas.js';
+import { RENUMBERING_CURE } from '../registry/duplicates.js';
 import { sourceAddressFor } from '../registry/registry.js';
 import type { PublishedAddress } from '../store/store.js';
 import { checkFaults, checkHost, checkStore } from './checks.js';
+import { checkLink, tryLink } from './link-health.js';
 import { checkNetworkPolicy } from './network-policy.js';
 import type { ObservedParts } from './parts.js';
 import { askHost } from './status.js';
@@ -52,7 +54,10 @@ function checkResolution(parts: ObservedParts, subject: string, tenant: string, 
   if (rivals.length > 0) {
     const owners = rivals.map((rival) => `${rival.endpointId} of tenant ${rival.tenant}`).join(' and ');
     const meaning = candidates.length > 1 ? `is ambiguous: it also means ${owners}` : `means ${owners}`;
-    return fault(subject, `in tenant ${tenant}, ${ip} ${meaning}`, 'give one of them another address');
+    const fix = rivals.some((rival) => rival.tenant === wanted.tenant)
+      ? RENUMBERING_CURE
+      : 'give one of them another address';
+    return fault(subject, `in tenant ${tenant}, ${ip} ${meaning}`, fix);
   }
   if (candidates.length === 1) return ok(subject, `in tenant ${tenant}, ${ip} means ${endpointId}`);
   return fault(subject, `${ip} is unpublished or outside its tenant's cidrs`, `verbway doctor ${endpointId}`);
@@ -71,7 +76,9 @@ async function checkLocation(parts: ObservedParts, { endpointId, host }: Publish
   const local = parts.registry.endpoint(endpointId);
   if (local) return checkFaults(parts, local);
   const record = parts.store.hosts().get(host);
-  return [record ? checkHost(await askHost(parts, record)) : fault(`peer ${host}`, 'has left the cluster', 'start it')];
+  return [
+    record ? checkHost(parts, await askHost(parts, record)) : fault(`peer ${host}`, 'has left the cluster', 'start it'),
+  ];
 }
 
 export async function checkReachability(parts: ObservedParts, from: string, to: string): Promise<Finding[]> {
@@ -94,6 +101,9 @@ export async function checkReachability(parts: ObservedParts, from: string, to: 
   if (target.endpointId === source.endpointId) return [found, ...(await checkLocation(parts, source))];
   const policy = checkPolicy(parts, source.tenant, target.tenant);
   if (policy.outcome !== 'ok') return [...outage, found, policy];
+  const locations = (await Promise.all([source, target].map((end) => checkLocation(parts, end)))).flat();
+  const bothAnswer = !locations.some(({ subject, outcome }) => outcome === 'fault' && subject.startsWith('peer '));
+  const trials = bothAnswer && source.host !== target.host ? await tryLink(parts, source.host, target.host) : [];
   return [
     ...outage,
     found,
@@ -102,6 +112,7 @@ export async function checkReachability(parts: ObservedParts, from: string, to: 
     checkResolution(parts, 'address', source.tenant, target),
     checkResolution(parts, 'return address', target.tenant, source),
     checkDataPaths(parts, [source, target]),
-    ...(await Promise.all([source, target].map((end) => checkLocation(parts, end)))).flat(),
+    ...locations,
+    ...checkLink(parts, trials),
   ];
 }

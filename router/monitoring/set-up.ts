@@ -40,7 +40,7 @@ function checkIdleSettings(config: RouterConfig): Finding[] {
       'partition',
     ]),
     ...needs('--store etcd', config.store === 'etcd', ['etcd', 'etcdTlsDir']),
-    ...needs('--store etcd or kubernetes', config.store !== 'file', ['tlsDir']),
+    ...needs('--store etcd or kubernetes', config.store !== 'file', ['tlsDir', 'refusedHosts']),
   ];
 }
 

@@ -67,6 +67,8 @@ export interface GrantOptions {
   peers: Peers;
   address(): HostAddress;
   mayTalk(tenant: string, other: string): boolean;
+  /** Whether that other router hosts the endpoint, in that tenant. */
+  hosts(host: string, tenant: string, endpointId: string): Promise<boolean>;
   /** Resolves when no QP can still be aimed at this host on the word of an earlier run. */
   settled: Promise<void>;
   timeoutMs: number;
@@ -203,9 +205,12 @@ export class Grants {
   }
 
   async #decide(request: Static<typeof GrantRequest>, from: string): Promise<Static<typeof GrantReply>> {
+    const { peers, hosts } = this.#options;
+    const isGenuine = from === peers.self || (await hosts(from, request.tenant, request.source.endpointId));
     await this.#options.settled;
     const standing = this.#standings.get(request.target.qpn);
     if (
+      !isGenuine ||
       standing?.party.endpointId !== request.target.endpointId ||
       standing.leaving ||
       standing.party.type !== request.qpType ||

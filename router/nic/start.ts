@@ -1,4 +1,5 @@
 /** `--backend verbs`: opens the host's devices, and starts what uses them. */
+
 import { existsSync } from 'node:fs';
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -7,6 +8,7 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Engine } from '../engine/addon.js';
+import type { Hosting } from '../registry/hosting.js';
 import type { Registry } from '../registry/registry.js';
 import type { SoftPath } from '../soft/soft-path.js';
 import type { HostRecord, Store } from '../store/store.js';
@@ -27,6 +29,7 @@ export interface NicNeeds {
   log: Logger;
   engine: Engine;
   peers: Peers;
+  hosting: Pick<Hosting, 'confirm'>;
   registry: Pick<Registry, 'mayTalk' | 'tenant' | 'on'>;
   store: Pick<Store, 'watch' | 'hosts' | 'refresh'>;
   soft: SoftPath;
@@ -71,7 +74,7 @@ async function markGrants(
 
 /** Before the router joins a cluster, whose first link may come at once. */
 export async function startNic(needs: NicNeeds, listener: NicListener): Promise<RunningNic> {
-  const { config, log, engine, peers, registry, store, soft, member } = needs;
+  const { config, log, engine, peers, registry, store, hosting, soft, member } = needs;
   const rails = await openRails(engine.nic, config, log);
   const lockable = lockableBytes();
   if (lockable !== undefined) log.warn(`the memlock limit bounds all registered memory to ${lockable} bytes; raise it`);
@@ -82,6 +85,7 @@ export async function startNic(needs: NicNeeds, listener: NicListener): Promise<
     peers,
     address: () => path.port.address,
     mayTalk: (tenant, other) => registry.mayTalk(tenant, other),
+    hosts: (host, tenant, endpointId) => hosting.confirm(host, tenant, endpointId),
     settled: marker.settled,
     timeoutMs: PEER_TIMEOUT_MS + config.leaseSeconds * 1000,
   });

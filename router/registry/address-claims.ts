@@ -1,7 +1,10 @@
 import type { Logger } from 'pino';
 import { isLoopback } from '../../src/common/addresses.js';
-import { messageOf } from '../../src/common/errors.js';
+import { CONTAINER_LABEL } from '../../src/common/container-label.js';
+import { hasCode, messageOf } from '../../src/common/errors.js';
+import { addressInUse } from '../store/cache.js';
 import type { PublishedAddress, Store } from '../store/store.js';
+import type { Duplicates } from './duplicates.js';
 import type { Endpoint } from './model.js';
 
 const RECLAIM_BATCH = 32;
@@ -12,13 +15,21 @@ function publishedAddressesOf({ id, tenant, addresses, host, pod }: Endpoint): P
     .map((ip) => ({ tenant, ip, endpointId: id, host, ...(pod && { pod }) }));
 }
 
+function namespaceKey({ id, shareKey }: Endpoint, { tenant, ip }: PublishedAddress): string {
+  return `${tenant}/${ip}/${shareKey ?? id}`;
+}
+
 /** Publishes the addresses of this router's endpoints. The registry runs one change at a time. */
 export class AddressClaims {
   readonly #store: Store;
   readonly #log: Logger;
   readonly #unclaimed = new Map<Endpoint, string>();
+  readonly #duplicates: Duplicates;
+  /** Containers' addresses, by `namespaceKey`. */
+  readonly #inNamespaces = new Map<string, PublishedAddress>();
 
-  constructor(store: Store, log: Logger) {
+  constructor(store: Store, duplicates: Duplicates, log: Logger) {
+    this.#duplicates = duplicates;
     this.#store = store;
     this.#log = log;
   }
@@ -28,10 +39,16 @@ export class AddressClaims {
     return this.#unclaimed;
   }
 
+  /** Whether `retry` may have something to do. */
+  get isWaiting(): boolean {
+    return this.#unclaimed.size > 0 || this.#duplicates.own.length > 0;
+  }
+
   /** For a new endpoint, which is not made if this rejects. */
   async claim(endpoint: Endpoint): Promise<void> {
     const addresses = publishedAddressesOf(endpoint);
-    if (addresses.length > 0) await this.#store.publish(addresses);
+    if (CONTAINER_LABEL in endpoint.labels) await this.#claimForContainer(endpoint, addresses);
+    else if (addresses.length > 0) await this.#store.publish(addresses);
   }
 
   /** For endpoints that exist already. Those that cannot have their addresses now are left for `retry`. */
@@ -42,16 +59,52 @@ export class AddressClaims {
   }
 
   /** Calls the store only for addresses that look free. */
-  retry(): Promise<void> {
+  async retry(): Promise<void> {
     const isFree = ({ tenant, ip, endpointId }: PublishedAddress): boolean =>
       (this.#store.address(tenant, ip)?.endpointId ?? endpointId) === endpointId;
-    return this.reclaim([...this.#unclaimed.keys()].filter((endpoint) => publishedAddressesOf(endpoint).every(isFree)));
+    const mayClaim = (endpoint: Endpoint): boolean =>
+      CONTAINER_LABEL in endpoint.labels || publishedAddressesOf(endpoint).every(isFree);
+    await this.reclaim([...this.#unclaimed.keys()].filter(mayClaim));
+    if (!this.#store.health().reachable) return;
+    for (const address of this.#duplicates.own.filter(isFree)) await this.#publishUnlessTaken(address).catch(() => {});
   }
 
   async withdraw(endpoint: Endpoint): Promise<void> {
     this.#unclaimed.delete(endpoint);
     const addresses = publishedAddressesOf(endpoint);
+    for (const address of addresses) {
+      this.#duplicates.setOwn(address, false);
+      const key = namespaceKey(endpoint, address);
+      if (this.#inNamespaces.get(key)?.endpointId === endpoint.id) this.#inNamespaces.delete(key);
+    }
     if (addresses.length > 0) await this.#store.withdraw(addresses);
+  }
+
+  /** A container starts whoever has its address. */
+  async #claimForContainer(endpoint: Endpoint, addresses: PublishedAddress[]): Promise<void> {
+    for (const address of addresses) {
+      // Unless that is its own network namespace, whose endpoint the hook then shares.
+      const neighbour = this.#inNamespaces.get(namespaceKey(endpoint, address));
+      if (neighbour && neighbour.endpointId !== endpoint.id) throw addressInUse(neighbour);
+    }
+    const fresh = addresses.filter((address) => !this.#inNamespaces.has(namespaceKey(endpoint, address)));
+    try {
+      for (const address of addresses) await this.#publishUnlessTaken(address);
+    } catch (error) {
+      await this.withdraw({ ...endpoint, addresses: fresh.map(({ ip }) => ip) });
+      throw error;
+    }
+    for (const address of addresses) this.#inNamespaces.set(namespaceKey(endpoint, address), address);
+  }
+
+  async #publishUnlessTaken(address: PublishedAddress): Promise<void> {
+    try {
+      await this.#store.publish([address]);
+      this.#duplicates.setOwn(address, false);
+    } catch (error) {
+      if (!hasCode(error, 'address-in-use')) throw error;
+      this.#duplicates.setOwn(address, true);
+    }
   }
 
   async #reclaim(endpoint: Endpoint): Promise<void> {

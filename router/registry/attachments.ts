@@ -1,12 +1,14 @@
 import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { chmod, mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Static, Type } from 'typebox';
 import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
 import { MAX_SOCKET_PATH_BYTES } from '../../src/common/paths.js';
-import { type AttachmentRequest, AttachmentView, Strict } from '../../src/common/schemas.js';
+import { type AttachmentRequest, AttachmentView, type HostUser, Strict } from '../../src/common/schemas.js';
 import { labelForContainers } from '../../src/common/selinux.js';
+import { userDirectory, usersDirectory } from '../../src/common/user-paths.js';
 import { validate } from '../../src/common/validate.js';
 import { RecordFolder } from '../store/record-folder.js';
 import type { Attachment, AttachmentServer, Endpoint, RegistryContext } from './model.js';
@@ -15,12 +17,12 @@ const PRIVATE_MODE = 0o700;
 const ID_BYTES = 10;
 const ID_PATTERN = new RegExp(`^[0-9a-f]{${ID_BYTES * 2}}$`);
 
-const { id, held, labels, createdAt } = AttachmentView.properties;
-const AttachmentRecord = Strict({ id, held, labels, createdAt, endpointId: Type.Optional(Type.String()) });
+const { id, held, labels, createdAt, user } = AttachmentView.properties;
+const AttachmentRecord = Strict({ id, held, labels, createdAt, user, endpointId: Type.Optional(Type.String()) });
 type AttachmentRecord = Static<typeof AttachmentRecord>;
 
-function recordOf({ id, held, labels, createdAt }: Attachment, endpoint: Endpoint | undefined): AttachmentRecord {
-  return { id, held, labels, createdAt, endpointId: endpoint?.id };
+function recordOf({ id, held, labels, createdAt, user }: Attachment, endpoint: Endpoint | undefined): AttachmentRecord {
+  return { id, held, labels, createdAt, user, endpointId: endpoint?.id };
 }
 
 /** This router's attachments and their directories. The registry runs one change at a time. */
@@ -77,27 +79,34 @@ export class AttachmentTable {
     await mkdir(this.#root, { recursive: true, mode: PRIVATE_MODE });
     await chmod(this.#root, PRIVATE_MODE);
     labelForContainers(this.#root);
-    const directories = new Set((await readdir(this.#root)).filter((name) => ID_PATTERN.test(name)));
+    const directories = new Set(await this.#directoriesOnDisk());
     for (const { endpointId, ...record } of (await this.#records.load()).values()) {
       // One whose endpoint's record is absent is pending for this run. Its own record still names that endpoint.
       const endpoint = endpointId === undefined ? undefined : endpointOf(endpointId);
-      if (!directories.delete(record.id)) {
+      const attachment = this.#describe(record, endpoint);
+      if (!directories.delete(attachment.directory)) {
         await this.#records.delete(record.id);
         continue;
       }
-      const attachment = this.#describe(record, endpoint);
       await rm(attachment.socket, { force: true });
       await this.#serve(attachment);
     }
-    for (const orphan of directories) await rm(join(this.#root, orphan), { recursive: true, force: true });
+    for (const orphan of directories) await rm(orphan, { recursive: true, force: true });
   }
 
-  async create({ held = false, labels = {} }: AttachmentRequest, endpoint: Endpoint | undefined): Promise<Attachment> {
+  async create(
+    { held = false, labels = {} }: AttachmentRequest,
+    endpoint: Endpoint | undefined,
+    user?: HostUser,
+  ): Promise<Attachment> {
     if (this.size >= LIMITS.attachments) {
       throw new VerbwayError('limit-reached', `this router already has ${LIMITS.attachments} attachments`);
     }
     const id = randomBytes(ID_BYTES).toString('hex');
-    const attachment = this.#describe({ id, held, labels, createdAt: new Date().toISOString() }, endpoint);
+    const attachment = this.#describe(
+      { id, held, labels, createdAt: new Date().toISOString(), ...(user && { user }) },
+      endpoint,
+    );
     try {
       await this.#records.write(id, recordOf(attachment, endpoint));
       await mkdir(attachment.directory);
@@ -134,8 +143,18 @@ export class AttachmentTable {
     }
   }
 
+  async #directoriesOnDisk(): Promise<string[]> {
+    const list = async (parent: string, pattern: RegExp): Promise<string[]> =>
+      (existsSync(parent) ? await readdir(parent) : [])
+        .filter((name) => pattern.test(name))
+        .map((name) => join(parent, name));
+    const roots = [this.#root, ...(await list(usersDirectory(this.#context.config.runDir), /^\d+$/))];
+    return (await Promise.all(roots.map((root) => list(root, ID_PATTERN)))).flat();
+  }
+
   #describe(record: Omit<AttachmentRecord, 'endpointId'>, endpoint: Endpoint | undefined): AttachmentView {
-    const directory = join(this.#root, record.id);
+    const root = record.user ? userDirectory(this.#context.config.runDir, record.user.uid) : this.#root;
+    const directory = join(root, record.id);
     return { ...record, directory, socket: join(directory, 'socket'), endpoint };
   }
 

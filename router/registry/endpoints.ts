@@ -9,6 +9,7 @@ import { validate } from '../../src/common/validate.js';
 import { RecordFolder } from '../store/record-folder.js';
 import type { AddressClaims } from './address-claims.js';
 import { addressesOf, checkEndpointSpec, describeEndpoint, EndpointRecord } from './endpoint-spec.js';
+import { KeptCaps } from './kept-caps.js';
 import type { Endpoint, RegistryContext, Tenant } from './model.js';
 import type { TenantTable } from './tenants.js';
 
@@ -28,6 +29,7 @@ export class EndpointTable {
   readonly #context: RegistryContext;
   readonly #tenants: TenantTable;
   readonly #claims: AddressClaims;
+  readonly #caps: KeptCaps;
   readonly #entries = new Map<string, Entry>();
   readonly #persistent: RecordFolder<EndpointRecord>;
   readonly #volatile: RecordFolder<EndpointRecord>;
@@ -38,6 +40,7 @@ export class EndpointTable {
     this.#context = context;
     this.#tenants = tenants;
     this.#claims = claims;
+    this.#caps = new KeptCaps(config.stateDir);
     this.#persistent = new RecordFolder(join(config.stateDir, 'endpoints'), { parse });
     this.#volatile = new RecordFolder(join(config.runDir, 'records/endpoints'), {
       parse,
@@ -113,6 +116,7 @@ export class EndpointTable {
 
   async restore(): Promise<void> {
     const { config, log, events } = this.#context;
+    await this.#caps.load();
     const records = [...(await this.#persistent.load()).values(), ...(await this.#volatile.load()).values()];
     records.sort((a, b) => a.createdAt.localeCompare(b.createdAt));
     // A crash in the middle of `replace` leaves two records of one name.
@@ -160,7 +164,7 @@ export class EndpointTable {
     }
     const id = identity.id ?? `ep-${randomBytes(6).toString('hex')}`;
     if (this.#entries.has(id)) throw new VerbwayError('conflict', `there is already an endpoint ${id}`);
-    const record = { ...identity, id, createdAt: new Date().toISOString(), spec };
+    const record = { ...identity, id, createdAt: new Date().toISOString(), spec: await this.#caps.restore(spec) };
     const endpoint = describeEndpoint(record, tenant, config);
     await this.#claims.claim(endpoint);
     try {
@@ -198,6 +202,7 @@ export class EndpointTable {
     rateLimitsOf(qos);
     const entry = this.#entryOf(endpoint);
     const record = { ...entry.record, spec: { ...entry.record.spec, qos, labels } };
+    await this.#caps.keep(entry.record.spec, qos);
     await this.#folderOf(record).write(record.id, record);
     entry.record = record;
     Object.assign(entry.endpoint, { qos, labels });

@@ -25,6 +25,8 @@ export interface RegistryEvents {
   'tenant-changed': [Tenant];
   /** It was deleted, or has gone missing from the store. After its endpoints have gone. */
   'tenant-removed': [name: string];
+  /** It was deleted or forgotten, so a later tenant of that name must inherit nothing. */
+  'tenant-erased': [name: string];
   /** Also for a suspended one, when its tenant is back. */
   'endpoint-added': [Endpoint];
   'endpoint-changed': [Endpoint];

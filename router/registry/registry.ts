@@ -7,12 +7,14 @@ import type {
   Binding,
   EndpointQos,
   EndpointSpec,
+  HostUser,
   InterfaceAddress,
 } from '../../src/common/schemas.js';
 import { SerialQueue } from '../../src/common/serial-queue.js';
 import type { MissingTenantView } from '../../src/common/state-schemas.js';
 import { AddressClaims } from './address-claims.js';
 import { AttachmentTable } from './attachments.js';
+import { Duplicates } from './duplicates.js';
 import { addressesOf } from './endpoint-spec.js';
 import { EndpointTable } from './endpoints.js';
 import { Following } from './following.js';
@@ -36,6 +38,7 @@ const RECLAIM_INTERVAL_MS = 1000;
 export class Registry extends EventEmitter<RegistryEvents> {
   readonly tenants: TenantTable;
   readonly resolver: Resolver;
+  readonly duplicates: Duplicates;
   readonly policy: Policy;
   readonly #options: RegistryOptions;
   readonly #seen: SeenTenants;
@@ -54,12 +57,13 @@ export class Registry extends EventEmitter<RegistryEvents> {
     const context = { ...options, events: this };
     this.#options = options;
     this.#seen = new SeenTenants(options.config.stateDir, options.log);
-    this.#claims = new AddressClaims(options.store, options.log);
+    this.duplicates = new Duplicates(options.config.hostId);
+    this.#claims = new AddressClaims(options.store, this.duplicates, options.log);
     this.tenants = new TenantTable(context, this.#seen);
     this.#endpoints = new EndpointTable(context, this.tenants, this.#claims);
     this.#following = new Following(context, this.#endpoints, this.tenants, this.#claims);
     this.#attachments = new AttachmentTable(context);
-    this.resolver = new Resolver(options.store, this.tenants, (id) => this.#endpoints.get(id));
+    this.resolver = new Resolver(options.store, this.tenants, this.duplicates, (id) => this.#endpoints.get(id));
     const parts = {
       store: options.store,
       arePeers: (one: string, other: string) => this.mayTalk(one, other),
@@ -93,7 +97,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
     });
     for (const { name } of this.missingTenants()) this.#reportMissing(name);
     this.#reclaimTimer = setInterval(() => {
-      if (this.#claims.unclaimed.size > 0) void this.#changes.run(() => this.#claims.retry());
+      if (this.#claims.isWaiting) void this.#changes.run(() => this.#claims.retry());
       if (this.#following.isWaiting) void this.#changes.run(() => this.#following.retry());
     }, RECLAIM_INTERVAL_MS).unref();
   }
@@ -265,11 +269,12 @@ export class Registry extends EventEmitter<RegistryEvents> {
     await this.#changes.run(this.#retire(endpoint));
   }
 
-  createAttachment(request: AttachmentRequest): Promise<Attachment> {
+  /** One that is made for an ordinary `user` lies where that user can mount it. */
+  createAttachment(request: AttachmentRequest, user?: HostUser): Promise<Attachment> {
     if (!request.endpoint && request.endpointId === undefined) {
-      return this.#changes.run(() => this.#attachments.create(request, undefined));
+      return this.#changes.run(() => this.#attachments.create(request, undefined, user));
     }
-    return this.#attach(request, (endpoint) => this.#attachments.create(request, endpoint));
+    return this.#attach(request, (endpoint) => this.#attachments.create(request, endpoint, user));
   }
 
   /** Binding again to the same endpoint changes nothing. */
@@ -317,6 +322,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
       if (endpoint.tenant === tenant) void this.#changes.run(this.#retire(endpoint));
     }
     this.#seen.forget(tenant);
+    this.emit('tenant-erased', tenant);
   }
 
   #reportMissing(tenant: string): void {

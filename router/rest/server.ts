@@ -8,6 +8,7 @@ import { TrafficMeter } from '../monitoring/traffic.js';
 import { socketOwner } from './http/access.js';
 import { type App, createApp, type RestParts } from './http/app.js';
 import { addRoutes } from './routes/index.js';
+import { UserService } from './users/service.js';
 
 export interface RestServer {
   readonly meter: TrafficMeter;
@@ -32,15 +33,22 @@ async function serveOnSocket(parts: RestParts): Promise<App> {
 /** Start this last: a caller that reaches the socket takes the router to be ready. */
 export async function startRest(observed: ObservedParts): Promise<RestServer> {
   const { config, registry } = observed;
-  const parts = { ...observed, meter: new TrafficMeter(observed) };
+  const metered = { ...observed, meter: new TrafficMeter(observed) };
+  const users = new UserService(metered);
+  const parts = { ...metered, grants: users.grants };
   const apps: App[] = [];
   const close = async (): Promise<void> => {
     registry.keepAttachments();
-    await Promise.all([rm(apiSocketPath(config.runDir), { force: true }), ...apps.map((app) => app.close())]);
+    await Promise.all([
+      rm(apiSocketPath(config.runDir), { force: true }),
+      users.close(),
+      ...apps.map((app) => app.close()),
+    ]);
   };
   answerStatusRequests(parts);
   answerHoldingsRequests(parts);
   try {
+    await users.grants.load();
     if (config.api) apps.push(await (await import('./tcp.js')).serveOnTcp(parts, config.api));
     apps.push(await serveOnSocket(parts));
   } catch (error) {

@@ -31,6 +31,8 @@ export interface HostRecord {
   address?: string;
   peerPort?: number;
   linkPort?: number;
+  /** In PEM, from a router that has signed its own. */
+  certificate?: string;
 }
 
 export type StoreEvent =

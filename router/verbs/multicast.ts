@@ -3,6 +3,7 @@ import { ipOfGid } from '../../src/common/addresses.js';
 import { type Peers, peerMethod } from '../cluster/peers.js';
 import type { EngineTenants } from '../engine/tenants.js';
 import { Refusal } from '../protocol/refusal.js';
+import type { Hosting } from '../registry/hosting.js';
 import type { Store } from '../store/store.js';
 import type { GroupSenders } from './group-senders.js';
 import { isMulticastGid, type Links } from './paths.js';
@@ -40,6 +41,7 @@ export class Multicast {
   readonly #store: Pick<Store, 'hosts' | 'watch'>;
   readonly #tenants: EngineTenants;
   readonly #senders: Pick<GroupSenders, 'add'>;
+  readonly #hosting: Pick<Hosting, 'hasTenant'>;
   readonly #links: () => Links | undefined;
 
   constructor(
@@ -48,7 +50,9 @@ export class Multicast {
     tenants: EngineTenants,
     links: () => Links | undefined,
     senders: Pick<GroupSenders, 'add'>,
+    hosting: Pick<Hosting, 'addressesOf' | 'hasTenant' | 'confirm' | 'onChange'>,
   ) {
+    this.#hosting = hosting;
     this.#senders = senders;
     this.#peers = peers;
     this.#store = store;
@@ -56,7 +60,15 @@ export class Multicast {
     this.#links = links;
     peers.handle(announce, async ({ tenant, gid, member }, host) => {
       await this.#setRemoteMember(tenant, gid, host, member);
+      if (member && !hosting.hasTenant(host, tenant) && (await hosting.confirm(host, tenant))) {
+        await this.#update(this.#group(tenant, gid));
+      }
       return null;
+    });
+    hosting.onChange((host, tenant) => {
+      if (hosting.addressesOf(host, tenant).length > 1) return;
+      for (const group of this.#byHost.get(host) ?? [])
+        if (group.tenant === tenant) tenants.report(this.#update(group));
     });
     peers.handle(askForGroups, (_, host) => {
       for (const { tenant, gid, qps } of this.#groups.values()) {
@@ -149,7 +161,10 @@ export class Multicast {
     return this.#tenants.setMulticastGroup(tenant, () => ({
       gid: Buffer.from(group.gid, 'hex'),
       qpns: [...qps].map((qp) => qp.qpNum),
-      links: [...hosts].flatMap((host) => this.#links()?.idOf(tenant, { host, tenant }) ?? []),
+      // Only a router that hosts the tenant can have a member.
+      links: [...hosts]
+        .filter((host) => this.#hosting.hasTenant(host, tenant))
+        .flatMap((host) => this.#links()?.idOf(tenant, { host, tenant }) ?? []),
     }));
   }
 

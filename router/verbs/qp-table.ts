@@ -1,6 +1,6 @@
 import { Refusal } from '../protocol/refusal.js';
 import { cuts, partyOf } from '../registry/policy.js';
-import type { Endpoint, Registry } from '../registry/registry.js';
+import type { Endpoint, Registry, Target } from '../registry/registry.js';
 import type { RefusalLog } from '../sessions/refusal-log.js';
 import type { Multicast } from './multicast.js';
 import type { QpObserver, QpSummary, QueuePair } from './queue-pair.js';
@@ -24,6 +24,12 @@ export class QpTable implements QpObserver {
 
   added(qp: QueuePair): void {
     this.#byNumber.set(qp.qpNum, qp);
+  }
+
+  checkAim({ client }: QueuePair, { endpointId, ip }: Target, qpNum: number): void {
+    if (endpointId !== client.endpointId || this.find(endpointId, qpNum)) return;
+    const mistake = this.#registry.resolver.mistakenFor(client.endpoint, ip);
+    if (mistake) throw new Refusal('EHOSTUNREACH', mistake.reason, mistake.message);
   }
 
   aimed(qp: QueuePair): void {

@@ -38,6 +38,8 @@ export interface QpObserver {
   /** Its `target` has changed. */
   aimed(qp: QueuePair): void;
   removed(qp: QueuePair): void;
+  /** Throws if the QP is about to be aimed at its own endpoint, when another with that address was meant. */
+  checkAim(qp: QueuePair, target: Target, qpNum: number): void;
 }
 
 /** The permission to reach one peer, or for UD to send and receive at all. Its queues and its state are the library's. */
@@ -148,6 +150,7 @@ export class QueuePair extends VerbsObject<PlacedQp> {
     if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');
     this.#paths.checkSameDataPath(client.endpoint, target);
     if (!this.isUsable) throw new Refusal('EINVAL', 'bad_transition', 'the QP has failed; move it to RESET first');
+    this.#observer.checkAim(this, target, change.attr.destQpNum);
     this.#peer = { target, qpNum: change.attr.destQpNum };
     this.#observer.aimed(this);
     await active.connect(change, target, address);

@@ -12,6 +12,7 @@ const COMMANDS = {
   router: "serve this host's virtual devices",
   tenant: 'list and change tenants',
   endpoint: "list, inspect and change this router's endpoints",
+  grant: "let this host's users give their rootless containers a tenant",
   state: 'export or import tenants and named endpoints',
   status: 'show this router, or every router',
   top: 'watch tenants and connections',

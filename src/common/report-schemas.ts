@@ -8,6 +8,28 @@ const Text = Type.String();
 const Amount = Type.Number();
 const Amounts = Type.Record(Text, Amount);
 
+/** The data links between a router and one other. */
+export const PeerView = Type.Object({
+  host: Text,
+  /** That of the worst link: `up`, `connecting` or `down`. With none, `idle`. */
+  state: Text,
+  links: Amount,
+  carriers: Type.Array(Text),
+  roundTripSeconds: Optional(Amount),
+  reconnections: Amount,
+  error: Optional(Text),
+});
+export type PeerView = Static<typeof PeerView>;
+
+/** What came of one router connecting to another's data port. */
+export const LinkTrial = Type.Object({
+  from: Text,
+  to: Text,
+  roundTripSeconds: Optional(Amount),
+  error: Optional(Text),
+});
+export type LinkTrial = Static<typeof LinkTrial>;
+
 /** Open to further fields, because routers of different releases exchange it. */
 export const StatusView = Type.Object({
   host: Text,
@@ -20,6 +42,9 @@ export const StatusView = Type.Object({
   endpoints: Amount,
   clients: Amount,
   qps: Amount,
+  /** How many certificates it knows to be withdrawn. */
+  revocations: Optional(Amount),
+  peers: Optional(Type.Array(PeerView)),
 });
 export type StatusView = Static<typeof StatusView>;
 
@@ -28,6 +53,8 @@ export const HostView = Strict({
   version: Text,
   address: Optional(Text),
   status: Optional(StatusView),
+  /** Between it and the router that was asked: first as links are dialled, then the other way. */
+  link: Optional(Type.Array(LinkTrial)),
   /** Why there is no status. */
   error: Optional(Text),
 });

@@ -189,6 +189,10 @@ export const AttachmentRequest = Strict({
 });
 export type AttachmentRequest = Static<typeof AttachmentRequest>;
 
+/** An ordinary user of the router's host. */
+export const HostUser = Strict({ uid: Type.Integer(), gids: Type.Array(Type.Integer()) });
+export type HostUser = Static<typeof HostUser>;
+
 export const AttachmentView = Strict({
   id: Type.String(),
   /** Holds `socket`; whoever wires the container adds the sysfs tree. */
@@ -197,6 +201,8 @@ export const AttachmentView = Strict({
   held: Type.Boolean(),
   labels: Labels,
   createdAt: Type.String(),
+  /** Who made it, if that was by a grant. */
+  user: Optional(HostUser),
   /** Absent while pending. */
   endpoint: Optional(EndpointView),
 });

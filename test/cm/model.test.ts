@@ -55,6 +55,7 @@ function createWorld(datagram: boolean) {
         resolver: {
           resolve: (_, ip, sourceIp) => ({ ...other, endpointId: other.id, ip, sourceIp }),
           resolvesTo: () => true,
+          mistakenFor: () => undefined,
         },
       },
       chargeId: () => {

@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import {
+  certificatesOf,
   Etcd,
   eventually,
   makeCertificates,
@@ -34,12 +35,25 @@ export async function startFabric(scope: Scope, tenants: Record<string, object> 
   if (process.getuid?.() !== 0) throw new Error('the tests on real devices need root');
   const [etcdPort, ...ports] = await freePorts(5);
   const etcd = new Etcd(scope, `http://127.0.0.1:${etcdPort}`);
-  const [tlsDir, namespaces] = await Promise.all([makeCertificates(scope), namespacePair(scope), etcd.launch()]);
+  const [tlsDir, namespaces] = await Promise.all([
+    makeCertificates(scope, 'host-0', 'host-1'),
+    namespacePair(scope),
+    etcd.launch(),
+  ]);
   const routers = await Promise.all(
     DEVICES.map((device, index) => {
       const args = [
         ...['--backend', 'verbs', '--device', device, '--host-id', `host-${index}`],
-        ...['--store', 'etcd', '--etcd', etcd.url, '--tls-dir', tlsDir, '--lease-seconds', '120'],
+        ...[
+          '--store',
+          'etcd',
+          '--etcd',
+          etcd.url,
+          '--tls-dir',
+          certificatesOf(tlsDir, `host-${index}`),
+          '--lease-seconds',
+          '120',
+        ],
         ...['--advertise', '127.0.0.1', '--peer-port', ports[2 * index], '--link-port', ports[2 * index + 1]],
         ...flags,
       ];

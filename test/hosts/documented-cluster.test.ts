@@ -1,10 +1,10 @@
-import { cpSync, mkdirSync, readFileSync } from 'node:fs';
+import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { connect } from 'node:tls';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { checkEtcdAccess } from '../../router/store/etcd/access.js';
 import { Members } from '../../router/store/etcd/members.js';
-import { initCluster, issueForEtcd, renewCluster } from '../../src/cli/cluster-certificates.js';
+import { initCluster, issueForEtcd, issueForHosts, revokeHosts } from '../../src/cli/cluster-certificates.js';
 import { RestClient } from '../../src/common/rest-client.js';
 import { Etcd, eventually, needs, type Program, ROOT, VERBWAY } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
@@ -31,13 +31,33 @@ describe.runIf(needs('etcd'))('the cluster of docs/cluster.md', () => {
     });
   const file = (...path: string[]) => join(root, 'certs', ...path);
 
+  const [ROUTER, CLIENT, OTHER_CLIENT] = [
+    `routers/hosts/${LOOPBACK}`,
+    `etcd/hosts/${LOOPBACK}`,
+    'etcd/hosts/192.0.2.2',
+  ];
+
+  const admits = (port: number, holder: string) => {
+    const identity = holder && {
+      cert: readFileSync(file(holder, 'tls.crt')),
+      key: readFileSync(file(holder, 'tls.key')),
+    };
+    // etcd's peer port also checks the caller's address against its certificate.
+    const options = { host: LOOPBACK, localAddress: LOOPBACK, port, rejectUnauthorized: false, ...identity };
+    const protocol = port === 2380 ? 'http/1.1' : 'h2';
+    return new Promise((resolve) => {
+      const socket = connect({ ...options, ALPNProtocols: [protocol] }, () => socket.write(OPENINGS[protocol]));
+      socket.on('data', () => resolve(true)).on('close', () => resolve(false));
+      socket.on('error', () => {}).once('data', () => socket.destroy());
+    });
+  };
+
   let started: Program;
 
   beforeAll(async () => {
     await shell(certificates).succeeded();
     for (const [, from, to] of manual.matchAll(/\| `certs\/(\S+)` \| `(\/\S+)` \|/g)) {
-      mkdirSync(to, { recursive: true });
-      for (const name of ['ca.crt', 'tls.crt', 'tls.key']) cpSync(file(from, name), join(to, name));
+      cpSync(file(from.replace('HOST', LOOPBACK)), to, { recursive: true });
     }
     await shell(etcd).printed(/ready to serve client requests/);
     started = shell(router);
@@ -55,45 +75,39 @@ describe.runIf(needs('etcd'))('the cluster of docs/cluster.md', () => {
   });
 
   it('opens each port to its own certificates only', async () => {
-    const admits = (port: number, holder: string) => {
-      const identity = holder && {
-        cert: readFileSync(file(holder, 'tls.crt')),
-        key: readFileSync(file(holder, 'tls.key')),
-      };
-      // etcd's peer port also checks the caller's address against its certificate.
-      const options = { host: LOOPBACK, localAddress: LOOPBACK, port, rejectUnauthorized: false, ...identity };
-      const protocol = port === 2380 ? 'http/1.1' : 'h2';
-      return new Promise((resolve) => {
-        const socket = connect({ ...options, ALPNProtocols: [protocol] }, () => socket.write(OPENINGS[protocol]));
-        socket.on('data', () => resolve(true)).on('close', () => resolve(false));
-        socket.on('error', () => {}).once('data', () => socket.destroy());
-      });
-    };
     const admitted = async (port: number) => {
-      const holders = ['', 'routers', 'etcd/client', 'etcd/member'];
+      const holders = ['', ROUTER, CLIENT, 'etcd/member'];
       const outcomes = await Promise.all(holders.map((holder) => admits(port, holder)));
       return holders.filter((_, index) => outcomes[index]);
     };
-    expect(await admitted(2379)).toEqual(['etcd/client', 'etcd/member']);
+    expect(await admitted(2379)).toEqual([CLIENT, 'etcd/member']);
     expect(await admitted(2380)).toEqual(['etcd/member']);
-    expect(await admitted(7471)).toEqual(['routers']);
+    expect(await admitted(7471)).toEqual([ROUTER]);
+  });
+
+  it('shuts one host out of etcd', async () => {
+    expect(await admits(2379, OTHER_CLIENT)).toBe(true);
+    const kept = 'kept';
+    cpSync(file(OTHER_CLIENT), file(kept), { recursive: true });
+    await revokeHosts(file('etcd'), ['192.0.2.2']);
+    cpSync(file('etcd/ca.crl'), join(root, 'etc/verbway/etcd-member/ca.crl'));
+    expect([await admits(2379, kept), await admits(2379, CLIENT)]).toEqual([false, true]);
   });
 
   it('never signs for etcd and routers with one authority', async () => {
     await expect(issueForEtcd(file('routers'), [LOOPBACK], 1)).rejects.toThrow('a directory of its own');
-    await expect(renewCluster(file('etcd'), 1)).rejects.toThrow("holds etcd's authority");
-    await expect(initCluster(file('etcd'), 1)).rejects.toThrow('exists');
+    await expect(initCluster(file('etcd'), [], 1)).rejects.toThrow('exists');
   });
 
   it('takes a renewed client certificate without a restart', async () => {
     const copy = testScope().directory();
     cpSync(file('etcd'), copy, { recursive: true });
-    await issueForEtcd(copy, [LOOPBACK], -0.5);
-    const members = new Members([LOOPBACK], join(copy, 'client'));
+    await issueForHosts(copy, [LOOPBACK], -0.5);
+    const members = new Members([LOOPBACK], join(copy, 'hosts', LOOPBACK));
     testScope().defer(() => members.close());
     const read = () => members.range({ key: Buffer.from('any') });
     await expect(read()).rejects.toThrow();
-    await issueForEtcd(copy, [LOOPBACK], 1);
+    await issueForHosts(copy, [LOOPBACK], 1);
     await eventually(read, 10_000);
   });
 
@@ -104,7 +118,7 @@ describe.runIf(needs('etcd'))('the cluster of docs/cluster.md', () => {
     const url = `https://${LOOPBACK}:${await freePort()}`;
     const pair = ['--cert-file', file('etcd/member/tls.crt'), '--key-file', file('etcd/member/tls.key')];
     await new Etcd(testScope(), url, undefined, [...pair, ...flags]).launch();
-    const findings = await checkEtcdAccess([url], file('etcd/client'));
+    const findings = await checkEtcdAccess([url], file(CLIENT));
     expect(findings).toMatchObject([{ outcome: 'fault', detail: expect.stringContaining(detail) }]);
   });
 });

@@ -1,14 +1,19 @@
 /** Routers' cluster parts in this process, on loopback, with a shared store in memory and no engine. */
+import { existsSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';
+import { join } from 'node:path';
 import { Type } from 'typebox';
-import { startCluster } from '../../router/cluster/cluster.js';
+import { type ClusterParts, startCluster } from '../../router/cluster/cluster.js';
 import type { LinkSecurity } from '../../router/cluster/link-passes.js';
 import { Peers, peerMethod } from '../../router/cluster/peers.js';
 import type { LinkRef } from '../../router/engine/links.js';
+import { Duplicates } from '../../router/registry/duplicates.js';
+import { Hosting } from '../../router/registry/hosting.js';
 import { StoreCache } from '../../router/store/cache.js';
 import type { HostRecord, Store } from '../../router/store/store.js';
+import { issueForHosts } from '../../src/cli/cluster-certificates.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
-import type { Scope } from '../support/index.js';
+import { certificatesOf, type Scope } from '../support/index.js';
 import { hostRecord, recordingLog } from './support.js';
 
 const ping = peerMethod('test.ping', Type.Null());
@@ -25,12 +30,20 @@ export class SharedStore extends StoreCache {
   }
 }
 
+/** The host's own folder, if `directory` is an authority's. */
+async function folderOf(directory: string, id: string) {
+  if (!existsSync(join(directory, 'ca.key'))) return directory;
+  if (!existsSync(certificatesOf(directory, id))) await issueForHosts(directory, [id], 1);
+  return certificatesOf(directory, id);
+}
+
 export async function startNode(
   scope: Scope,
   store: SharedStore,
   id: string,
-  tlsDir: string,
+  certificates: string,
   linkSecurity: LinkSecurity = 'tls',
+  settings: Partial<ClusterParts['config']> = {},
 ) {
   const { log, lines } = recordingLog();
   const self = hostRecord(id);
@@ -41,12 +54,19 @@ export async function startNode(
   const engine = {
     connectLink: async ({ id }: LinkRef) => void engineCalls.push(`connect ${id}`),
     markLink: async ({ id }: LinkRef, dscp: number) => void engineCalls.push(`mark ${id} ${dscp}`),
+    setSenders: async () => {},
     linkRoundTrip: async () => 0,
     closeLink: async ({ id }: LinkRef) => void engineCalls.push(`close ${id}`),
   };
+  const tlsDir = await folderOf(certificates, id);
   const config = { store: 'etcd', advertise: '127.0.0.1', tlsDir, peerPort: 0, linkPort: 0, linkSecurity } as const;
   const parts = { config, log, store: store as unknown as Store, peers, self, engine, tenantNumber: () => 1 };
-  const cluster = await startCluster(parts);
+  const cluster = await startCluster({
+    ...parts,
+    config: { refusedHosts: undefined, ...config, ...settings },
+    hosting: new Hosting(store),
+    duplicates: new Duplicates(id),
+  });
   scope.defer(() => cluster.close());
   store.setHost(id, self);
   peers.handle(ping, () => null);

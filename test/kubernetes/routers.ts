@@ -1,5 +1,4 @@
 import { join } from 'node:path';
-import { makeCertificates } from '../support/cluster.js';
 import { ROOT, Router, type Scope } from '../support/index.js';
 import { Cluster } from './cluster.js';
 
@@ -8,12 +7,11 @@ export async function routersWithoutNodes(scope: Scope, args: string[] = []) {
   const cluster = await Cluster.startWithoutNodes(scope);
   await cluster.kubectl('apply', '-f', join(ROOT, 'deploy/chart/crds'));
   await cluster.kubectl('wait', '--for=condition=Established', 'crd', '--all');
-  const tlsDir = await makeCertificates(scope);
   const routers: Router[] = [];
   for (const address of ['10.90.0.1', '10.90.0.2']) {
     const options = {
       namespace: await cluster.bridge.add(`${address}/24`),
-      args: ['--store=kubernetes', `--advertise=${address}`, `--tls-dir=${tlsDir}`, ...args],
+      args: ['--store=kubernetes', `--advertise=${address}`, ...args],
       env: { KUBECONFIG: cluster.kubeconfig },
     };
     routers.push(await Router.start(scope, options));

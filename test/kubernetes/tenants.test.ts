@@ -5,7 +5,6 @@ import { beforeAll, describe, expect, it } from 'vitest';
 import { fits } from '../../src/common/schema-node.js';
 import { TenantSpec } from '../../src/common/schemas.js';
 import { attach, RawDevice } from '../clients/raw-device.js';
-import { makeCertificates } from '../support/cluster.js';
 import { needs, ROOT, Router, tool } from '../support/index.js';
 import { suiteScope } from '../support/vitest.js';
 import { API_SERVER, Cluster, inTime, namespace, tenant } from './cluster.js';
@@ -85,7 +84,7 @@ describe.runIf(needs('root', tool('kubernetes', 'bin/kube-apiserver')))('Tenant 
     ];
     await cluster.kubectl('apply', ...crds.map((file) => `--filename=${file}`));
     await cluster.kubectl('wait', '--for=condition=Established', 'crd', '--all');
-    const args = ['--store=kubernetes', `--advertise=${API_SERVER.host}`, `--tls-dir=${await makeCertificates(scope)}`];
+    const args = ['--store=kubernetes', `--advertise=${API_SERVER.host}`];
     router = await Router.start(scope, { namespace: cluster.control, args, env: { KUBECONFIG: cluster.kubeconfig } });
   });
 

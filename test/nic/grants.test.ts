@@ -24,7 +24,8 @@ function cluster({ settled = Promise.resolve(), timeoutMs = 30_000 } = {}) {
       });
       const address = () => ({ gid: id.repeat(32), lid: 0, ethernet: true, mtu: 5 });
       const mayTalk = (tenant: string, other: string) => tenant === other;
-      return [id, { peers, grants: new Grants({ peers, address, mayTalk, settled, timeoutMs }) }];
+      const isHosted = async (host: string, tenant: string, endpointId: string) => endpointId === `${tenant}-${host}`;
+      return [id, { peers, grants: new Grants({ peers, address, mayTalk, hosts: isHosted, settled, timeoutMs }) }];
     }),
   ) as Record<string, { peers: Peers; grants: Grants }>;
 
@@ -83,6 +84,12 @@ describe('grants', () => {
     for (const [index, target] of targets.entries()) {
       await expect(qp('a', 10 + index).connect(target)).rejects.toMatchObject({ reason: 'no_such_qp' });
     }
+  });
+
+  it('go only to the router that hosts the asking endpoint', async () => {
+    const { qp } = cluster();
+    const impostor = Object.assign(qp('a', 1), { endpointId: 'blue-c' });
+    await expect(impostor.connect(qp('b', 2))).rejects.toMatchObject({ reason: 'no_such_qp' });
   });
 
   it('let no third QP into a connection', async () => {

@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { escapeHostId } from '../../src/common/router-names.js';
 import type { SitePair } from './layouts.js';
 import { Bridge, type Namespace, namespacePair } from './network.js';
 import { VERBWAY } from './paths.js';
@@ -34,9 +35,12 @@ export class Etcd {
   }
 }
 
-export async function makeCertificates(scope: Scope) {
+export const certificatesOf = (authority: string, host: string) => join(authority, 'hosts', escapeHostId(host));
+
+/** Gives the authority's directory. */
+export async function makeCertificates(scope: Scope, ...hosts: string[]) {
   const directory = join(scope.directory(), 'tls');
-  await run([...VERBWAY, 'cluster', 'init', directory]);
+  await run([...VERBWAY, 'cluster', 'init', directory, ...hosts]);
   return directory;
 }
 
@@ -57,14 +61,24 @@ export class Cluster {
   static async start(scope: Scope, size: number, given: HostOptions = {}) {
     const control = await Bridge.create(scope, '10.79.0.254/24');
     const etcd = new Etcd(scope, 'http://10.79.0.254:2379', control.namespace);
+    const ids = Array.from({ length: size }, (_, index) => `10.78.0.${index + 1}`);
     const [tlsDir, hosts] = await Promise.all([
-      makeCertificates(scope),
+      makeCertificates(scope, ...ids),
       wireHosts(scope, control, size),
       etcd.launch(),
     ]);
     const routers = hosts.map((namespace, index) => {
       const options = typeof given === 'function' ? given(index) : given;
-      const args = ['--store', 'etcd', '--etcd', etcd.url, '--advertise', `10.78.0.${index + 1}`, '--tls-dir', tlsDir];
+      const args = [
+        '--store',
+        'etcd',
+        '--etcd',
+        etcd.url,
+        '--advertise',
+        ids[index],
+        '--tls-dir',
+        certificatesOf(tlsDir, ids[index]),
+      ];
       return Router.start(scope, { ...options, namespace, args: [...args, ...(options.args ?? [])] });
     });
     return new Cluster(etcd, tlsDir, await Promise.all(routers));

@@ -52,11 +52,11 @@ export class Router {
   }
 
   /** Starts the process, also again after `program.stop()`, and waits until it is ready. */
-  async launch() {
+  async launch(...furtherArgs: string[]) {
     const state = this.options.args?.includes('--state-dir') ? [] : ['--state-dir', this.stateDir];
     const directories = ['--run-dir', this.runDir, ...state];
     const { prefix, command } = this.#installation;
-    const argv = [...prefix, ...command, 'router', ...directories, ...(this.options.args ?? [])];
+    const argv = [...prefix, ...command, 'router', ...directories, ...(this.options.args ?? []), ...furtherArgs];
     this.program = this.namespace.start(argv, this.options);
     const ready = async () => (await this.request('GET', '/readyz').catch(() => undefined))?.status === 200;
     await this.program.until('became ready', ready, 180_000);

@@ -34,3 +34,4 @@ spec:
                 address: { type: string, maxLength: 45 }
                 peerPort: { type: integer, minimum: 1, maximum: 65535 }
                 linkPort: { type: integer, minimum: 1, maximum: 65535 }
+                certificate: { type: string, maxLength: 4096 }

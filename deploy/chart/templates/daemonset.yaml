@@ -41,7 +41,7 @@ spec:
             - --store=kubernetes
             - --host-id=$(NODE_NAME)
             - --advertise=$(POD_IP)
-            - --tls-dir=/etc/verbway/tls
+            - --refused-hosts=/etc/verbway/refused/nodes.json
             - --state-dir=/var/lib/verbway
             - --tenant-defaults=/etc/verbway/defaults/tenant.yaml
             - --tenant-creation={{ .Values.tenantCreation }}
@@ -58,7 +58,7 @@ spec:
             - --gid-index={{ .Values.verbs.gidIndex }}
             {{- end }}
             {{- range .Values.router.extraArgs }}
-            {{- with regexFind "^--(store|host-id|advertise|tls-dir|state-dir|tenant-defaults|tenant-creation|network-policy|backend|peer-port|link-port|lease-seconds|log-level)(=|$)" (toString .) }}
+            {{- with regexFind "^--(store|host-id|advertise|refused-hosts|state-dir|tenant-defaults|tenant-creation|network-policy|backend|peer-port|link-port|lease-seconds|log-level)(=|$)" (toString .) }}
             {{- fail (printf "router.extraArgs: the chart sets %s itself, and the router refuses a second value" (trimSuffix "=" .)) }}
             {{- end }}
             - {{ quote . }}
@@ -81,7 +81,7 @@ spec:
             - {name: run, mountPath: {{ .Values.runDir | quote }}}
             - {name: state, mountPath: /var/lib/verbway}
             - {name: defaults, mountPath: /etc/verbway/defaults, readOnly: true}
-            - {name: tls, mountPath: /etc/verbway/tls, readOnly: true}
+            - {name: refused, mountPath: /etc/verbway/refused, readOnly: true}
         - name: agent
           {{- include "verbway.image" . | nindent 10 }}
           args:
@@ -129,10 +129,8 @@ spec:
           hostPath: {path: {{ $filesDir | quote }}, type: DirectoryOrCreate}
         - name: device-plugins
           hostPath: {path: {{ printf "%s/device-plugins" .Values.kubeletDir | quote }}, type: Directory}
-        - name: tls
-          secret:
-            secretName: {{ .Values.tls.existingSecret | default (printf "%s-tls" $name) | quote }}
-            defaultMode: 256
+        - name: refused
+          configMap: {name: {{ $name }}-refused}
         - name: defaults
           configMap: {name: {{ $name }}-defaults}
         - name: tenants

@@ -12,8 +12,11 @@ metadata:
   name: {{ $name }}
   labels: {{- include "verbway.labels" . | nindent 4 }}
 rules:
-  # REST edits the same objects as kubectl, and a namespace's first pod creates its tenant.
-  - {apiGroups: [verbway.dev], resources: [tenants], verbs: [get, list, watch, create, update, delete]}
+  # A namespace's first pod creates its tenant, which goes with the namespace. admission.yaml narrows every write.
+  - {apiGroups: [verbway.dev], resources: [tenants], verbs: [get, list, watch, create, delete]}
+  {{- if .Values.routersEditTenants }}
+  - {apiGroups: [verbway.dev], resources: [tenants], verbs: [update]}
+  {{- end }}
   - {apiGroups: [verbway.dev], resources: [tenants/status], verbs: [patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}

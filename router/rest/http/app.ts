@@ -15,6 +15,7 @@ import { validate } from '../../../src/common/validate.js';
 import type { ObservedParts } from '../../monitoring/parts.js';
 import type { TrafficMeter } from '../../monitoring/traffic.js';
 import { type Authenticator, authorize, onlyReads } from './access.js';
+import type { GrantTable } from './grant-table.js';
 import { explainError, sendProblem } from './problems.js';
 
 export type App = FastifyInstance<
@@ -27,6 +28,7 @@ export type App = FastifyInstance<
 
 export interface RestParts extends ObservedParts {
   meter: TrafficMeter;
+  grants: GrantTable;
 }
 
 const REQUEST_TIMEOUT_MS = 30_000;

@@ -2,6 +2,7 @@ import type { App, RestParts } from '../http/app.js';
 import { addAttachmentRoutes } from './attachments.js';
 import { addEndpointRoutes } from './endpoints.js';
 import { addFaultRoutes } from './faults.js';
+import { addGrantRoutes } from './grants.js';
 import { addRouterRoutes } from './router.js';
 import { addStateRoutes } from './state.js';
 import { addTenantRoutes } from './tenants.js';
@@ -13,6 +14,7 @@ export function addRoutes(app: App, parts: RestParts): App {
   addStateRoutes(app, parts);
   addFaultRoutes(app, parts);
   addAttachmentRoutes(app, parts);
+  addGrantRoutes(app, parts);
   app.get('/openapi.json', { config: { access: 'public' }, schema: { summary: 'This description' } }, async () => {
     const { describeApi } = await import('./openapi.js');
     return describeApi(parts, addRoutes);

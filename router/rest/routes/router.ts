@@ -4,7 +4,7 @@ import { DrainView, Finding, HostView, StatusView, TrafficView } from '../../../
 import { Strict } from '../../../src/common/schemas.js';
 import { checkEndpoint, checkRouter } from '../../monitoring/checks.js';
 import { checkReachability } from '../../monitoring/reachability.js';
-import { askAllHosts, localStatus } from '../../monitoring/status.js';
+import { askAllHosts, statusWithPeers } from '../../monitoring/status.js';
 import { checkStoredState } from '../../monitoring/stored-state.js';
 import { maySee, visibleEndpoint } from '../http/access.js';
 import type { App, RestParts } from '../http/app.js';
@@ -40,8 +40,8 @@ function addReports(app: App, parts: RestParts): void {
     return reply.type(PROMETHEUS_TEXT).send(await renderMetrics(parts, meter, request.caller.tenant));
   });
 
-  app.get('/v1/status', { schema: { summary: 'This router', response: { 200: StatusView } } }, async () =>
-    localStatus(parts),
+  app.get('/v1/status', { schema: { summary: 'This router', response: { 200: StatusView } } }, () =>
+    statusWithPeers(parts),
   );
 
   app.get('/v1/hosts', { schema: { summary: 'Every router', response: { 200: Type.Array(HostView) } } }, () =>

@@ -77,6 +77,12 @@ export class Claims {
         const rival = this.ownership.rivalOf(address, this.#living(present));
         if (rival) throw addressInUse(rival);
       }
+      if (present && specOf(present).host !== address.host) {
+        // It is not this node's to change, and the garbage collector is about to remove it.
+        await this.addresses.reach(present.metadata.resourceVersion);
+        await this.addresses.until(() => this.addresses.items.get(name)?.metadata.uid !== present.metadata.uid);
+        continue;
+      }
       if (await this.addresses.write(name, present, address, { ownerReferences: ownedBy(record) })) return;
     }
     throw new VerbwayError('unavailable', `${address.ip} keeps changing hands in the Kubernetes API: try again`);

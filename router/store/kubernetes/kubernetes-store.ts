@@ -27,6 +27,13 @@ const STATUS_PAUSE_MS = 100;
 const SHORTEST_REFRESH_PAUSE_MS = 200;
 const REFRESH_PAUSE_FACTOR = 10;
 
+/** It is no outage: by default the chart does not let one node change every tenant. */
+function explainRefusal(cause: unknown): never {
+  if (!hasStatus(cause, 403)) throw cause;
+  const cure = "change tenants with kubectl, or set the chart's routersEditTenants";
+  throw new VerbwayError('forbidden', `${messageOf(cause)}; ${cure}`, { cause });
+}
+
 /** Tenants, routers and addresses as custom resources, and the NetworkPolicies that concern them. It never reads a pod. */
 export class KubernetesStore extends LeasedStore implements Store {
   readonly kind = 'kubernetes';
@@ -229,7 +236,7 @@ export class KubernetesStore extends LeasedStore implements Store {
   #changeTenant<Result>(name: string, change: (present?: ApiObject) => Promise<Result | undefined>): Promise<Result> {
     return this.reaching(async () => {
       for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
-        const result = await change(await this.#tenants.catchUpWith(name));
+        const result = await change(await this.#tenants.catchUpWith(name)).catch(explainRefusal);
         if (result !== undefined) return result;
       }
       throw new VerbwayError('unavailable', `tenant ${name} keeps changing: try again`);

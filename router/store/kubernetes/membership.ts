@@ -92,6 +92,10 @@ export class Membership {
     const seen = `${neighbour.metadata.resourceVersion}/${lease?.metadata.resourceVersion}`;
     if (this.#neighbour?.seen !== seen) this.#neighbour = { seen, sinceMs: performance.now() };
     const patienceMs = (lease?.spec?.leaseDurationSeconds ?? this.leaseSeconds) * 1000;
-    if (askedMs - this.#neighbour.sinceMs > patienceMs) await this.routers.remove(neighbour);
+    if (askedMs - this.#neighbour.sinceMs <= patienceMs) return;
+    await this.routers.remove(neighbour).catch((error: unknown) => {
+      // The chart's admission policy allows it only once Kubernetes, too, holds that the pod is not ready.
+      if (!hasStatus(error, 403)) throw error;
+    });
   }
 }

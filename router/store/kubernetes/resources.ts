@@ -32,6 +32,7 @@ const RouterSpec = Type.Object({
   address: Type.Optional(IpAddress),
   peerPort: Port,
   linkPort: Port,
+  certificate: Type.Optional(Type.String({ maxLength: 4096 })),
 });
 const AddressSpec = Type.Object({
   tenant: Name,

@@ -39,11 +39,8 @@ export default ((shared) => {
     await inTime(async () => expect(await restarts()).toEqual([agentRestarts + 1, routerRestarts]));
     await advances();
 
-    const secret = () => cluster.get('secret', '-n', 'verbway', 'verbway-tls');
-    const { data } = await secret();
     await shared.install('--set=logLevel=debug');
     await shared.ready();
-    expect((await secret()).data).toEqual(data);
     await ping(await Pod.create(cluster, first, 'team/newcomer'), client);
     expect((await shared.daemonOn(first)).metadata).toMatchObject({ uid: daemon.metadata.uid });
     await advances();

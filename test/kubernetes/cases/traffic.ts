@@ -75,7 +75,7 @@ export default ((shared) => {
     };
     await expectRefusal();
     expect(await endpointsOf(guest)).toMatchObject([{ tenant: 'visitors' }]);
-    await rest(second, '/v1/tenants/visitors', 'PUT', { peers: ['team'] });
+    await cluster.apply(tenant('visitors', { peers: ['team'] }));
     expect(await cluster.kubectl('get', 'tenant', 'visitors')).toMatch(/visitors .*\["team"\]/);
     await expectRefusal();
     await cluster.apply(tenant('team', { peers: ['visitors'] }));
@@ -119,13 +119,12 @@ export default ((shared) => {
   });
 
   it('validates tenants and the examples', async () => {
-    const { cluster, first, second } = shared;
+    const { cluster, first } = shared;
     await expect(cluster.apply(tenant('bad', { qos: { rateLimit: '10G' } }))).rejects.toThrow(/a rate from 8kbps/);
     await expect(cluster.apply(tenant('bad', { cidrs: ['10.0.0.0'] }))).rejects.toThrow(/spec.cidrs/);
     await cluster.apply(tenant('good', { quota: { registeredBytes: '64Gi', sharedBytes: 4096 }, cidrs: ['fd00::/8'] }));
     await inTime(async () => expect(await rest(first, '/v1/tenants/good')).toHaveProperty('quota.sharedBytes', 4096));
-    await rest(second, '/v1/tenants/good', 'DELETE');
-    await expect(cluster.get('tenant', 'good')).rejects.toThrow(/NotFound/);
+    await cluster.kubectl('delete', 'tenant', 'good');
     const examples = ['perftest', 'two-tenants'].map((name) => `--filename=${ROOT}/deploy/examples/${name}.yaml`);
     expect(await cluster.kubectl('apply', '--dry-run=server', ...examples)).toContain('tenant.verbway.dev/batch');
   });
