@@ -1,6 +1,7 @@
 /** Keeps the counters in the sysfs trees current, while some process has a device open. */
 import { closeSync, openSync, readFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
+import { performance } from 'node:perf_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
@@ -11,6 +12,7 @@ import { LIVE_COUNTERS } from './counter-files.js';
 /** The pause between updates: at least this long, and that many times what the last one took. */
 const WHILE_OPEN = { shortestMs: 1000, factor: 200 };
 const AFTER_EXIT = { shortestMs: 10, factor: 20 };
+const LONGEST_PAUSE_MS = 15_000;
 
 export interface CounterSources {
   traffic(): Promise<{ id: string; totals: TrafficTotals }[]>;
@@ -48,7 +50,7 @@ export class SysfsCounters {
   }
 
   #plan(from: number, { shortestMs, factor }: typeof WHILE_OPEN): void {
-    const at = from + Math.max(shortestMs, this.#last.tookMs * factor);
+    const at = from + Math.min(Math.max(shortestMs, this.#last.tookMs * factor), LONGEST_PAUSE_MS);
     if (this.#next && this.#next.at <= at) return;
     clearTimeout(this.#next?.timer);
     this.#next = { at, timer: setTimeout(() => void this.#update(), Math.max(0, at - performance.now())).unref() };
@@ -57,20 +59,18 @@ export class SysfsCounters {
   async #update(): Promise<void> {
     this.#next = undefined;
     this.#last.at = performance.now();
-    let tookMs = 0;
+    // It also counts other work that falls in between, so a busy router looks less often.
+    const before = performance.eventLoopUtilization();
     try {
       const traffic = new Map((await this.#sources.traffic()).map(({ id, totals }) => [id, totals]));
       for (const attachment of this.#registry.attachments()) {
         const totals = traffic.get(attachment.endpoint?.id ?? '');
-        const start = performance.now();
-        const wrote = totals && this.#write(attachment, totals);
-        tookMs += performance.now() - start;
-        if (wrote) await nextTurn();
+        if (totals && this.#write(attachment, totals)) await nextTurn();
       }
     } catch (error) {
       this.#log.debug(`no counters: ${messageOf(error)}`);
     }
-    this.#last = { at: performance.now(), tookMs };
+    this.#last = { at: performance.now(), tookMs: performance.eventLoopUtilization(before).active };
     if (this.#sources.hasClients()) this.#plan(this.#last.at, WHILE_OPEN);
   }
 
