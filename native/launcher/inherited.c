@@ -28,6 +28,7 @@ static void list_descriptors(void) {
     struct dirent **entries = NULL;
     int found = scandir("/proc/self/fd", &entries, NULL, versionsort);
     all = found > 0 ? calloc((size_t)found, sizeof *all) : NULL;
+    count = 0;
     int directory = open("/proc/self/fd", O_PATH | O_CLOEXEC);
     for (int i = 0; i < found; i++) {
         struct descriptor entry = {.number = (int)strtol(entries[i]->d_name, NULL, 10)};
