@@ -14,10 +14,14 @@
 #define VW_BIND_FIRST_VERSION(name) __asm__(".symver " #name "," #name "@" VW_FIRST_GLIBC)
 VW_BIND_FIRST_VERSION(pthread_create);
 VW_BIND_FIRST_VERSION(pthread_detach);
+VW_BIND_FIRST_VERSION(pthread_getspecific);
 VW_BIND_FIRST_VERSION(pthread_join);
+VW_BIND_FIRST_VERSION(pthread_key_create);
 VW_BIND_FIRST_VERSION(pthread_mutex_trylock);
 VW_BIND_FIRST_VERSION(pthread_once);
+VW_BIND_FIRST_VERSION(pthread_setspecific);
 VW_BIND_FIRST_VERSION(pthread_sigmask);
+VW_BIND_FIRST_VERSION(pthread_testcancel);
 #endif
 
 #endif

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../rsockets/*.c)
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm.map)
 
 add_library(rdmacm SHARED ${sources})

@@ -200,7 +200,6 @@ struct ibv_ah_attr cm_address_vector(const struct cm_id *id, const union ibv_gid
 // namespace.c
 bool cm_binds_ipv6_only(void);
 void cm_ephemeral_range(uint16_t *first, uint16_t *last);
-bool cm_routed_source(const struct sockaddr *destination, struct sockaddr_storage *source);
 // The index of an interface with that address, which must be `wanted` unless that is zero; or zero.
 uint32_t cm_interface_with(const struct in6_addr *link_local, uint32_t wanted);
 

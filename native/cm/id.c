@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/route.h"
 #include "cm/cm.h"
 
 int cm_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context, enum rdma_port_space space,
@@ -163,7 +164,7 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
     if (error)
         return cm_result(error);
     struct sockaddr_storage routed;
-    if (cm_routed_source(dst_addr, &routed))
+    if (vw_routed_source(dst_addr, cm_address_size(dst_addr), &routed))
         (void)cm_address_to_wire((struct sockaddr *)&routed, &request.routed_source);
     if (cm_link_local(dst_addr))
         id->scope = cm_link_local(dst_addr)->sin6_scope_id;

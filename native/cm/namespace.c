@@ -1,4 +1,4 @@
-// What the kernel's rdma_cm takes from the caller's network namespace: sysctls, routes and link-local addresses.
+// What the kernel's rdma_cm takes from the caller's network namespace: sysctls and link-local addresses.
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <stdlib.h>
@@ -33,18 +33,6 @@ void cm_ephemeral_range(uint16_t *first, uint16_t *last) {
     // strtod, since glibc 2.38 renames strtol.
     *first = is_known ? (uint16_t)strtod(text, &rest) : FIRST_EPHEMERAL_PORT;
     *last = is_known ? (uint16_t)strtod(rest, NULL) : LAST_EPHEMERAL_PORT;
-}
-
-// Connecting a UDP socket sends nothing. Under librspreload.so, socket() would give an rsocket.
-bool cm_routed_source(const struct sockaddr *destination, struct sockaddr_storage *source) {
-    const int fd = (int)syscall(SYS_socket, destination->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    socklen_t size = sizeof *source;
-    const bool is_routed = syscall(SYS_connect, fd, destination, cm_address_size(destination)) == 0 &&
-                           syscall(SYS_getsockname, fd, source, &size) == 0;
-    syscall(SYS_close, fd);
-    return is_routed;
 }
 
 uint32_t cm_interface_with(const struct in6_addr *link_local, uint32_t wanted) {
