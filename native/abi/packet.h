@@ -29,7 +29,8 @@ enum vw_packet_type {
     VW_FETCH_ADD = 12,
     VW_DATAGRAM = 13, /* `offset` is the address handle; the switch puts a vw_envelope before the payload */
 
-    /* Answers. */
+    /* Answers. If one of the first two has crossed a link, `immediate` is how many bytes the QP may have unanswered,
+     * and `offset` how many of those the distance takes. */
     VW_ACK = 16,      /* every request before `psn` has been carried out */
     VW_RESPONSE = 17, /* what the READ or atomic `psn` asked for; it acknowledges those before it */
     VW_NAK = 18,      /* `code` is a vw_nak */
@@ -70,7 +71,18 @@ enum vw_nak {
     VW_NAK_CREDIT = 7, /* `psn` found no room, and now there is some: go back to it, with less in flight */
     VW_NAK_RESEND = 8, /* the way is open again: go back to the oldest unanswered request */
     VW_NAK_STATUS = 9, /* `psn` ends with the status in `immediate` */
+    /* From one switch to another: the QP's peer is behind with its ring, or no longer is. */
+    VW_NAK_PAUSE = 16,
+    VW_NAK_PROCEED = 17,
 };
+
+/* In the `code` of a request from the switch. */
+enum { VW_HAS_RESULT = 1, VW_FROM_LINK = 2 };
+
+/* In the `immediate` of VW_NAK_SEQUENCE and VW_NAK_NOT_READY: the responder has kept `psn` and what followed. A
+ * reminder then does for sending them again: an empty VW_SEND with this impossible `message_bytes`. */
+#define VW_KEPT 0x100U
+#define VW_REMINDER_BYTES UINT32_MAX
 
 struct vw_packet {
     uint32_t payload_bytes;
@@ -89,7 +101,7 @@ struct vw_packet {
     uint64_t address; /* of the message's first byte */
     uint32_t immediate;
     /* With VW_SERVED: the requests before this have been carried out. If one of them comes again and is an atomic
-     * that the switch ran, `code` is 1 and the first operand is its result. */
+     * that the switch ran, `code` is VW_HAS_RESULT and the first operand is its result. */
     uint32_t served;
 };
 
@@ -163,6 +175,14 @@ static inline bool vw_is_answer(uint8_t type) {
 
 static inline bool vw_is_atomic(uint8_t type) {
     return type == VW_COMPARE_SWAP || type == VW_FETCH_ADD;
+}
+
+static inline bool vw_is_pacing(const struct vw_packet *packet) {
+    return packet->type == VW_NAK && (packet->code == VW_NAK_PAUSE || packet->code == VW_NAK_PROCEED);
+}
+
+static inline bool vw_is_reminder(const struct vw_packet *packet) {
+    return packet->message_bytes == VW_REMINDER_BYTES && packet->type == VW_SEND && packet->payload_bytes == 0;
 }
 
 static inline bool vw_psn_before(uint32_t left, uint32_t right) {

@@ -19,6 +19,9 @@ enum vw_lane { VW_LANE_REQUESTS, VW_LANE_ANSWERS, VW_LANE_DATAGRAMS, VW_LANES };
  * it full. */
 #define VW_SWITCH_WINDOW_BYTES (VW_INBOUND_BYTES - 4 * VW_CHUNK_BYTES)
 
+/* The most that a link between hosts grants a QP, when the path is long enough. */
+#define VW_LINK_WINDOW_BYTES (32U << 20)
+
 /* What only the library sees. It can misreport these, and nothing else depends on them. */
 struct vw_counters {
     uint64_t bytes_posted; /* these two and the next: on direct channels */

@@ -42,7 +42,8 @@ struct ThreadCounters {
 struct Process {
     Process(Loop &loop, Switch &forwarding, List<Port> &active, Endpoint &endpoint, ClientId id, bool mapped,
             PortMemory memory)
-        : client(loop, active, endpoint, id, mapped, std::move(memory)), ingress(loop, forwarding, client) {}
+        : client(loop, active, forwarding.behind, endpoint, id, mapped, std::move(memory)),
+          ingress(loop, forwarding, client) {}
 
     Client client;
     Ingress ingress;

@@ -142,6 +142,7 @@ std::unique_ptr<Process> Shard::close_client(ClientId id) {
         switch_.acknowledge_last_write(closing.routes.begin()->second);
         switch_.remove_route(closing, closing.routes.begin()->first);
     }
+    switch_.pass_on_kept(closing, true);
     closing.port.shut_down();
     absorb_counters(closing);
     --closing.endpoint.clients;

@@ -91,6 +91,11 @@ static bool take_request(struct vw_hosted_qp *qp, struct vw_path *path, const st
         qp->answer_path = path;
         vw_reschedule(session, &qp->responder);
     }
+    // The switch takes responses whatever we leave on its ring, so waiting for that is safe, and saves a resend.
+    if (VW_UNLIKELY(qp->core.responder.responses != 0) && path == &session->to_switch &&
+        !vw_responder_can_take(&qp->core, request) && qp->core.state != IBV_QPS_ERR) {
+        return false;
+    }
     vw_responder_take(&qp->core, request, payload);
     return true;
 }
@@ -194,6 +199,7 @@ static void take_direct_answer(struct vw_path *channel, struct vw_hosted_qp *qp,
                                const uint8_t *payload) {
     const uint32_t acked = qp->core.requester.acked;
     const bool was_here = qp->path == channel;
+    answer->immediate = answer->type == VW_NAK ? answer->immediate : 0;
     answer->code = answer->code <= VW_NAK_LOST ? answer->code : VW_NAK_LOST;
     take_answer(qp, answer, payload);
     if (VW_UNLIKELY(channel->state != VW_PATH_OPEN) && answer->type == VW_RESPONSE && was_here &&

@@ -43,13 +43,16 @@ VW_APART static void go_back(struct vw_qp *qp, uint32_t psn) {
     requester->sent = vw_psn_before(earliest, requester->acked) ? requester->acked : earliest;
     requester->next = request_holding(qp, requester->sent);
     requester->restarting = true;
+    // The reminder may have been refused too.
+    requester->is_kept = requester->owes_reminder = requester->is_kept && requester->sent != requester->acked;
     vw_host_wake_requester(qp);
 }
 
 static void note_progress(struct vw_qp *qp, uint32_t packets) {
     struct vw_requester *requester = &qp->requester;
     requester->retries = requester->rnr_retries = 0;
-    if (requester->credit < qp->window) {
+    requester->is_kept = requester->owes_reminder = false;
+    if (requester->credit < qp->window && !requester->crosses_link) {
         requester->credit += packets * CREDIT_PER_PACKET;
     }
     if (vw_psn_before(requester->sent, requester->acked)) {
@@ -141,16 +144,23 @@ static uint64_t rnr_delay_ns(uint32_t code) {
 }
 
 // The peer is alive, and has answered for everything that is out.
-static void start_again(struct vw_qp *qp, uint32_t psn) {
-    if (acknowledge(qp, psn)) {
-        qp->requester.retry_at = 0;
+static void start_again(struct vw_qp *qp, const struct vw_packet *nak) {
+    struct vw_requester *requester = &qp->requester;
+    const bool was_in_doubt = requester->retry_at != 0;
+    const bool is_oldest = acknowledge(qp, nak->psn);
+    requester->retry_at = is_oldest ? 0 : requester->retry_at;
+    requester->is_kept = requester->owes_reminder =
+        (nak->immediate & VW_KEPT) && is_oldest && !was_in_doubt && requester->sent != requester->acked;
+    if (requester->is_kept) {
+        vw_host_wake_requester(qp);
+    } else {
+        go_back(qp, nak->psn);
     }
-    go_back(qp, psn);
 }
 
 static void wait_for_receive(struct vw_qp *qp, const struct vw_packet *nak) {
     struct vw_requester *requester = &qp->requester;
-    start_again(qp, nak->psn);
+    start_again(qp, nak);
     requester->retries = 0;
     if (qp->attributes.rnr_retry != RETRY_FOREVER && requester->rnr_retries++ >= qp->attributes.rnr_retry) {
         vw_requester_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR, VW_FAILURE_RNR);
@@ -170,7 +180,7 @@ VW_APART static void take_nak(struct vw_qp *qp, const struct vw_packet *nak) {
     switch (nak->code) {
     case VW_NAK_SEQUENCE:
         qp->requester.paused_until = 0;
-        start_again(qp, nak->psn);
+        start_again(qp, nak);
         break;
     case VW_NAK_NOT_READY:
         wait_for_receive(qp, nak);
@@ -221,6 +231,11 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
     const uint32_t ahead = answer->psn - requester->acked;
     const uint32_t out = requester->highest_sent - requester->acked;
     const uint8_t nak = answer->type == VW_NAK ? answer->code : 0;
+    if (answer->type != VW_NAK && answer->immediate != 0 && qp->carriage != VW_ON_DEVICE) {
+        requester->crosses_link = true;
+        requester->credit = answer->immediate;
+        requester->distance_bytes = answer->offset;
+    }
     if (answer->type == VW_ACK) {
         acknowledge(qp, ahead <= out ? answer->psn : requester->acked);
         if (qp->carriage == VW_ON_DEVICE) {

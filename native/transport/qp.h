@@ -26,11 +26,14 @@ enum {
     VW_READS_IN_FLIGHT = 64,
 };
 
+struct vw_kept;
+
 // What the QPs of one process share.
 struct vw_transport {
     struct vw_keys keys;
     struct vw_counters *counters;
     volatile uint64_t *last_writes; // See VW_LAST_WRITES.
+    size_t kept_bytes;              // See kept.h.
     uint32_t sending_qps;           // With something in their send queue.
 };
 
@@ -88,15 +91,19 @@ struct vw_requester {
     uint32_t highest_sent;
     uint32_t posted_psn;
     uint32_t posted_bytes;
-    uint32_t credit;       // The unanswered bytes that the switch has had room for.
-    uint32_t reading;      // The length of the READs that have started and not completed.
-    uint32_t doubted_psn;  // While `retry_at` is set, packets before this may be lost.
-    uint64_t retry_at;     // 0 when nothing is in doubt.
-    uint64_t paused_until; // 0 when not waiting for a receive.
-    uint32_t vendor_error; // What a real device said of the last request that it failed.
+    uint32_t credit;         // The unanswered bytes that the switch has had room for.
+    uint32_t distance_bytes; // Of those, what is on a link's path, and so in no ring.
+    uint32_t reading;        // The length of the READs that have started and not completed.
+    uint32_t doubted_psn;    // While `retry_at` is set, packets before this may be lost.
+    uint64_t retry_at;       // 0 when nothing is in doubt.
+    uint64_t paused_until;   // 0 when not waiting for a receive.
+    uint32_t vendor_error;   // What a real device said of the last request that it failed.
     uint8_t retries;
     uint8_t rnr_retries;
     bool restarting;
+    bool crosses_link; // Which sets `credit`.
+    bool is_kept;      // The responder has the oldest packet, and waits for a reminder.
+    bool owes_reminder;
     bool notify_drained;
 };
 
@@ -121,6 +128,9 @@ struct vw_responder {
     uint8_t reported; // The same, sent for `expected`; later packets are dropped in silence.
     bool established;
     bool has_receive;
+    bool has_gap; // Requests were dropped behind those that are kept.
+    struct vw_kept *first_kept;
+    struct vw_kept *last_kept;
     uint32_t first_response;
     uint32_t responses;
     struct vw_receive receive; // Claimed by the message in progress.

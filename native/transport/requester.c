@@ -83,7 +83,7 @@ static bool window_is_open(const struct vw_qp *qp, const struct vw_request *requ
     if (qp->carriage == VW_ON_DEVICE
             ? packets >= VW_DEVICE_QUEUE_DEPTH || packets >= requester->queue.depth + VW_DEVICE_SPARE_PACKETS
         : request->opcode == IBV_WR_RDMA_READ
-            ? packets >= VW_READS_IN_FLIGHT
+            ? packets >= VW_READS_IN_FLIGHT && !requester->crosses_link
             : (!request->started && requester->reading > MOST_READ_BYTES_AHEAD) ||
                   (vw_opcode_is_atomic(request->opcode) && packets >= VW_ATOMICS_IN_FLIGHT)) {
         return false;
@@ -92,7 +92,8 @@ static bool window_is_open(const struct vw_qp *qp, const struct vw_request *requ
     const uint32_t bytes = request->window_offset + vw_chunk_offset(request, requester->sent) -
                            (oldest->window_offset + vw_chunk_offset(oldest, requester->acked));
     const uint32_t sharers = qp->carriage == VW_ON_DEVICE ? 1 : qp->transport->sending_qps;
-    return bytes < VW_CHUNK_BYTES / 4 || (bytes < requester->credit && (uint64_t)bytes * sharers < qp->window);
+    const uint64_t near_bytes = bytes > requester->distance_bytes ? bytes - requester->distance_bytes : 0;
+    return bytes < VW_CHUNK_BYTES / 4 || (bytes < requester->credit && near_bytes * sharers < qp->window);
 }
 
 static struct vw_packet describe(const struct vw_qp *qp, const struct vw_request *request) {
@@ -196,9 +197,25 @@ static enum vw_step transmit(struct vw_qp *qp, struct vw_request *request) {
     return VW_STEP_SENT;
 }
 
+VW_APART static enum vw_step remind(struct vw_qp *qp) {
+    struct vw_packet reminder = vw_qp_packet(qp, VW_SEND, qp->requester.acked);
+    reminder.message_bytes = VW_REMINDER_BYTES;
+    reminder.flags |= qp->requester.restarting ? VW_RESTART : 0;
+    uint8_t *payload = vw_host_reserve(qp, &reminder);
+    if (payload == NULL) {
+        return VW_STEP_NO_ROOM;
+    }
+    vw_host_send(qp, &reminder, payload);
+    qp->requester.owes_reminder = false;
+    return VW_STEP_SENT;
+}
+
 // Whatever it is idle for ends in vw_host_wake_requester.
 enum vw_step vw_requester_step(struct vw_qp *qp) {
     struct vw_requester *requester = &qp->requester;
+    if (__builtin_expect(requester->owes_reminder, 0) && requester->paused_until == 0) {
+        return remind(qp);
+    }
     if (!vw_requester_has_unsent(qp) || requester->paused_until != 0 || qp->halted) {
         return VW_STEP_IDLE;
     }

@@ -1,5 +1,6 @@
 #include "transport/responder.h"
 
+#include "transport/kept.h"
 #include "transport/states.h"
 
 // What a failure means to each side. A receive that the message would have used reports it, and then no event does.
@@ -126,7 +127,7 @@ enum vw_step vw_responder_step(struct vw_qp *qp) {
     if (responder->nak_due != 0) {
         struct vw_packet nak = vw_qp_packet(qp, VW_NAK, responder->expected);
         nak.code = responder->nak_due;
-        nak.immediate = qp->attributes.min_rnr_timer;
+        nak.immediate = qp->attributes.min_rnr_timer | (responder->first_kept != NULL ? VW_KEPT : 0);
         if (!send_empty(qp, nak)) {
             return VW_STEP_NO_ROOM;
         }
@@ -275,7 +276,7 @@ static void accept_until(struct vw_responder *responder, uint32_t psn) {
 }
 
 // Nothing overtakes a READ, which could otherwise return what a later request wrote.
-static bool can_take(struct vw_qp *qp, const struct vw_packet *request) {
+bool vw_responder_can_take(struct vw_qp *qp, const struct vw_packet *request) {
     const uint32_t most_waiting = request->type == VW_READ ? VW_READS_IN_FLIGHT - 1 : 0;
     while (qp->responder.responses > most_waiting && respond(qp) == VW_STEP_SENT) {
     }
@@ -284,7 +285,7 @@ static bool can_take(struct vw_qp *qp, const struct vw_packet *request) {
 
 static void take_next(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
     struct vw_responder *responder = &qp->responder;
-    if (responder->responses != 0 && !can_take(qp, request)) {
+    if (responder->responses != 0 && !vw_responder_can_take(qp, request)) {
         if (qp->state != IBV_QPS_ERR) {
             queue_nak(qp, VW_NAK_SEQUENCE); // It leaves behind the responses.
         }
@@ -298,6 +299,32 @@ static void take_next(struct vw_qp *qp, const struct vw_packet *request, const u
         queue_nak(qp, VW_NAK_NOT_READY);
     } else {
         refuse(qp, failure);
+    }
+}
+
+VW_APART static void take_reminder(struct vw_qp *qp, const struct vw_packet *reminder) {
+    struct vw_responder *responder = &qp->responder;
+    const bool lacks_it = responder->first_kept == NULL && !vw_psn_before(reminder->psn, responder->expected);
+    for (struct vw_kept *kept; (kept = vw_take_kept(qp)) != NULL; vw_free_kept(qp, kept)) {
+        take_next(qp, &kept->request, (const uint8_t *)(kept + 1));
+        if (responder->expected == kept->request.psn && qp->state != IBV_QPS_ERR) {
+            vw_put_back_kept(qp, kept);
+            return;
+        }
+    }
+    if (lacks_it || responder->has_gap) {
+        responder->has_gap = false;
+        queue_nak(qp, VW_NAK_SEQUENCE);
+    }
+}
+
+static void take_expected(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
+    if (__builtin_expect(qp->responder.first_kept != NULL, 0)) {
+        vw_drop_kept(qp); // Its requester has gone back after all.
+    }
+    take_next(qp, request, payload);
+    if (__builtin_expect(qp->responder.reported == VW_NAK_NOT_READY, 0) && request->code == VW_FROM_LINK) {
+        vw_keep(qp, request, payload);
     }
 }
 
@@ -315,7 +342,8 @@ VW_APART static void take_duplicate(struct vw_qp *qp, const struct vw_packet *re
         queue_response(qp, request, request->address);
     } else if (!vw_is_atomic(request->type)) {
         queue_ack(qp, request->psn);
-    } else if ((request->flags & VW_SERVED) && request->code == 1 && request->payload_bytes >= sizeof(uint64_t)) {
+    } else if ((request->flags & VW_SERVED) && request->code == VW_HAS_RESULT &&
+               request->payload_bytes >= sizeof(uint64_t)) {
         queue_response(qp, request, *(const uint64_t *)payload);
     } else if (responder->atomic_results[slot].valid && responder->atomic_results[slot].psn == request->psn) {
         queue_response(qp, request, responder->atomic_results[slot].value);
@@ -358,10 +386,14 @@ void vw_responder_take(struct vw_qp *qp, const struct vw_packet *request, const 
     }
     if (qp->type != IBV_QPT_RC) {
         take_unreliable(qp, request, payload);
+    } else if (vw_is_reminder(request)) {
+        take_reminder(qp, request);
     } else if (request->psn == responder->expected) {
-        take_next(qp, request, payload);
+        take_expected(qp, request, payload);
     } else if (vw_psn_before(request->psn, responder->expected)) {
         take_duplicate(qp, request, payload);
+    } else if (responder->first_kept != NULL) {
+        vw_keep(qp, request, payload);
     } else if (responder->reported == 0 || (request->flags & VW_RESTART)) {
         queue_nak(qp, VW_NAK_SEQUENCE);
     }

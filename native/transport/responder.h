@@ -18,4 +18,7 @@ void vw_responder_posted(struct vw_qp *qp);
 // Completes the claimed receive for the last packet of a message.
 void vw_deliver(struct vw_qp *qp, const struct vw_packet *packet, uint32_t length, uint8_t network_type);
 
+// Sends the responses that must go before the request, and says whether that is done and the QP has not failed.
+bool vw_responder_can_take(struct vw_qp *qp, const struct vw_packet *request);
+
 #endif

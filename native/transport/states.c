@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "transport/kept.h"
 #include "transport/queues.h"
 
 enum {
@@ -14,6 +15,7 @@ static void start_sending_at(struct vw_requester *requester, uint32_t psn) {
     requester->retry_at = requester->paused_until = 0;
     requester->retries = requester->rnr_retries = 0;
     requester->credit = UINT32_MAX;
+    requester->is_kept = requester->owes_reminder = false;
     requester->notify_drained = false;
     requester->restarting = true;
 }
@@ -46,6 +48,7 @@ void vw_qp_fail(struct vw_qp *qp, enum vw_failure failure, int event) {
         return;
     }
     qp->state = IBV_QPS_ERR;
+    vw_drop_kept(qp);
     vw_host_changed(qp, failure);
     if (event != VW_NO_EVENT) {
         vw_host_raise(qp, (enum ibv_event_type)event);
@@ -103,6 +106,7 @@ static void reset_qp(struct vw_qp *qp) {
         qp->transport->last_writes[qp->qpn % VW_LAST_WRITES] = 0;
     }
     *requester = (struct vw_requester){.queue = requester->queue, .credit = UINT32_MAX};
+    vw_drop_kept(qp);
     memset(&qp->responder, 0, offsetof(struct vw_responder, receive));
     memset(qp->responder.atomic_results, 0, sizeof qp->responder.atomic_results);
     qp->responder.receives = receives;

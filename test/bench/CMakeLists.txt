@@ -3,6 +3,10 @@ foreach(program memcpy-rate crowd idler pipeline control-cost)
   target_link_libraries(${program} test-peer)
 endforeach()
 
+find_package(OpenSSL REQUIRED)
+add_executable(bare-relay bare-relay.c)
+target_link_libraries(bare-relay test-peer OpenSSL::SSL)
+
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)

@@ -1,4 +1,6 @@
+import { routerAddress } from '../links/paths.js';
 import { built, type Namespace, run, type SitePair } from '../support/index.js';
+import type { Security } from './hosts.js';
 import { MIB, messagesFor, probe } from './row.js';
 import { latencyProbes, streamProbes } from './shapes.js';
 import { withCpuSeconds } from './usage.js';
@@ -6,9 +8,9 @@ import { withCpuSeconds } from './usage.js';
 let nextPort = 5300;
 
 /** Runs a tool with its ends pinned apart; unpinned figures swing fourfold. */
-async function pinned([here, there]: Namespace[], server: string, client: string) {
+async function pinned([here, there]: Namespace[], server: string, client: string, address = here.address) {
   const port = nextPort++;
-  const words = (text: string) => `${text} -p ${port}`.replace('ADDRESS', here.address).split(' ');
+  const words = (text: string) => `${text} -p ${port}`.replace('ADDRESS', address).split(' ');
   const listener = here.start(['taskset', '-c', '0', ...words(server)]);
   await listener.until('listened', () => here.listens(port));
   const [output, cpuSeconds] = await withCpuSeconds(() => there.run(['taskset', '-c', '1', ...words(client)]));
@@ -43,6 +45,26 @@ export function tcpBaselines({ server, client }: SitePair) {
       'M/s',
       async () => (await sockperf('tp -m 64', ' --nonblocked')).figure(/Rate is (\d+)/) / 1e6,
     ),
+  };
+}
+
+/** Between two routers' namespaces, without the first and last second, as perftest's `-D` measures. */
+export const lastingTcp = (ends: Namespace[], seconds: number) =>
+  probe('TCP', 'Gb/s', async () => {
+    const client = `iperf3 -c ADDRESS -l 1M -O 1 -t ${seconds - 2} -f g`;
+    return (await pinned(ends, 'iperf3 -s -1', client, routerAddress(0))).figure(/([\d.]+) Gbits\/sec\s+receiver/);
+  });
+
+/** Program, ring, relay, TCP, relay, ring and program, with no checks. Its latency is the median. */
+export function bareRelay({ server, client }: SitePair, security: Security) {
+  const figure = async (task: string, pattern: RegExp) => {
+    const command = (role: string) => `${built('bare-relay')} ${role} ${security} ${task} ADDRESS`;
+    return (await pinned([server.namespace, client.namespace], command('listen'), command('dial'))).figure(pattern);
+  };
+  return {
+    stream: (bytes: number, messages: number) =>
+      probe('bare relay', 'Gb/s', () => figure(`stream ${bytes} ${messages}`, /rate (\S+)/)),
+    latency: probe('bare relay', 'µs', () => figure('ping-pong 64 10000', /median (\S+)/)),
   };
 }
 

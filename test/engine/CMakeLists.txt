@@ -4,7 +4,10 @@ include(../transport/sanitized.cmake)
 set(engine ${CMAKE_CURRENT_BINARY_DIR}/whole_engine.cpp)
 write_unit(${engine} ${VERBWAY_ENGINE_SOURCES})
 
-add_unit_tests(engine-test ${engine})
+find_package(OpenSSL REQUIRED)
+file(GLOB tls CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/engine/link/tls_*.cpp)
+add_unit_tests(engine-test ${engine} ${tls})
+target_link_libraries(engine-test PRIVATE OpenSSL::SSL)
 
 add_executable(engine-threads threads.cpp ${engine} ${node} ${transport})
 target_compile_options(engine-threads PRIVATE -O0 -fsanitize=thread -Wno-tsan)

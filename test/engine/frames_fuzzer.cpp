@@ -48,8 +48,7 @@ Parsed parse_whole(const Bytes &stream) {
     while (!parsed.malformed && at + sizeof(Frame) <= stream.size()) {
         vw_packet packet;
         std::memcpy(&packet, &stream[at], sizeof packet);
-        parsed.malformed =
-            packet.payload_bytes > VW_CHUNK_BYTES || !(vw_is_request(packet.type) || vw_is_answer(packet.type));
+        parsed.malformed = packet.payload_bytes > VW_CHUNK_BYTES || !link::is_frame_type(packet.type);
         const size_t next = at + sizeof(Frame) + (size_t{packet.payload_bytes} + 7) / 8 * 8;
         if (!parsed.malformed && next <= stream.size()) {
             parsed.frames.push_back(at);
@@ -69,9 +68,7 @@ void play(FuzzedDataProvider input) {
         require(std::memcmp(sent, &frame, sizeof frame) == 0 &&
                     std::memcmp(sent + sizeof frame, payload, frame.packet.payload_bytes) == 0,
                 "a frame arrives as it was sent");
-        const bool has_room = input.ConsumeIntegral<uint8_t>() < 224;
-        delivered += has_room ? 1 : 0;
-        return has_room;
+        ++delivered;
     };
 
     link::FrameReader reader;
@@ -84,9 +81,6 @@ void play(FuzzedDataProvider input) {
         std::memcpy(space.data(), &stream[at], bytes);
         at += bytes;
         fault = reader.accept(bytes, check);
-        while (fault == nullptr && reader.paused()) {
-            fault = reader.accept(0, check);
-        }
     }
     require(delivered == expected.frames.size() && (fault != nullptr) == expected.malformed,
             "the stream ends as it would whole");

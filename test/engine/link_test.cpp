@@ -46,7 +46,10 @@ struct LinkEnd final : Loop, FrameSink {
         return true;
     }
     void unwatch(int /*fd*/) override { interest = 0; }
-    void defer(Task &task) override { defer_until(task, 0); }
+    void defer(Task &task) override {
+        deferred = &task;
+        wants_turn = true;
+    }
     void defer_until(Task &task, Nanoseconds when) override {
         deferred = &task;
         turn_at = when;
@@ -55,25 +58,26 @@ struct LinkEnd final : Loop, FrameSink {
     Timers &timers() override { return clock; }
     void link_changed(LinkId /*link*/, bool connected) override { resends += connected ? 1 : 0; }
     void report(Event event) override { failures.push_back(event.reason); }
-    bool receive(TenantId tenant, LinkId /*link*/, const Frame &frame, const uint8_t *payload,
-                 Waiter * /*waiter*/) override {
+    void receive(TenantId tenant, LinkId /*link*/, const Frame &frame, const uint8_t *payload) override {
         const vw_packet &packet = frame.packet;
         REQUIRE(tenant == kLinkTenant);
         REQUIRE(packet.payload_bytes == packet.message_bytes);
         REQUIRE(std::memcmp(payload, payload_of(packet.psn), packet.payload_bytes) == 0);
         received.push_back(packet.psn);
-        return true;
     }
 
     void send(uint32_t psn, uint32_t bytes) { tcp.send({numbered(psn, bytes), 0, 0}, payload_of(psn)); }
-    bool congested() { return tcp.admit(numbered(0, VW_CHUNK_BYTES), nullptr) != Admission::kGo; }
+    bool congested() {
+        const vw_packet chunk = numbered(0, VW_CHUNK_BYTES);
+        return tcp.connected() && tcp.exit_for(chunk).admit(chunk, nullptr) != Admission::kGo;
+    }
 
     void round() {
         if (interest != 0) {
             watcher->on_ready(interest);
         }
-        if (turn_at <= time) {
-            turn_at = kNever;
+        if (std::exchange(wants_turn, false) || turn_at <= time) {
+            turn_at = turn_at <= time ? kNever : turn_at;
             deferred->on_turn();
         }
     }
@@ -82,6 +86,7 @@ struct LinkEnd final : Loop, FrameSink {
 
     Task *watcher = nullptr;
     Task *deferred = nullptr;
+    bool wants_turn = false;
     Nanoseconds time = 1;
     Nanoseconds turn_at = kNever;
     uint32_t interest = 0;
@@ -138,7 +143,7 @@ TEST_CASE("link: packets of every size arrive whole and in order, however the so
     CHECK(receiver.failures.empty());
 }
 
-TEST_CASE("link: it is congested while the peer does not read, and never without a connection") {
+TEST_CASE("link: it is congested while the peer does not read") {
     LinkEnd sender;
     LinkEnd receiver;
     receiver.connect(attach(sender));
@@ -151,6 +156,8 @@ TEST_CASE("link: it is congested while the peer does not read, and never without
     };
     fill();
     settle(sender, receiver, sent);
+    receiver.round();
+    sender.round();
     CHECK_FALSE(sender.congested());
 
     fill();
@@ -158,8 +165,7 @@ TEST_CASE("link: it is congested while the peer does not read, and never without
     sender.round();
     sender.round();
     CHECK(sender.failures.size() == 1);
-    sender.send(0, VW_CHUNK_BYTES);
-    CHECK_FALSE(sender.congested());
+    CHECK_FALSE(sender.tcp.connected());
 }
 
 TEST_CASE("link: a new connection starts clean, and has the queue pairs resend") {
@@ -188,6 +194,32 @@ TEST_CASE("link: it does not wait for ever for a greeting") {
     REQUIRE(end.failures.size() == 1);
     CHECK(end.failures[0] == "the peer sent no greeting");
     close(peer);
+}
+
+TEST_CASE("link: it ends if the peer does not confirm what it was sent") {
+    LinkEnd sender;
+    LinkEnd receiver;
+    const int peer = attach(sender);
+    receiver.connect(peer);
+    const auto idle_for = [&](Nanoseconds time, bool is_heard) {
+        for (const Nanoseconds end = sender.time + time; sender.time < end; sender.time += 50 * kMillisecond) {
+            sender.round();
+            if (is_heard) {
+                receiver.round();
+            } else {
+                std::array<char, 4096> lost{};
+                recv(peer, lost.data(), lost.size(), 0);
+            }
+        }
+    };
+    sender.send(0, 8);
+    idle_for(60'000 * kMillisecond, true);
+    CHECK(sender.turn_at == kNever); // an idle link costs nothing
+    sender.send(1, 8);
+    idle_for(9000 * kMillisecond, false);
+    CHECK(sender.failures.empty());
+    idle_for(2000 * kMillisecond, false);
+    CHECK(sender.failures == std::vector<std::string>{"the peer has stopped answering"});
 }
 
 TEST_CASE("link: a malformed stream ends the connection and delivers nothing") {

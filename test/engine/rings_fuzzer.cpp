@@ -80,7 +80,7 @@ private:
         Frame frame{any_header(), near<EndpointKey>(input_, {remote_.id}),
                     near<EndpointKey>(input_, {hostile_[1]->id, hostile_[0]->id, receiver_.id})};
         const std::vector<uint8_t> payload(frame.packet.payload_bytes, 0x22);
-        rig_.here.forwarding().receive(kTenant, kLink, frame, payload.data(), nullptr);
+        rig_.here.forwarding().receive(kTenant, kLink, frame, payload.data());
     }
 
     // Anywhere in the cursors and bells, or in the next header of a lane.

@@ -7,7 +7,8 @@ void trade_cards(void *cards, size_t length) {
     printf("card ");
     print_hex(cards, length);
     char text[2 * length + 1];
-    CHECK_EQ(read(0, text, sizeof text), sizeof text);
+    for (ssize_t got = 0, more; (size_t)got < sizeof text; got += more)
+        CHECK((more = read(0, text + got, sizeof text - got)) > 0);
     parse_hex(text, cards, length);
 }
 

@@ -6,6 +6,8 @@ export interface TrafficOptions {
   timeout?: number;
   /** Another program that speaks console.h. */
   program?: string;
+  /** Its further arguments. */
+  args?: string[];
 }
 
 /** Runs checked-traffic.c: the client's site requests, the server's responds. */
@@ -19,8 +21,8 @@ export class Traffic {
   static async start(pair: SitePair, options: TrafficOptions = {}) {
     const binary = built(options.program ?? 'checked-traffic');
     const timeout = String(options.timeout ?? 0);
-    const responder = pair.server.start([binary, 'responder', timeout]);
-    const requester = pair.client.start([binary, 'requester', timeout]);
+    const responder = pair.server.start([binary, 'responder', timeout, ...(options.args ?? [])]);
+    const requester = pair.client.start([binary, 'requester', timeout, ...(options.args ?? [])]);
     const cards = await Promise.all([responder, requester].map((end) => end.printed(/card (\w+\n)/, 120_000)));
     responder.write(cards[1][1]);
     await responder.printed(/connected/);

@@ -126,6 +126,9 @@ Node::Node(const uint64_t &clock, size_t bytes, uint64_t seed) : now(clock), mem
 }
 
 Node::~Node() {
+    for (Qp &qp : qps) {
+        vw_drop_kept(&qp);
+    }
     vw_table_release(&transport.keys.table);
 }
 

@@ -11,6 +11,7 @@
 extern "C" {
 #include "transport/answers.h"
 #include "transport/datagram.h"
+#include "transport/kept.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
 #include "transport/states.h"

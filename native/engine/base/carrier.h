@@ -1,7 +1,7 @@
 // How packets travel between engines: over a link to another host, or to another thread of this one.
 #pragma once
 
-#include "engine/base/exit.h"
+#include "engine/base/gate.h"
 
 namespace verbway {
 
@@ -22,6 +22,10 @@ public:
     // Copies the frame and its payload. Never blocks and never calls back. The switch's own notices need not
     // have been admitted.
     virtual void send(const Frame &frame, const uint8_t *payload) = 0;
+    // What admits such a packet.
+    virtual Exit &exit_for(const vw_packet & /*packet*/) { return *this; }
+    // For a READ that has been sent.
+    virtual void await_response(Gate::Claim & /*claim*/, const vw_packet & /*read*/) {}
 
 protected:
     // Senders that have waited long enough may fill its queue to this.
@@ -40,8 +44,8 @@ protected:
 // Where a link hands its frames.
 class FrameSink {
 public:
-    // For a QP of the local `tenant` only. False if the frame must be offered again, once `waiter` is called.
-    virtual bool receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, Waiter *waiter) = 0;
+    // For a QP of the local `tenant` only.
+    virtual void receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload) = 0;
     // The link has lost its connection, or has a new one.
     virtual void link_changed(LinkId link, bool connected) = 0;
 

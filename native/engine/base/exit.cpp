@@ -3,24 +3,32 @@
 namespace verbway {
 
 namespace {
-// Refused senders come back a few at a time, or they would all be refused again.
-constexpr int kCallsAtOnce = 16;
 constexpr Nanoseconds kCallInterval = 100 * kMicrosecond;
 } // namespace
 
 Admission Exit::hold(const vw_packet &packet, Room found, Waiter *waiter) {
     const Nanoseconds now = loop_.now();
+    if (found == Room::kDraining) {
+        if (waiter != nullptr) {
+            call_when_drained(*waiter);
+        }
+        return waiter != nullptr ? Admission::kWait : Admission::kGo;
+    }
     if (waiter != nullptr) {
         full_since_ = std::min(full_since_, now);
         const Nanoseconds until = full_since_ + (packet.type == VW_DATAGRAM ? datagram_patience_ : patience_).left;
         if (now < until) {
-            in_place_.push_back(waiter->waiting);
             loop_.timers().set_no_later(*this, until);
-            on_waiter();
+            call_when_drained(*waiter);
             return Admission::kWait;
         }
     }
     return found == Room::kCrowded && packet.type != VW_DATAGRAM ? Admission::kGo : Admission::kRefuse;
+}
+
+void Exit::call_when_drained(Waiter &waiter) {
+    in_place_.push_back(waiter.waiting);
+    on_waiter();
 }
 
 void Exit::call_when_free(Waiter &waiter) {
@@ -45,7 +53,7 @@ void Exit::call_refused() {
     }
     if (loop_.now() >= next_call_at_) {
         next_call_at_ = loop_.now() + kCallInterval;
-        for (int count = 0; count < kCallsAtOnce && !refused_.empty(); ++count) {
+        for (int left = calls_at_once(); left > 0 && !refused_.empty(); --left) {
             refused_.pop_front()->on_room();
         }
     }

@@ -1,8 +1,8 @@
 // Somewhere that packets leave the switch by, and that can be full: a process's inbound ring, or a link.
 //
-// The switch keeps no packet. One that finds no room waits where it is, for as long as the exit has earned by being
-// quick. After that it is refused, and its sender gets credit again when there is room. So a stopped or slow
-// destination costs a fixed amount, and holds up only its own traffic.
+// The switch keeps no packet of its own host. One that finds no room waits where it is, for as long as the exit has
+// earned by being quick. After that it is refused, and its sender gets credit again when there is room. So a stopped or
+// slow destination costs a fixed amount, and holds up only its own traffic.
 #pragma once
 
 #include <algorithm>
@@ -30,20 +30,31 @@ public:
     explicit Exit(Loop &loop) : loop_(loop) {}
 
     // kWait only with a `waiter`, which is then called when it is worth asking again.
-    Admission admit(const vw_packet &packet, Waiter *waiter) {
+    Admission admit(const vw_packet &packet, Waiter *waiter, bool is_favoured = false) {
         const Room found = room(packet);
-        return found == Room::kFree ? Admission::kGo : hold(packet, found, waiter);
+        return found == Room::kFree || (found == Room::kReserved && is_favoured) ? Admission::kGo
+                                                                                 : hold(packet, found, waiter);
     }
     // For one that was refused: calls it once there is ample room.
     void call_when_free(Waiter &waiter);
+    // For one that holds up nobody by waiting: calls it once there is more room.
+    void call_when_drained(Waiter &waiter);
     // Calls all of both kinds, because the exit has gone or been emptied.
     void release_waiters();
     [[nodiscard]] bool has_waiters() const { return !in_place_.empty() || !refused_.empty(); }
 
 protected:
-    enum class Room : uint8_t { kFree, kCrowded, kFull }; // a crowded exit takes what cannot wait
+    enum class Room : uint8_t {
+        kFree,
+        kCrowded,  // it takes what cannot wait
+        kDraining, // the same, but it is sure to make room, so patience does not run out
+        kReserved, // it takes what is favoured
+        kFull,
+    };
     virtual Room room(const vw_packet &packet) = 0;
     virtual bool is_ample() = 0;
+    // While it is ample. Refused senders come back a few at a time, or they would all be refused again.
+    virtual int calls_at_once() { return 16; }
     virtual void on_waiter() {}
     // Its reader has taken this much more.
     void drained(uint64_t bytes);

@@ -11,14 +11,14 @@ namespace verbway::link {
 
 class Backlog {
 public:
-    static constexpr size_t kMaxBytes = size_t{16} << 20;
-
     [[nodiscard]] size_t size() const { return end_ - start_; }
     [[nodiscard]] bool empty() const { return end_ == start_; }
     [[nodiscard]] uint8_t *data() const { return buffer_.get() + start_; }
 
-    // Makes room for `append`. False at the limit, or without memory.
-    bool reserve(size_t bytes) { return capacity_ - end_ >= bytes || make_room(bytes); }
+    // Makes room for `append`. False if more than `most` would wait, or without memory.
+    bool reserve(size_t bytes, size_t most = SIZE_MAX) {
+        return capacity_ - end_ >= bytes || (size() + bytes <= most && make_room(bytes));
+    }
 
     void append(const void *bytes, size_t length) {
         if (length != 0) {
@@ -47,9 +47,6 @@ private:
 
     bool make_room(size_t bytes) {
         const size_t kept = size();
-        if (kept + bytes > kMaxBytes) {
-            return false;
-        }
         // With twice the room that is needed, each byte is moved once at most, on average.
         const size_t wanted = std::max(2 * (kept + bytes), kLeastBytes);
         if (wanted <= capacity_) {

@@ -15,7 +15,6 @@ public:
     static constexpr size_t kWindowBytes = 3 * kMaxFrameBytes;
 
     [[nodiscard]] bool greeted() const { return greeted_; }
-    [[nodiscard]] bool paused() const { return paused_; }
 
     // Where the next bytes go; never empty. Past the window it only completes the frame in hand,
     // so a payload is never moved.
@@ -25,8 +24,7 @@ public:
     }
 
     // Takes `bytes` that were put in `space()`, and calls `deliver(frame, payload)` for each whole
-    // frame. If that returns false the reader is paused, and the next call, with no bytes, offers the
-    // frame again. Returns null, or what is wrong with the stream, which is then of no further use.
+    // frame. Returns null, or what is wrong with the stream, which is then of no further use.
     template <typename Deliver> const char *accept(size_t bytes, Deliver &&deliver) {
         end_ += bytes;
         if (!greeted_) {
@@ -46,7 +44,7 @@ public:
             if (packet.payload_bytes > VW_CHUNK_BYTES) {
                 return "the peer sent a frame that is too long";
             }
-            if (!vw_is_request(packet.type) && !vw_is_answer(packet.type)) {
+            if (!is_frame_type(packet.type)) {
                 return "the peer sent a frame of an unknown type";
             }
             const size_t length = frame_bytes(packet.payload_bytes);
@@ -57,10 +55,7 @@ public:
                 }
                 return nullptr;
             }
-            paused_ = !deliver(frame, buffer_.get() + start_ + sizeof frame);
-            if (paused_) {
-                return nullptr;
-            }
+            deliver(frame, buffer_.get() + start_ + sizeof frame);
             start_ += length;
         }
         awaited_ = 0;
@@ -83,7 +78,6 @@ private:
     size_t end_ = 0;     // of the bytes received
     size_t awaited_ = 0; // that frame's length, once its header is here
     bool greeted_ = false;
-    bool paused_ = false;
 };
 
 } // namespace verbway::link

@@ -11,7 +11,20 @@ constexpr Nanoseconds kConversation = 200 * kMicrosecond;
 // In a conversation, a lone acknowledgement waits this long to share a segment with the answer.
 constexpr Nanoseconds kAckHold = 2 * kMicrosecond;
 constexpr Nanoseconds kGreetingTimeout = 5000 * kMillisecond;
+// If bytes are cut out on the way, the peer waits for the rest of a record. So after traffic more bytes follow, this
+// often, until it confirms all; and if it still says nothing, the connection ends.
+constexpr Nanoseconds kNudgeInterval = 100 * kMillisecond;
+constexpr uint32_t kMostUnheardNudges = 100;
+// With more than this under way, the stream is slow or has a timeout of its own to come.
+constexpr size_t kNudgeBytes = 4096;
 constexpr std::array<uint8_t, 8> kZeros{};
+// How far the backlog may exceed the peer's two windows: with responses, with those that cannot wait, and with
+// acknowledgements.
+constexpr size_t kResponseRoom = size_t{1} << 20;
+constexpr size_t kHastyResponseRoom = size_t{4} << 20;
+constexpr size_t kAnswerRoom = size_t{5} << 20;
+// The same with the switch's own notices, which nothing holds back.
+constexpr size_t kNoticeRoom = size_t{16} << 20;
 constexpr const char *kNoMemory = "there is no memory for what waits to be sent";
 
 } // namespace
@@ -27,11 +40,12 @@ void Link::connect(std::unique_ptr<Stream> stream) {
     } catch (const std::bad_alloc &) {
         return fail(kNoMemory);
     }
-    if (!backlog_.reserve(kGreeting.size())) {
+    if (!reserve(kGreeting.size())) {
         return fail(kNoMemory);
     }
     backlog_.append(kGreeting.data(), kGreeting.size());
     greeting_due_ = loop_.now() + kGreetingTimeout;
+    set_windows();
     stream_ = std::move(stream);
     stream_->start(*this);
     request_turn();
@@ -44,13 +58,31 @@ void Link::set_dscp(uint8_t dscp) const {
     }
 }
 
-// Senders wait from one batch on, if the stream is full.
+Exit &Link::exit_for(const vw_packet &packet) {
+    if (packet.type == VW_READ && requests_.is_within_reserve()) {
+        return reads_;
+    }
+    return vw_is_request(packet.type) ? static_cast<Exit &>(gate_of(packet)) : *this;
+}
+
+// The peer's READs took credit, so its responses queue here only after their responder has been stopped.
 Exit::Room Link::room(const vw_packet &packet) {
-    return stream_full_ ? room_behind(backlog_.size(), kBatchBytes, packet) : Room::kFree;
+    const size_t excess = backlog_.size() - std::min(backlog_.size(), size_t{2} * largest_window_);
+    if (packet.type != VW_RESPONSE) {
+        return excess < kAnswerRoom ? Room::kFree : Room::kFull;
+    }
+    return excess < kResponseRoom ? Room::kFree : excess < kHastyResponseRoom ? Room::kDraining : Room::kFull;
 }
 
 bool Link::is_ample() {
-    return backlog_.size() < kFullBytes / 2;
+    return backlog_.size() < kResponseRoom;
+}
+
+// A frame is lost only with the connection, which its senders hear of.
+bool Link::reserve(size_t bytes) {
+    const bool has_room = backlog_.reserve(bytes, size_t{4} * largest_window_ + kNoticeRoom);
+    fault_ = has_room ? fault_ : kNoMemory;
+    return has_room;
 }
 
 void Link::send(const Frame &frame, const uint8_t *payload) {
@@ -59,15 +91,19 @@ void Link::send(const Frame &frame, const uint8_t *payload) {
         return;
     }
     request_turn();
-    if (!backlog_.reserve(frame_bytes(packet.payload_bytes))) {
-        fault_ = kNoMemory; // a frame is lost only with the connection, which its senders hear of
+    if (!reserve(frame_bytes(packet.payload_bytes))) {
         return;
     }
     const bool lone_ack = packet.type == VW_ACK && backlog_.empty() && !has_unpushed_;
     hold_until_ = lone_ack && loop_.now() - requested_at_ < kConversation ? loop_.now() + kAckHold : 0;
     if (vw_is_request(packet.type)) {
         requested_at_ = loop_.now();
+        gate_of(packet).take(frame_bytes(packet.payload_bytes));
     }
+    if (credit_.is_confirmed()) {
+        credit_sent_at_ = loop_.now();
+    }
+    credit_.note_sent();
     backlog_.append(&frame, sizeof frame);
     // A large payload is taken from where it is; only what the stream leaves joins the backlog.
     const size_t taken = packet.payload_bytes >= kDirectBytes ? write({payload, packet.payload_bytes}, true) : 0;
@@ -75,6 +111,7 @@ void Link::send(const Frame &frame, const uint8_t *payload) {
     backlog_.append(kZeros.data(), padding_after(packet.payload_bytes));
     if (backlog_.size() >= kBatchBytes) {
         write({}, true);
+        requests_.set_backed_up(stream_full_);
     }
 }
 
@@ -109,6 +146,7 @@ void Link::on_turn() {
     if (loop_.now() < hold_until_) {
         return request_turn();
     }
+    send_credit();
     write({}, false);
     if (std::exchange(has_unpushed_, false)) {
         stream_->push();
@@ -117,15 +155,72 @@ void Link::on_turn() {
         return fail(fault_ != nullptr ? fault_ : stream_->failure());
     }
     backlog_.trim();
+    requests_.set_backed_up(backlog_.size() >= kBatchBytes);
     if (sent_bytes_ != 0) {
         drained(std::exchange(sent_bytes_, 0));
     }
-    if (!reader_->greeted()) {
-        if (loop_.now() >= greeting_due_) {
-            return fail("the peer sent no greeting");
-        }
-        loop_.defer_until(*this, greeting_due_);
+    if (!reader_->greeted() && loop_.now() >= greeting_due_) {
+        return fail("the peer sent no greeting");
     }
+    if (unheard_nudges_ >= kMostUnheardNudges) {
+        return fail("the peer has stopped answering");
+    }
+    // An alarm that comes too early only sets itself again.
+    if (const Nanoseconds due = credit_due_at(); due < alarm_at_ || alarm_at_ <= loop_.now()) {
+        loop_.defer_until(*this, alarm_at_ = due);
+    }
+}
+
+// READs that wait need round trips, which free the claims of responders that have stopped.
+Nanoseconds Link::credit_due_at() const {
+    return std::min(credit_.is_confirmed() ? kNever : credit_sent_at_ + kNudgeInterval,
+                    reads_.has_waiters() ? credit_.next_round_trip() : kNever);
+}
+
+void Link::send_credit() {
+    const bool has_company = !backlog_.empty() || has_unpushed_;
+    const Nanoseconds now = loop_.now();
+    std::optional<CreditFrame> frame = credit_.frame_due(now, has_company, now >= credit_due_at());
+    if (frame && reserve(sizeof *frame)) {
+        const bool is_nudge = now - std::exchange(credit_sent_at_, now) >= kNudgeInterval;
+        unheard_nudges_ += is_nudge && stream_->unacknowledged() < kNudgeBytes ? 1 : 0;
+        frame->flags |= has_waiters() ? CreditFrame::kResponsesWait : 0;
+        backlog_.append(&*frame, sizeof *frame);
+    }
+}
+
+void Link::set_windows() {
+    largest_window_ = std::max(largest_window_, credit_.peer_window);
+    requests_.set_window(credit_.peer_window);
+    datagrams_.set_window(credit_.peer_window);
+    reads_.set_window(credit_.inbound.bytes());
+}
+
+void Link::take_credit(const CreditFrame &frame) {
+    const Credit::News news = credit_.take(loop_.now(), frame);
+    requests_.release(news.arrived[0]);
+    datagrams_.release(news.arrived[1]);
+    if (news.ends_round_trip && (frame.flags & CreditFrame::kResponsesWait) == 0) {
+        reads_.age_claims();
+    }
+    set_windows();
+}
+
+// An answer tells its requester how much it may have unanswered.
+void Link::receive(Frame &frame, const uint8_t *payload) {
+    vw_packet &packet = frame.packet;
+    if (packet.type == CreditFrame::kType) {
+        return take_credit(std::bit_cast<CreditFrame>(frame));
+    }
+    if (packet.type == VW_ACK) {
+        packet.immediate = requests_.share();
+        packet.offset = credit_.peer_distance_bytes;
+    } else if (packet.type == VW_RESPONSE) {
+        packet.immediate = reads_.share();
+        packet.offset = credit_.inbound.distance_bytes();
+    }
+    credit_.note_received(packet);
+    sink_.receive(tenant_, id_, frame, payload);
 }
 
 void Link::on_writable() {
@@ -141,13 +236,12 @@ void Link::on_readable() {
     const std::span<uint8_t> space = reader_->space();
     const size_t bytes = stream_->read(space);
     has_unread_ = bytes == space.size();
-    const char *fault = reader_->accept(bytes, [this](const Frame &frame, const uint8_t *payload) {
-        return sink_.receive(tenant_, id_, frame, payload, nullptr);
-    });
+    const char *fault = reader_->accept(bytes, [this](Frame &frame, const uint8_t *at) { receive(frame, at); });
     fault_ = fault != nullptr ? fault : fault_;
-    if (has_unread_ || fault_ != nullptr || stream_->failed()) {
-        request_turn();
-    }
+    unheard_nudges_ = bytes != 0 ? 0 : unheard_nudges_;
+    credit_.inbound.note_arrival(loop_.now(), bytes);
+    set_windows();
+    request_turn();
 }
 
 void Link::fail(std::string reason) {
@@ -159,6 +253,12 @@ void Link::fail(std::string reason) {
 void Link::disconnect() {
     loop_.forget(*this);
     release_waiters();
+    for (Gate *gate : {&requests_, &datagrams_, &reads_}) {
+        gate->reset();
+    }
+    credit_ = {};
+    alarm_at_ = kNever;
+    largest_window_ = unheard_nudges_ = 0;
     stream_.reset();
     fault_ = nullptr;
     reader_.reset();

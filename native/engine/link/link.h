@@ -1,11 +1,14 @@
 // One tenant's link to one tenant on another host: frames on a stream. The router makes the connection, and another
 // whenever it breaks. What a break loses, the queue pairs send again.
+//
+// It is always read. Requests, datagrams and READs each pass a gate; answers need none, as they were asked for.
 #pragma once
 
 #include <optional>
 
 #include "engine/base/carrier.h"
 #include "engine/link/backlog.h"
+#include "engine/link/credit.h"
 #include "engine/link/frame_reader.h"
 #include "engine/link/stream.h"
 
@@ -23,10 +26,12 @@ public:
     void connect(std::unique_ptr<Stream> stream);
     void set_dscp(uint8_t dscp) const;
     // As last measured, queues included; 0 before that.
-    [[nodiscard]] Nanoseconds round_trip() const { return 0; }
+    [[nodiscard]] Nanoseconds round_trip() const { return credit_.inbound.round_trip(); }
 
     [[nodiscard]] bool connected() const override { return stream_ != nullptr; }
     void send(const Frame &frame, const uint8_t *payload) override;
+    Exit &exit_for(const vw_packet &packet) override;
+    void await_response(Gate::Claim &claim, const vw_packet &read) override { reads_.claim(claim, read); }
 
 private:
     Room room(const vw_packet &packet) override;
@@ -34,6 +39,13 @@ private:
     void on_turn() override;
     void on_readable() override;
     void on_writable() override;
+    void receive(Frame &frame, const uint8_t *payload);
+    void take_credit(const CreditFrame &frame);
+    void send_credit();
+    [[nodiscard]] Nanoseconds credit_due_at() const;
+    void set_windows();
+    bool reserve(size_t bytes);
+    Gate &gate_of(const vw_packet &request) { return counted_kind(request) == 0 ? requests_ : datagrams_; }
     size_t write(ConstBytes body, bool more);
     void request_turn();
     void fail(std::string reason);
@@ -46,10 +58,18 @@ private:
     const char *fault_ = nullptr; // found where the stream cannot be destroyed
     std::optional<FrameReader> reader_;
     Backlog backlog_;
+    Credit credit_;
+    Gate requests_{loop_, *this};
+    Gate datagrams_{loop_, *this};
+    Gate reads_{loop_, *this};
     Nanoseconds greeting_due_ = 0;
+    Nanoseconds credit_sent_at_ = 0;
+    Nanoseconds alarm_at_ = kNever;
     Nanoseconds requested_at_ = 0;
     Nanoseconds hold_until_ = 0;
     uint64_t sent_bytes_ = 0; // since Exit was last told
+    uint32_t unheard_nudges_ = 0;
+    uint32_t largest_window_ = 0; // that the peer has granted on this connection
     bool stream_full_ = false;
     bool has_unpushed_ = false;
     bool has_unread_ = false;

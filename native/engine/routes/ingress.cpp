@@ -83,6 +83,13 @@ Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payl
     if (!switch_.send(route, packet, payload, waiter, landing)) {
         return Taken::kWait;
     }
+    if (route.outbound.stale && !client_.endpoint.impaired()) {
+        return Taken::kJunk; // a link has refused it, so it has not been sent yet
+    }
+    if (vw_is_reminder(&packet)) {
+        ++usage.messages;
+        return Taken::kDone;
+    }
     // A READ pays for its response. Only a whole chunk can pass for part of a longer message.
     const uint32_t bytes = vw_is_atomic(packet.type)         ? sizeof(uint64_t)
                            : is_read && vw_is_chunk(&packet) ? vw_chunk_bytes(&packet)
@@ -95,6 +102,7 @@ Taken Ingress::take_answer(Route &route, vw_packet &packet, const uint8_t *paylo
     const bool is_response = packet.type == VW_RESPONSE;
     packet.flags &= ~VW_BY_REFERENCE;
     packet.code = packet.type == VW_NAK ? std::min<uint8_t>(packet.code, VW_NAK_LOST) : 0;
+    packet.immediate = packet.type == VW_NAK ? packet.immediate : 0; // only a link grants a window
     if (route.answers_allowed == 0 || packet.payload_bytes > (is_response ? route.response_bytes_allowed : 0)) {
         // An honest library gets here only with answers to what came on a channel that has since closed.
         if (!std::exchange(route.has_overanswered, true)) {

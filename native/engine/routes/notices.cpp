@@ -49,6 +49,7 @@ void Switch::write_owed(Route &route) {
         packet.destination_qpn = route.spec.qpn;
         packet.psn = owed.answers[kind].psn;
         packet.immediate = owed.answers[kind].immediate;
+        packet.offset = kind == Owed::kAck ? owed.distance_bytes : 0;
         if (!route.client.port.has_room(packet)) {
             if (!owed.waiting.linked()) {
                 route.client.port.call_when_free(owed);
@@ -141,7 +142,10 @@ void Switch::send_due(Route &route) {
 }
 
 bool Switch::send_due() {
-    const bool any = !due_.empty();
+    const bool any = has_due();
+    while (Client *client = behind.front()) {
+        pass_on_kept(*client, false);
+    }
     while (Route *route = due_.pop_front()) {
         send_due(*route);
     }
@@ -194,6 +198,9 @@ void Switch::remove_route(Client &client, uint32_t qpn) {
         return;
     }
     send_due(*route);
+    if (route->pausing.linked()) {
+        tell_peer(*route, VW_NAK_PROCEED);
+    }
     // Its peer's requests may lie unread on its ring, or on a channel.
     const bool was_used = route->answers_allowed != 0 || route->has_sent || route->inbound.stale;
     if (was_used && !route->is_datagram()) {
@@ -219,7 +226,14 @@ void Switch::set_link(LinkId id, std::unique_ptr<Carrier> carrier) {
 void Switch::link_changed(LinkId link, bool connected) {
     for (auto &[tenant_id, tenant] : tenants) {
         for (auto &[qpn, route] : tenant.routes) {
-            if (route->spec.to.link == link && route->has_sent) {
+            if (route->spec.to.link != link) {
+                continue;
+            }
+            // A pause lasts no longer than its connection.
+            route->set_paused(false);
+            route->pausing.unlink();
+            route->client.arrivals.has_paused_all = false;
+            if (route->has_sent) {
                 tell(*route, VW_NAK, connected ? VW_NAK_RESEND : VW_NAK_LOST, 0);
             }
         }

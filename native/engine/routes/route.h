@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/ports/port.h"
+#include "engine/routes/arrivals.h"
 #include "engine/routes/endpoint.h"
 #include "engine/routes/regions.h"
 
@@ -44,7 +45,8 @@ struct Hold final : Waiter {
         stale = stale && (requests || (packet.flags & VW_RESTART) == 0);
         return stale;
     }
-    void refuse(const vw_packet &packet, Exit &exit);
+    // With no exit, whoever refuses must call `on_room`.
+    void refuse(const vw_packet &packet, Exit *exit);
 
     Route &route;
     List<Route> &due;
@@ -53,6 +55,7 @@ struct Hold final : Waiter {
     bool answers = false;
     bool stale = false; // requests are from before their sender went back
     bool is_due = false;
+    bool has_turn = false; // its next request goes before those that have not waited
 };
 
 // Answers for a route's own library that found its ring full. A later one of a kind says all that an earlier one did.
@@ -68,7 +71,8 @@ struct Owed final : Waiter {
     };
     Route &route;
     List<Route> &due;
-    uint8_t kinds = 0; // a bit for each
+    uint8_t kinds = 0;           // a bit for each
+    uint32_t distance_bytes = 0; // for the acknowledgement
     std::array<Answer, kKinds> answers{};
 };
 
@@ -92,6 +96,11 @@ struct Route {
     }
 
     [[nodiscard]] bool is_datagram() const { return spec.type == IBV_QPT_UD; }
+    void set_paused(bool by_peer) {
+        if (std::exchange(is_paused, by_peer) && !by_peer && outbound.requests && !outbound.waiting.linked()) {
+            outbound.on_room();
+        }
+    }
 
     Client &client;
     RouteSpec spec;
@@ -106,11 +115,14 @@ struct Route {
     bool has_sent = false;
     bool has_failed = false;
     bool has_overanswered = false;
+    bool is_paused = false; // its peer's process is behind, on another host
 
     Hold inbound;  // refused by its own port
     Hold outbound; // refused by the link to its peer
     Owed owed;
     ListNode<Route> due{this};
+    ListNode<Route> pausing{this}; // see Arrivals
+    Gate::Claim responses;
     std::unique_ptr<Serving> serving;
 
     struct DatagramPeer {
@@ -124,8 +136,10 @@ struct Client {
     // Its datagrams can go to ever new QPs, and each report costs the router's main thread.
     static constexpr uint64_t kBusyReportsPerSecond = 1000;
 
-    Client(Loop &loop, List<Port> &active, Endpoint &device, ClientId client, bool is_mapped, PortMemory memory)
-        : endpoint(device), id(client), mapped(is_mapped), port(loop, active, device.share, client, std::move(memory)) {
+    Client(Loop &loop, List<Port> &active, List<Client> &behind, Endpoint &device, ClientId client, bool is_mapped,
+           PortMemory memory)
+        : endpoint(device), id(client), mapped(is_mapped), port(loop, active, device.share, client, std::move(memory)),
+          arrivals(*this, behind) {
         busy_reports.set_rate(kBusyReportsPerSecond, 0);
     }
 
@@ -149,6 +163,7 @@ struct Client {
     const ClientId id;
     const bool mapped;
     Port port;
+    Arrivals arrivals;
     Regions regions;
     std::unordered_map<uint32_t, AddressHandle> address_handles;
     std::unordered_map<uint32_t, Route> routes;
@@ -158,19 +173,19 @@ struct Client {
 };
 
 inline void Hold::on_room() {
-    is_due = true;
+    is_due = has_turn = true;
     due.push_back(route.due);
 }
 
-inline void Hold::refuse(const vw_packet &packet, Exit &exit) {
+inline void Hold::refuse(const vw_packet &packet, Exit *exit) {
     if (vw_is_request(packet.type)) {
         psn = packet.psn;
         requests = stale = true;
     } else {
         answers = true;
     }
-    if (!waiting.linked()) {
-        exit.call_when_free(*this);
+    if (exit != nullptr && !waiting.linked()) {
+        exit->call_when_free(*this);
     }
 }
 

@@ -16,6 +16,8 @@ constexpr uint32_t kBusyAgainDatagrams = 256;
 constexpr size_t kMostDatagramPeers = 256;
 // Far above what an honest requester has out. Colluding ends cannot save up more for a burst.
 constexpr uint32_t kMostResponseBytes = 16U << 20;
+// A packet that moves no more than this passes those that wait for a link's window.
+constexpr uint32_t kSmallBytes = VW_MTU_BYTES + sizeof(vw_envelope);
 // An acknowledgement or a response, a refusal, and the word to go on after it.
 constexpr uint32_t kAnswersPerRequest = 3;
 // For all the requests that a port's rings can hold, or hold the answers to.
@@ -60,7 +62,9 @@ bool is_well_formed(const vw_packet &packet) {
                packet.payload_bytes == sizeof(vw_envelope) + packet.message_bytes;
     }
     return (packet.flags & (VW_BY_REFERENCE | VW_SERVED)) == 0 && packet.payload_bytes <= VW_CHUNK_BYTES &&
-           (vw_is_request(packet.type) ? packet.code == 0 : vw_is_answer(packet.type) && packet.code < VW_NAK_STATUS);
+           (vw_is_request(packet.type)
+                ? packet.code == 0
+                : vw_is_answer(packet.type) && (packet.code < VW_NAK_STATUS || vw_is_pacing(&packet)));
 }
 
 } // namespace
@@ -168,29 +172,49 @@ bool Switch::carry(Carrier &carrier, const Parcel &parcel) {
     if (hold != nullptr && hold->drops(packet)) {
         return true;
     }
-    const Admission admission = carrier.admit(packet, parcel.waiter);
+    const bool is_request = hold != nullptr && vw_is_request(packet.type);
+    const bool is_read = is_request && packet.type == VW_READ;
+    if (is_request && parcel.from->is_paused) {
+        hold->refuse(packet, nullptr);
+        return true;
+    }
+    if (is_read && parcel.from->client.arrivals.bytes >= Arrivals::kCrowdedBytes) {
+        hold->refuse(packet, &parcel.from->client.port);
+        return true;
+    }
+    Exit &exit = carrier.exit_for(packet);
+    const bool is_small = (is_read ? packet.message_bytes : packet.payload_bytes) <= kSmallBytes;
+    const Admission admission = exit.admit(packet, parcel.waiter, is_small || (is_request && hold->has_turn));
     if (admission == Admission::kGo) {
         carrier.send(parcel.frame, parcel.payload);
+        if (is_request) {
+            hold->has_turn = false;
+        }
+        if (is_read) {
+            carrier.await_response(parcel.from->responses, packet);
+        }
     } else if (admission == Admission::kRefuse && hold != nullptr) {
-        hold->refuse(packet, carrier);
+        hold->refuse(packet, &exit);
     } else if (admission == Admission::kRefuse && packet.type == VW_DATAGRAM) {
         lose(parcel.frame, kThisHost, kThisHost);
     }
     return admission != Admission::kWait;
 }
 
-bool Switch::receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, Waiter *waiter) {
+void Switch::receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload) {
     auto place = tenants.find(tenant);
     if (!is_well_formed(frame.packet)) {
-        return true;
+        return;
     }
     if (place == tenants.end()) {
-        lose(frame, link, kThisHost);
-        return true;
+        return lose(frame, link, kThisHost);
     }
-    // A datagram would hold up the whole link for too long.
-    return arrive(place->second, link,
-                  {frame, payload, frame.packet.type == VW_DATAGRAM ? nullptr : waiter, nullptr, nullptr});
+    Route *to = frame.packet.type != VW_DATAGRAM ? find_route(place->second, frame.packet.destination_qpn) : nullptr;
+    if (to != nullptr && to->client.endpoint.key == frame.destination && hears(*to, frame, link)) {
+        take_from_link(*to, frame, payload);
+    } else {
+        arrive(place->second, link, {frame, payload, nullptr, nullptr, nullptr});
+    }
 }
 
 void Switch::receive_from_neighbour(const Frame &frame, const uint8_t *payload) {
@@ -243,18 +267,21 @@ bool Switch::deliver_request(Route &to, const Parcel &parcel) {
     const Admission admission = port.admit(request, parcel.waiter);
     if (admission != Admission::kGo) {
         if (admission == Admission::kRefuse) {
-            to.inbound.refuse(request, port);
+            to.inbound.refuse(request, &port);
         }
         return admission == Admission::kRefuse;
     }
     const void *result = to.serving ? mapped::stamp(*to.serving, request) : nullptr;
     request.epoch = to.spec.epoch;
+    request.code = result == nullptr && to.spec.to.link != kThisHost ? uint8_t{VW_FROM_LINK} : request.code;
     port.write(request, result != nullptr ? result : parcel.payload);
     to.answers_allowed = std::min(to.answers_allowed + kAnswersPerRequest, kMostAnswers);
     const uint32_t response_bytes = vw_is_atomic(request.type)                         ? sizeof(uint64_t)
                                     : request.type == VW_READ && vw_is_chunk(&request) ? vw_chunk_bytes(&request)
                                                                                        : 0;
-    to.response_bytes_allowed = std::min(to.response_bytes_allowed + response_bytes, kMostResponseBytes);
+    to.response_bytes_allowed =
+        std::min(to.response_bytes_allowed + response_bytes,
+                 kMostResponseBytes + (to.spec.to.link != kThisHost ? VW_LINK_WINDOW_BYTES : 0));
     if (parcel.from != nullptr && parcel.from->requests < kBusyRequests && ++parcel.from->requests == kBusyRequests) {
         count_busy(*parcel.from, to, 0);
     }
@@ -288,8 +315,7 @@ bool Switch::serve_mapped(Route &to, const Parcel &parcel, uint8_t *bytes) {
         send(to, response, nullptr, nullptr);
     } else {
         response.payload_bytes = vw_chunk_bytes(&request);
-        // A link that waited for room on itself would never be read.
-        if (!send(to, response, bytes, parcel.from != nullptr ? parcel.waiter : nullptr)) {
+        if (!send(to, response, bytes, parcel.waiter)) {
             return false;
         }
     }
@@ -300,6 +326,7 @@ bool Switch::serve_mapped(Route &to, const Parcel &parcel, uint8_t *bytes) {
 bool Switch::deliver_answer(Route &to, const Parcel &parcel) {
     vw_packet answer = parcel.frame.packet;
     if (answer.type != VW_RESPONSE) {
+        to.owed.distance_bytes = answer.type == VW_ACK ? answer.offset : to.owed.distance_bytes;
         tell(to, answer.type, answer.code, answer.psn, answer.immediate);
         return true;
     }
@@ -308,7 +335,7 @@ bool Switch::deliver_answer(Route &to, const Parcel &parcel) {
         answer.epoch = to.spec.epoch;
         to.client.port.write(answer, parcel.payload);
     } else if (admission == Admission::kRefuse) {
-        to.inbound.refuse(answer, to.client.port);
+        to.inbound.refuse(answer, &to.client.port);
     }
     return admission != Admission::kWait;
 }

@@ -43,7 +43,7 @@ public:
     bool send(Route &from, const vw_packet &packet, const uint8_t *payload, Waiter *waiter,
               const References *landing = nullptr);
     bool send_datagram(Route &from, const Address &address, vw_packet packet, const uint8_t *message, Waiter *waiter);
-    bool receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, Waiter *waiter) override;
+    void receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload) override;
     void receive_from_neighbour(const Frame &frame, const uint8_t *payload);
     void release_delayed(Tenant &from, const Destination &to, const Frame &frame, const uint8_t *payload);
     void link_changed(LinkId link, bool connected) override;
@@ -54,13 +54,16 @@ public:
     void tell_peer(Route &route, vw_nak code, uint32_t psn = 0);
     // Has the route acknowledge `psn` to its own library at the end of the round.
     void acknowledge_later(Route &route, uint32_t psn);
+    // Delivers the frames from other hosts that were kept for it: all, or those that have room.
+    void pass_on_kept(Client &client, bool all);
     // At the end of a round. True if there was anything.
     bool send_due();
-    [[nodiscard]] bool has_due() const { return !due_.empty(); }
+    [[nodiscard]] bool has_due() const { return !due_.empty() || !behind.empty(); }
     uint8_t *scratch() { return scratch_.data(); } // one chunk, free again once it is sent
 
     std::unordered_map<TenantId, Tenant> tenants;
     std::unordered_map<EndpointKey, Endpoint> endpoints;
+    List<Client> behind; // with frames kept for them, and new room
 
 private:
     // A packet on its way.
@@ -79,6 +82,9 @@ private:
     bool forward(Tenant &from, const Destination &to, const Parcel &parcel);
     bool carry(Carrier &carrier, const Parcel &parcel);
     bool arrive(Tenant &tenant, LinkId link, const Parcel &parcel);
+    void take_from_link(Route &to, const Frame &frame, const uint8_t *payload);
+    bool keep(Route &to, const Frame &frame, const uint8_t *payload);
+    void pause_peer(Route &route);
     bool deliver(Route *to, LinkId link, const Parcel &parcel);
     bool deliver_request(Route &to, const Parcel &parcel);
     bool deliver_answer(Route &to, const Parcel &parcel);
@@ -95,6 +101,7 @@ private:
     std::vector<uint8_t> scratch_;
     uint64_t version_ = 1; // changes whenever a route comes or goes
     List<Route> due_;
+    size_t kept_bytes_ = 0;
     std::unordered_map<LinkId, std::unique_ptr<Carrier>> links_;
 };
 
