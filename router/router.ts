@@ -168,11 +168,22 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
     report,
   });
   registry.on('tenant-changed', ({ name }) => multicast.tenantChanged(name));
-  startConnectionManager({ addon, config, peers, qps, quotas, refusals, registry, store, table });
 
   if (config.backend === 'verbs') {
     nic = await startNic(
-      { config, log, engine, peers, registry, store, hosting, soft, member: (host) => cluster?.member(host) },
+      {
+        config,
+        log,
+        engine,
+        peers,
+        registry,
+        store,
+        hosting,
+        soft,
+        quotas,
+        refusals,
+        member: (host) => cluster?.member(host),
+      },
       {
         portChanged: () => {
           for (const endpoint of registry.endpoints()) ports.review(endpoint);
@@ -182,6 +193,18 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
     );
   }
   defer(() => nic?.close());
+  startConnectionManager({
+    addon,
+    config,
+    gateway: nic?.gateway,
+    peers,
+    qps,
+    quotas,
+    refusals,
+    registry,
+    store,
+    table,
+  });
 
   const startedAt = new Date().toISOString();
   const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };

@@ -287,11 +287,16 @@ void define_engine_calls(Binding &binding, Napi::Object &calls) {
 
 } // namespace
 
+Napi::Value on_device_thread(Binding &binding, const Info &info, std::function<Result()> work) {
+    return on_pool(binding, info, std::move(work));
+}
+
 void define_nic(Binding &binding, Napi::Object &engine) {
     Napi::Object calls = Napi::Object::New(engine.Env());
     define_device_calls(binding, calls);
     define_engine_calls(binding, calls);
     define_own_qp_calls(binding, calls);
+    define_kernel_cm(binding, calls);
     engine["nic"] = calls;
 }
 

@@ -46,6 +46,10 @@ Napi::Array array_of(Napi::Env env, const std::vector<Item> &items, Convert conv
     return array;
 }
 
+// Runs `work` where it may block, and lets go of what it captured there too.
+Napi::Value on_device_thread(Binding &binding, const Info &info, std::function<Result()> work);
+
+void define_kernel_cm(Binding &binding, Napi::Object &calls);
 void define_own_qp_calls(Binding &binding, Napi::Object &calls);
 
 } // namespace verbway::addon

@@ -2,6 +2,7 @@ import type { Peers } from '../cluster/peers.js';
 import { eventOf } from './events.js';
 import { type ConnectionRequest, cmNotice, type Notice, type Side } from './messages.js';
 import type { Details, Id, Peer } from './model.js';
+import { type Gateway, isOutside } from './outside.js';
 import { Ports } from './ports.js';
 import { hasPeer, type Input, type State, step, TIMERS } from './states.js';
 
@@ -23,6 +24,7 @@ export class Connections {
     private readonly peers: Pick<Peers, 'self' | 'notify'>,
     private readonly receiveOwn: (notice: Notice) => void,
     private readonly handshakeMs: number,
+    private readonly gateway: Gateway | undefined,
   ) {}
 
   find(side: Side, connection: string): Id | undefined {
@@ -36,7 +38,7 @@ export class Connections {
     if (taken.next !== id.state) this.enter(id, taken.next);
     if (taken.send && id.peer && id.connection) {
       const reason = details.reason ?? taken.reason;
-      this.#send(id.peer.host, {
+      this.#send(id, id.peer, {
         connection: id.connection,
         to: id.side === 'active' ? 'passive' : 'active',
         message: taken.send,
@@ -77,8 +79,11 @@ export class Connections {
     backlog?.remove(id);
   }
 
-  #send(host: string, notice: Notice): void {
-    if (host === this.peers.self) {
+  #send(id: Id, peer: Peer, notice: Notice): void {
+    const { host } = peer;
+    if (isOutside(peer)) {
+      queueMicrotask(() => this.gateway?.take(id, notice));
+    } else if (host === this.peers.self) {
       queueMicrotask(() => this.receiveOwn(notice));
     } else if (this.#gathered.length === 0 && this.#handshakes.size < BUSY_HANDSHAKES) {
       this.peers.notify(host, cmNotice, notice);

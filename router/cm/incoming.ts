@@ -1,12 +1,13 @@
 /** Messages from the other end of a connection. A request is the only one that creates an id. */
-import { canonicalIp } from '../../src/common/addresses.js';
-import { CM_INCOMING_ID_BIT } from '../protocol/commands/cm.js';
+import { canonicalIp, isIpv6 } from '../../src/common/addresses.js';
+import { CM_INCOMING_ID_BIT, PortSpace } from '../protocol/commands/cm.js';
 import { Refusal } from '../protocol/refusal.js';
 import { partyOf } from '../registry/policy.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Connections } from './connections.js';
-import { type ConnectionRequest, cmNotice, type Notice } from './messages.js';
-import type { Id, Peer } from './model.js';
+import { type ConnectionRequest, cmNotice, type Notice, type Parameters } from './messages.js';
+import type { Address, Id, Peer } from './model.js';
+import { outsidePeer } from './outside.js';
 import type { CmParts } from './parts.js';
 import { objectionTo } from './permission.js';
 import { staysInEndpoint } from './ports.js';
@@ -26,6 +27,32 @@ export class Incoming {
     } else if (id?.peer?.host === from && (message !== 'answer' || id.datagram)) {
       this.connections.feed(id, `peer:${message}`, { parameters, reason });
     }
+  }
+
+  /** For a client outside Verbway that a rule admits. Of the tenant's endpoints here, the first that listens gets it. */
+  openFromOutside(
+    connection: string,
+    tenant: string,
+    port: number,
+    from: Address,
+    parameters: Parameters,
+  ): Id | undefined {
+    const { registry } = this.parts;
+    // To the tenant, that address means an endpoint.
+    if (registry.resolver.candidates(tenant, from.ip).length > 0) return undefined;
+    for (const endpoint of registry.endpoints()) {
+      if (endpoint.tenant !== tenant || endpoint.dataPath !== 'nic') continue;
+      for (const ip of endpoint.addresses.filter((address) => isIpv6(address) === isIpv6(from.ip))) {
+        const listener = this.#listenerAt(endpoint, PortSpace.tcp, { ip, port }, false);
+        const id =
+          listener &&
+          this.#hold(listener, { local: { ip, port }, peer: outsidePeer(from), connection, psn: 0 }, parameters);
+        if (!id) continue;
+        listener.backlog?.approve(id);
+        return id;
+      }
+    }
+    return undefined;
   }
 
   /** Tells the listener's program of a request, under a handle that it can then use. */
@@ -53,34 +80,15 @@ export class Incoming {
       turnAway({ message: 'unreachable' });
       return;
     }
-    const listener = this.connections.ports
-      .owners(endpoint.id, request.portSpace, target.ip, target.port)
-      .find((owner) => owner.state === 'listening' && owner.datagram === datagram);
+    const listener = this.#listenerAt(endpoint, request.portSpace, target, datagram);
+    const peer: Peer = { ...source, ip: sourceIp, host: from, tenant: request.sourceTenant };
+    const local = { ip: canonicalIp(target.ip), port: target.port };
+    const id = listener && this.#hold(listener, { local, peer, connection, psn: request.psn }, parameters);
     const backlog = listener?.backlog;
-    const releaseQuota = backlog && !backlog.overflows && this.#charge(endpoint);
-    const mistake = toItself && !listener && this.parts.registry.resolver.mistakenFor(endpoint, target.ip);
-    if (mistake)
-      this.parts.noteFailure(endpoint, 'cmConnect', new Refusal('EHOSTUNREACH', mistake.reason, mistake.message));
-    if (!listener || !backlog || !releaseQuota) {
+    if (!id || !backlog) {
       turnAway({ message: 'refusal', reason: listener ? RejectReason.noResources : RejectReason.noListener });
       return;
     }
-    const peer: Peer = { ...source, ip: sourceIp, host: from, tenant: request.sourceTenant };
-    const id: Id = {
-      session: listener.session,
-      side: 'passive',
-      datagram,
-      releaseQuota,
-      handle: 0,
-      state: 'held',
-      local: { ip: canonicalIp(target.ip), port: target.port },
-      peer,
-      connection,
-      psn: request.psn,
-      origin: { listener, parameters },
-    };
-    this.connections.enter(id, 'held');
-    backlog.add(id);
 
     // The caller's router has checked the same, but perhaps against older tenants, addresses and policies.
     const isGenuine = (): boolean =>
@@ -96,6 +104,35 @@ export class Incoming {
     };
     if (isAllowed()) backlog.approve(id);
     else void catchUp().then(decide, decide);
+  }
+
+  #listenerAt({ id }: Endpoint, portSpace: number, { ip, port }: Address, datagram: boolean): Id | undefined {
+    const owners = this.connections.ports.owners(id, portSpace, ip, port);
+    return owners.find((owner) => owner.state === 'listening' && owner.datagram === datagram);
+  }
+
+  /** Undefined if the backlog or the quota has no room. */
+  #hold(
+    listener: Id,
+    ends: Required<Pick<Id, 'local' | 'peer' | 'connection' | 'psn'>>,
+    parameters: Parameters | undefined,
+  ): Id | undefined {
+    const { session, backlog, datagram } = listener;
+    const releaseQuota = backlog && !backlog.overflows && this.#charge(session.endpoint);
+    if (!releaseQuota) return undefined;
+    const id: Id = {
+      session,
+      side: 'passive',
+      datagram,
+      releaseQuota,
+      handle: 0,
+      state: 'held',
+      ...ends,
+      origin: { listener, parameters },
+    };
+    this.connections.enter(id, 'held');
+    backlog.add(id);
+    return id;
   }
 
   #charge(endpoint: Endpoint): (() => void) | undefined {

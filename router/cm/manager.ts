@@ -34,8 +34,13 @@ export class ConnectionManager {
       parts.peers,
       (notice) => this.#incoming.receive(notice, parts.peers.self),
       parts.handshakeMs,
+      parts.gateway,
     );
     this.#incoming = new Incoming(parts, this.#connections);
+    parts.gateway?.serve({
+      feed: (id, input, details) => void this.#connections.feed(id, input, details),
+      request: (...request) => this.#incoming.openFromOutside(this.#nameConnection(), ...request),
+    });
     parts.peers.handle(cmNotice, (notice, from) => this.#incoming.receive(notice, from));
     parts.peers.onHostLost((host) => this.#connections.sever((_, peer) => peer.host === host));
   }
@@ -97,7 +102,7 @@ export class ConnectionManager {
   connect(session: Session, handle: number, offered: WireParameters): void {
     const id = this.#ready(session, handle, 'connect');
     const parameters = checked(id, 'request', offered);
-    id.connection = `${this.#runName}.${++this.#lastConnection}`;
+    id.connection = this.#nameConnection();
     id.psn = randomInt(PSN_COUNT);
     id.qpNum = parameters.qpNum;
     this.#connections.feed(id, isForbidden(this.parts, id, 'cmConnect') ? 'forbid' : 'connect', { parameters });
@@ -139,6 +144,10 @@ export class ConnectionManager {
   /** The process has gone. Listeners come first in the map, so their held requests are not announced meanwhile. */
   closeSession(session: Session): void {
     for (const id of session.ids.values()) this.#connections.feed(id, 'destroy');
+  }
+
+  #nameConnection(): string {
+    return `${this.#runName}.${++this.#lastConnection}`;
   }
 
   #bind(session: Session, handle: number, wanted: WireBinding): Id {

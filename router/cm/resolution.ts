@@ -2,10 +2,12 @@
 import { constants } from 'node:os';
 import { isIpv6, isLoopback, LOOPBACK_ADDRESS } from '../../src/common/addresses.js';
 import { messageOf } from '../../src/common/errors.js';
+import { PortSpace } from '../protocol/commands/cm.js';
 import { Refusal } from '../protocol/refusal.js';
 import { sourceAddressFor, type Target, Unreachable } from '../registry/resolver.js';
 import type { Connections } from './connections.js';
 import type { Address, Id } from './model.js';
+import { externalRules, OUTSIDE, objectionOutside } from './outside.js';
 import type { CmParts } from './parts.js';
 import { isLinkLocal, isWildcard } from './ports.js';
 
@@ -42,6 +44,24 @@ function findTarget({ registry }: CmParts, id: Id, ip: string, routedSource = ''
   } catch (error) {
     return refusalFor(error);
   }
+}
+
+/** For an address that no endpoint has, even after a look at the store. An overlay address always wins. */
+function findOutside({ registry }: CmParts, id: Id, remote: Address, unknown: Refusal): Target | Refusal {
+  const { endpoint } = id.session;
+  const settings = registry.tenant(endpoint.tenant)?.settings;
+  const objection = objectionOutside(settings, id, remote);
+  if (externalRules(settings, remote.ip).length === 0) {
+    if (endpoint.dataPath !== 'nic') return unknown;
+    return new Refusal('ETIMEDOUT', unknown.reason, `${unknown.message}; and ${objection?.message}`);
+  }
+  if (objection) return objection;
+  if (endpoint.dataPath !== 'nic' || id.binding?.portSpace !== PortSpace.tcp) {
+    const message = `${remote.ip} is outside Verbway, which takes dataPath nic and RDMA_PS_TCP`;
+    return new Refusal('EHOSTUNREACH', 'outside_unsupported', message);
+  }
+  const sourceIp = isWildcard(id.local.ip) ? sourceAddressFor(endpoint, remote.ip) : id.local.ip;
+  return { tenant: OUTSIDE, endpointId: OUTSIDE, host: OUTSIDE, ip: remote.ip, sourceIp, local: undefined };
 }
 
 function refusalFor(error: unknown): Refusal {
@@ -81,10 +101,12 @@ export function resolveAddress(
 
   const attempt = async (): Promise<void> => {
     // A store that only waits for its watch need not: this looks again by itself.
-    const outcome = await parts
+    const inside = await parts
       .refresh({ isOver: () => true })
       .then(() => findTarget(parts, id, ip, remote.routedSource), refusalFor);
     if (id.timer !== deadline) return;
+    const isUnknown = inside instanceof Refusal && inside.reason === 'unknown_address';
+    const outcome = isUnknown ? findOutside(parts, id, { ip, port: remote.port }, inside) : inside;
     if (outcome instanceof Refusal) {
       failure = outcome;
       if (outcome.errnoValue !== constants.errno.ETIMEDOUT) giveUp();

@@ -22,6 +22,7 @@ const DESCRIPTORS_PER_SESSION = 2;
 interface Surroundings {
   addon: Pick<Addon, 'socketPair' | 'watch' | 'setNonBlocking' | 'closeClientSocket'>;
   config: Pick<RouterConfig, 'connectTimeout'>;
+  gateway: CmParts['gateway'];
   peers: CmParts['peers'];
   qps: Pick<QpTable, 'cut'>;
   quotas: Pick<Quotas, 'charge'>;
@@ -33,8 +34,9 @@ interface Surroundings {
 
 /** Adds rdma_cm's commands to the table. Everything it holds belongs to a client, and goes with that client. */
 export function startConnectionManager(surroundings: Surroundings): void {
-  const { addon, config, peers, qps, quotas, refusals, registry, store, table } = surroundings;
+  const { addon, config, gateway, peers, qps, quotas, refusals, registry, store, table } = surroundings;
   const manager = new ConnectionManager({
+    gateway,
     peers,
     registry,
     refresh: (lack) => store.refresh(lack),

@@ -1,4 +1,5 @@
 /** The addon's calls for the NIC path. Enumerations and flags have the values of <infiniband/verbs.h>. */
+import type { KernelCm } from './kernel-cm.js';
 import type { StreamMaker } from './links.js';
 import type { ClientRef } from './objects.js';
 
@@ -139,6 +140,11 @@ export interface RealQpChange {
   address?: RealAddress;
 }
 
+/** What a handshake of the kernel's rdma_cm says of a QP. */
+export type OutsidePath = Required<
+  Pick<RealQpChange, 'address' | 'destinationQpn' | 'pathMtu' | 'receivePsn' | 'sendPsn' | 'partitionIndex'>
+>;
+
 export interface RealRange {
   address: bigint;
   length: number;
@@ -197,6 +203,9 @@ export interface NicCalls {
   /** What a link's QP needs. */
   readonly linkShape: { bytes: number; sends: number; receives: number };
   linkStream(channel: LinkChannel): StreamMaker;
+
+  /** Loads the host's librdmacm, or throws ELIBACC. */
+  openKernelCm(): KernelCm<OutsidePath>;
 
   // On the client's engine thread, as for `Engine`.
   attachSrq(

@@ -1,5 +1,6 @@
 /** How one host's port addresses another's. None of it reaches a container. */
 import Type, { type Static } from 'typebox';
+import { gidOf, ipOfGid } from '../../src/common/addresses.js';
 import type { RealAddress } from '../engine/nic.js';
 
 const HOP_LIMIT = 64;
@@ -83,6 +84,24 @@ export function pair(own: HostAddress, theirs: HostAddress): Pairing | undefined
   const name = ({ own, theirs }: Pairing): string =>
     `${own.gid === theirs.gid ? 0 : 1}${[own.gid, theirs.gid].sort().join('')}`;
   return pairings.sort((a, b) => a.cost - b.cost || (name(a) < name(b) ? -1 : 1))[0];
+}
+
+/** The addresses at which a RoCE port can be reached through IP. */
+export function ipsOf(address: HostAddress): string[] {
+  const usable = gidsOf(address).filter((entry) => address.ethernet && !isLinkLocal(entry));
+  return [...new Set(usable.map(({ gid }) => ipOfGid(Buffer.from(gid, 'hex'))))];
+}
+
+/** The GID from which to reach an IP address. Undefined leaves it to the host's routing table, as InfiniBand needs. */
+export function sourceFor(own: HostAddress, ip: string): Uint8Array | undefined {
+  const gid = Buffer.from(gidOf(ip)).toString('hex');
+  const pairing = pair(own, {
+    ...own,
+    ethernet: true,
+    gid,
+    gids: [{ index: 0, gid, routable: true, prefixLength: 0 }],
+  });
+  return pairing && Buffer.from(pairing.own.gid, 'hex');
 }
 
 /** Undefined if the two ports have no kind of address in common. */

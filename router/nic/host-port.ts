@@ -29,8 +29,8 @@ export function checkPresent(present: readonly string[], name?: string): void {
   throw unusable(`there is no RDMA device ${JSON.stringify(name)}; this host has ${present.join(', ')}`);
 }
 
-/** By address, as bits of its GID. */
-function prefixLengths(): Map<string, number> {
+/** By address of this host, as bits of its GID. */
+export function ownPrefixLengths(): Map<string, number> {
   const own = Object.values(networkInterfaces()).flatMap((addresses) => addresses ?? []);
   return new Map(
     own.map(({ address, cidr }) => [
@@ -69,7 +69,7 @@ export function choosePort(device: string, { ports }: NicDescription, choice: Po
     const numbers = named.map(({ number }) => number).join(' and ');
     throw unusable(`${device} port ${numbers} is down; check its cable, its interface and any subnet manager`);
   }
-  const prefixes = prefixLengths();
+  const prefixes = ownPrefixLengths();
   const gids = usableGids(device, port, choice.gidIndex)
     .map(
       ({ index, gid, type }): HostGid => ({

@@ -23,6 +23,8 @@ import type { DeviceLimits, DevicePlace } from '../verbs/limits.js';
 import type { HostPort, Marks } from './addressing.js';
 import { CqPool } from './cq-pool.js';
 import type { HostDevice } from './device-model.js';
+import type { Exposures } from './exposures.js';
+import type { OutsideGateway } from './gateway.js';
 import type { Grants } from './grants.js';
 import { onDevice, sendingOn } from './host-device.js';
 import { placeQp } from './placed-qp.js';
@@ -48,6 +50,8 @@ function realOf<Virtual extends object, Handle>(reals: WeakMap<Virtual, Handle>,
 export class NicPath implements DataPlane, QpHost {
   readonly hasMemoryWindows = false;
   readonly calls: NicCalls;
+  gateway: Pick<OutsideGateway, 'passageFor'> | undefined;
+  readonly #exposures: Exposures;
   readonly #connections = new Map<number, { qp: RealQp; cqTag: number }>();
   /** By the tag that the device's events carry. */
   readonly #sharedQueues = new Map<number, SharedQueue>();
@@ -55,7 +59,7 @@ export class NicPath implements DataPlane, QpHost {
   readonly #realSrqs = new WeakMap<SharedQueue, Real<'srq'>>();
   #lastTag = 0;
   readonly #pools = new WeakMap<Client, CqPool>();
-  /** Halted QPs that wait for their peer's router before their number is freed. */
+  /** Halted QPs that wait for their peer's router, or out a peer's retries, before their number is freed. */
   readonly #lingering = new Set<Promise<void>>();
   readonly #rail: Rail;
   /** The rail's, or the one that it has lost. */
@@ -66,6 +70,7 @@ export class NicPath implements DataPlane, QpHost {
   constructor(
     rail: Rail,
     readonly grants: Grants,
+    exposures: Exposures,
     soft: SoftPath,
     readonly engine: Engine,
     readonly marksOf: (tenant: string) => Marks,
@@ -73,6 +78,7 @@ export class NicPath implements DataPlane, QpHost {
   ) {
     this.#rail = rail;
     this.#device = rail.device as HostDevice;
+    this.#exposures = exposures;
     this.#soft = soft;
     this.calls = engine.nic;
     rail.on('changed', () => {
@@ -91,6 +97,14 @@ export class NicPath implements DataPlane, QpHost {
 
   get portDown(): boolean {
     return !this.#rail.working;
+  }
+
+  get settled(): Promise<void> {
+    return this.#exposures.settled;
+  }
+
+  findQp(qpn: number): RealQp | undefined {
+    return this.#connections.get(qpn)?.qp;
   }
 
   get limits(): DeviceLimits {
@@ -195,7 +209,7 @@ export class NicPath implements DataPlane, QpHost {
       undo.push(() => this.#retire(connection, handle));
       const virtual = { ...cap, qpn, type: spec.type, pd: pd.handle, ...(srq ? { srq: srq.handle } : {}) };
       await this.calls.attachQp(client.rings, { ...virtual, ...sending }, handle, cq);
-      return placeQp(connection, release);
+      return placeQp(connection, release, this.gateway);
     } catch (error) {
       await release();
       throw error;
@@ -205,6 +219,7 @@ export class NicPath implements DataPlane, QpHost {
   /** After the last client has closed. */
   async close(): Promise<void> {
     this.grants.close();
+    this.#exposures.close();
     await Promise.all(this.#lingering);
   }
 
@@ -266,6 +281,7 @@ export class NicPath implements DataPlane, QpHost {
     this.#connections.delete(connection.qpn);
     const freed = this.grants
       .remove(connection)
+      .then(() => this.#exposures.rest(connection.qpn))
       .then(() => this.calls.release(handle))
       .catch((err: unknown) => this.log.error({ err }, 'could not free a real QP'))
       .finally(() => this.#lingering.delete(freed));

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { errnoOf } from '../../src/common/errors.js';
 import type { ClientRef, Engine } from '../engine/addon.js';
-import type { NicCalls, Real, RealQpChange } from '../engine/nic.js';
+import type { NicCalls, OutsidePath, Real, RealQpChange } from '../engine/nic.js';
 import { Access, QpEvent, QpMask, QpState, QpType } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Target } from '../registry/registry.js';
@@ -52,6 +52,15 @@ function maskedAttributes({ mask, attr }: QpChange): RealQpChange {
   };
 }
 
+/** A QP's permission to reach one peer outside Verbway, in place of a grant. */
+export interface Passage {
+  readonly path: OutsidePath;
+  /** The program's own address. */
+  readonly sourceIp: string;
+  /** Until the QP has stopped, or has been told to. */
+  isOpen: boolean;
+}
+
 /** What all real QPs share. */
 export interface QpHost {
   readonly calls: NicCalls;
@@ -59,6 +68,8 @@ export interface QpHost {
   readonly grants: Grants;
   readonly port: HostPort;
   readonly portDown: boolean;
+  /** Resolves when nothing can still be aimed at this host from an earlier run. */
+  readonly settled: Promise<unknown>;
   readonly log: Pick<Logger, 'error'>;
   marksOf(tenant: string): Marks;
 }
@@ -73,6 +84,7 @@ export class RealQp implements Party {
   /** Being reset or destroyed: its requests are discarded, not flushed. */
   #ending = false;
   #resets = 0;
+  #passage: Passage | undefined;
   /** Since its last reset. */
   #hadLastReceive = false;
   #onLastReceive: (() => void) | undefined;
@@ -103,7 +115,7 @@ export class RealQp implements Party {
   }
 
   /** For any state but RESET. */
-  async modify(change: QpChange, target?: Target): Promise<void> {
+  async modify(change: QpChange, target?: Target | Passage): Promise<void> {
     const { qpState: state } = change.attr;
     if (state === QpState.ERR) {
       await this.sever();
@@ -120,9 +132,13 @@ export class RealQp implements Party {
     const port = this.#realState === QpState.RESET ? { port: number, partitionIndex } : {};
     try {
       const address = connects ? await this.#connect(change, target) : {};
+      // Outside, the sequence numbers are the kernel's, whatever the library believes.
+      const psn = this.#passage && change.mask & QpMask.SQ_PSN ? { sendPsn: this.#passage.path.sendPsn } : {};
       // The receives that were posted before must be on the device by the time it takes messages.
       if (connects) await this.#path.engine.catchUp(this.#client.rings);
-      await this.#inTurn(() => this.#move({ ...maskedAttributes(change), ...port, ...address, state: realState }));
+      await this.#inTurn(() =>
+        this.#move({ ...maskedAttributes(change), ...port, ...address, ...psn, state: realState }),
+      );
     } catch (error) {
       if (connects) this.#path.grants.stopped(this);
       throw error;
@@ -217,7 +233,13 @@ export class RealQp implements Party {
     }
   }
 
+  #takePassage(passage: Passage | undefined): void {
+    if (this.#passage) this.#passage.isOpen = false;
+    this.#passage = passage;
+  }
+
   async #halt(): Promise<void> {
+    this.#takePassage(undefined);
     if (this.#realState !== QpState.RESET && this.#realState !== QpState.ERR) {
       await this.#tellEngine((rings) => this.#calls.beginHalt(rings, this.qpn));
       // Only a device that has died refuses this, and that sends nothing.
@@ -253,11 +275,17 @@ export class RealQp implements Party {
   /** Of the program's address vector only the destination counts: the rest is the host's and the operator's. */
   async #connect(
     { attr: { destQpNum: destinationQpn, pathMtu } }: QpChange,
-    target: Target | undefined,
+    target: Target | Passage | undefined,
   ): Promise<RealQpChange> {
     if (!target) throw new Error('a connection has no target');
+    this.#takePassage('path' in target ? target : undefined);
     if (this.#path.portDown) {
       throw new Refusal('ENETDOWN', 'port_down', "the host's RDMA port is down; tell the operator");
+    }
+    if ('path' in target) {
+      const { sendPsn: _, ...receiving } = target.path;
+      await this.#path.settled;
+      return receiving;
     }
     const { host, endpointId } = target;
     const remote = await this.#path.grants.acquire(this, { host, endpointId, qpn: destinationQpn });

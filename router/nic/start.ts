@@ -6,31 +6,31 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
-import type { Peers } from '../cluster/peers.js';
+import type { Gateway } from '../cm/outside.js';
 import type { Engine } from '../engine/addon.js';
 import type { Hosting } from '../registry/hosting.js';
 import type { Registry } from '../registry/registry.js';
 import type { SoftPath } from '../soft/soft-path.js';
 import type { HostRecord, Store } from '../store/store.js';
 import { NicDoctor } from './doctor.js';
+import { Exposures, REST_MS } from './exposures.js';
 import { Grants } from './grants.js';
 import { lockableBytes } from './host-device.js';
 import { Meetings } from './meetings.js';
 import { NicPath } from './nic-path.js';
 import { marksOf, openRails, type Rail } from './rail.js';
 import { RdmaLinks } from './rdma-links.js';
+import { type GatewayNeeds, startGateway } from './start-gateway.js';
 
 const PEER_TIMEOUT_MS = 10_000;
 /** Exists while QPs on other hosts may hold this router's grants, and so after a crash. */
 const GRANTS_MARKER = 'nic-grants.v1';
 
-export interface NicNeeds {
+export interface NicNeeds extends GatewayNeeds {
   config: RouterConfig;
-  log: Logger;
   engine: Engine;
-  peers: Peers;
   hosting: Pick<Hosting, 'confirm'>;
-  registry: Pick<Registry, 'mayTalk' | 'tenant' | 'on'>;
+  registry: Pick<Registry, 'mayTalk' | 'tenant' | 'tenants' | 'on'>;
   store: Pick<Store, 'watch' | 'hosts' | 'refresh'>;
   soft: SoftPath;
   member(host: string): HostRecord | undefined;
@@ -46,6 +46,7 @@ export interface NicListener {
 export interface RunningNic {
   readonly path: NicPath;
   readonly links: RdmaLinks;
+  readonly gateway: Gateway;
   readonly doctor: NicDoctor;
   /** After the clients have closed, and while other routers can still be called. */
   stop(): Promise<void>;
@@ -81,21 +82,33 @@ export async function startNic(needs: NicNeeds, listener: NicListener): Promise<
   const dscpOf = (tenant: string): number => registry.tenant(tenant)?.settings.qos.dscp ?? 0;
 
   const marker = await markGrants(config, log);
+  const exposures = new Exposures(config.stateDir);
+  if (exposures.leftSome)
+    log.warn(`the last run had peers outside: no QP on the NIC path connects for ${REST_MS / 1000} s`);
   const grants = new Grants({
     peers,
     address: () => path.port.address,
     mayTalk: (tenant, other) => registry.mayTalk(tenant, other),
     hosts: (host, tenant, endpointId) => hosting.confirm(host, tenant, endpointId),
-    settled: marker.settled,
-    timeoutMs: PEER_TIMEOUT_MS + config.leaseSeconds * 1000,
+    settled: Promise.all([marker.settled, exposures.settled]).then(() => {}),
+    timeoutMs: PEER_TIMEOUT_MS + config.leaseSeconds * 1000 + (exposures.leftSome ? REST_MS : 0),
   });
   const first = rails.find((rail) => rail.working) as Rail;
-  const path: NicPath = new NicPath(first, grants, soft, engine, (tenant) => marksOf(config, dscpOf(tenant)), log);
+  const path: NicPath = new NicPath(
+    first,
+    grants,
+    exposures,
+    soft,
+    engine,
+    (tenant) => marksOf(config, dscpOf(tenant)),
+    log,
+  );
   first.on('changed', listener.portChanged).on('lost', listener.deviceLost);
   const stopWatching = store.watch((event) => {
     if (event.kind === 'lease') grants.setLease(event.held);
   });
 
+  const outside = startGateway(needs, path, first, exposures);
   const meetings = new Meetings(rails, engine.nic, peers, config);
   const links = new RdmaLinks({ meetings, peers, member, dscpOf, log });
   registry.on('tenant-changed', () => links.tenantChanged());
@@ -103,12 +116,14 @@ export async function startNic(needs: NicNeeds, listener: NicListener): Promise<
   let stopped: Promise<void> | undefined;
   const stop = (): Promise<void> => {
     stopWatching();
+    outside.close();
     stopped ??= path.close().then(() => (grants.hasRemoteGrantees ? undefined : marker.clear()));
     return stopped;
   };
   return {
     path,
     links,
+    gateway: outside.gateway,
     doctor: new NicDoctor({ meetings, peers, store, calls: engine.nic, marks: marksOf(config) }),
     stop,
     async close() {

@@ -111,7 +111,8 @@ export class TenantTable {
     this.#tenants.set(name, tenant);
     this.#seen.remember(name, spec);
     events.emit('tenant-changed', tenant);
-    if (previous && !isDeepStrictEqual(previous.settings.peers, settings.peers)) events.emit('policy-changed');
+    const reach = ({ peers, external, published }: TenantSettings): unknown => [peers, external, published];
+    if (previous && !isDeepStrictEqual(reach(previous.settings), reach(settings))) events.emit('policy-changed');
   }
 
   forget(name: string): void {

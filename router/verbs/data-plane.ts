@@ -74,6 +74,8 @@ export interface PlacedQp extends Placed {
   /** Refuses what `connect` would, before the address is looked up. */
   checkConnection(change: QpChange): void;
   connect(change: QpChange, target: Target, address: Address): Promise<void>;
+  /** If the change continues an rdma_cm handshake with a peer outside Verbway: that peer, and what replaces `connect`. */
+  findOutside?(change: QpChange): { target: Target; connect(): Promise<void> } | undefined;
   /** Any change but a connection or a reset. */
   modify(change: QpChange): Promise<void>;
   reset(epoch: number): Promise<void>;

@@ -145,6 +145,12 @@ export class QueuePair extends VerbsObject<PlacedQp> {
   async #connect(change: QpChange): Promise<void> {
     const { active, client } = this;
     active.checkConnection(change);
+    const outside = this.isUsable && active.findOutside?.(change);
+    if (outside) {
+      // Its rdma_cm connection answers to policy, not the QP.
+      this.#peer = { target: outside.target, qpNum: change.attr.destQpNum };
+      return outside.connect();
+    }
     const withoutLink = active.path === 'nic';
     const { address, target } = await this.#paths.find(client.endpoint, change.attr.ahAttr, { withoutLink });
     if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');

@@ -7,6 +7,8 @@ export const LIMITS = {
   addressesPerEndpoint: 16,
   peersPerTenant: 256,
   cidrsPerTenant: 64,
+  /** Of `external` rules, of the ports of each, and of `published` rules. */
+  outsideRules: 64,
   labels: 16,
   labelLength: 253,
   podLabels: 128,

@@ -90,6 +90,10 @@ export const Quota = Strict({
 });
 export type Quota = Static<typeof Quota>;
 
+const Port = Type.Integer({ minimum: 1, maximum: 65535 });
+const ExternalRule = Strict({ cidr: Cidr, ports: Type.Array(Port, { maxItems: LIMITS.outsideRules }) });
+const PublishedRule = Strict({ port: Port, hostPort: Port, cidr: Cidr });
+
 /**
  * A tenant as the operator wrote it. REST, tenant files, the stores and the Tenant CRD all follow this schema.
  * `settingsOf` in tenant.ts gives numbers and defaults.
@@ -108,6 +112,18 @@ export const TenantSpec = Strict({
       maxItems: LIMITS.cidrsPerTenant,
       description: "If given, the tenant's addresses must lie in these networks",
       ...strictest(['127.0.0.0/8']),
+    }),
+  ),
+  external: Optional(
+    Type.Array(ExternalRule, {
+      maxItems: LIMITS.outsideRules,
+      description: 'The rdma_cm servers outside Verbway that it may reach, with dataPath nic',
+    }),
+  ),
+  published: Optional(
+    Type.Array(PublishedRule, {
+      maxItems: LIMITS.outsideRules,
+      description: "Lets clients outside Verbway, from cidr, reach its listener on port through the host's hostPort",
     }),
   ),
   dataPath: Optional(Type.Enum(DataPath.enum, strictest('soft'))),

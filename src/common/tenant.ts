@@ -27,12 +27,25 @@ export const DEFAULT_QUOTA = {
 export type QuotaSettings = Readonly<typeof DEFAULT_QUOTA>;
 export type QuotaName = keyof QuotaSettings;
 
+export interface ExternalRule {
+  readonly cidr: Cidr;
+  readonly ports: readonly number[];
+}
+
+export interface PublishedRule {
+  readonly cidr: Cidr;
+  readonly port: number;
+  readonly hostPort: number;
+}
+
 export interface TenantSettings {
   readonly qos: QosSettings;
   readonly quota: QuotaSettings;
   readonly peers: ReadonlySet<string>;
   /** Empty allows any address. */
   readonly cidrs: readonly Cidr[];
+  readonly external: readonly ExternalRule[];
+  readonly published: readonly PublishedRule[];
   readonly dataPath: DataPath | undefined;
   readonly direct: boolean;
 }
@@ -50,6 +63,8 @@ export function settingsOf({
   quota = {},
   peers = [],
   cidrs = [],
+  external = [],
+  published = [],
   dataPath,
   direct = true,
 }: TenantSpec): TenantSettings {
@@ -64,6 +79,8 @@ export function settingsOf({
     },
     peers: new Set(peers),
     cidrs: cidrs.map((cidr, index) => parseCidr(cidr, `cidrs.${index}`)),
+    external: external.map((rule, index) => ({ ...rule, cidr: parseCidr(rule.cidr, `external.${index}.cidr`) })),
+    published: published.map((rule, index) => ({ ...rule, cidr: parseCidr(rule.cidr, `published.${index}.cidr`) })),
     dataPath,
     direct,
   };

@@ -21,6 +21,7 @@ function realQp({ acquire = async () => ADDRESS, drainQp = async () => {}, srq =
     engine: { catchUp: nothing, postEvent: nothing },
     grants: { acquire, stopped: nothing, hangUp: nothing, beforeReset: nothing },
     port: { number: 1, address: ADDRESS },
+    settled: Promise.resolve(),
     marksOf: () => ({ dscp: 0, serviceLevel: 0 }),
   };
   const qp = new RealQp(host as never, { client: {}, type: 'RC', srq } as never, {} as never, 17);

@@ -159,6 +159,54 @@ spec:
                     x-kubernetes-validations:
                       - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
                         message: must be a network with no host bits set, such as 10.0.0.0/16 or fd00::/64
+                external:
+                  type: array
+                  maxItems: 64
+                  description: The rdma_cm servers outside Verbway that it may reach, with dataPath nic
+                  items:
+                    type: object
+                    required:
+                      - cidr
+                      - ports
+                    properties:
+                      cidr:
+                        type: string
+                        maxLength: 49
+                        x-kubernetes-validations:
+                          - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                            message: must be a network with no host bits set, such as 10.0.0.0/16 or fd00::/64
+                      ports:
+                        type: array
+                        maxItems: 64
+                        items:
+                          type: integer
+                          minimum: 1
+                          maximum: 65535
+                published:
+                  type: array
+                  maxItems: 64
+                  description: Lets clients outside Verbway, from cidr, reach its listener on port through the host's hostPort
+                  items:
+                    type: object
+                    required:
+                      - port
+                      - hostPort
+                      - cidr
+                    properties:
+                      port:
+                        type: integer
+                        minimum: 1
+                        maximum: 65535
+                      hostPort:
+                        type: integer
+                        minimum: 1
+                        maximum: 65535
+                      cidr:
+                        type: string
+                        maxLength: 49
+                        x-kubernetes-validations:
+                          - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                            message: must be a network with no host bits set, such as 10.0.0.0/16 or fd00::/64
                 dataPath:
                   type: string
                   enum:

@@ -14,10 +14,10 @@ void *loaded(void *result) {
 }
 
 Provider load() {
-    void *library = loaded(dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL));
+    void *library = load_library("libibverbs.so.1");
     Provider functions{};
     auto find = [library]<typename Function>(Function &function, const char *name) {
-        function = reinterpret_cast<Function>(loaded(dlsym(library, name)));
+        function = reinterpret_cast<Function>(find_symbol(library, name));
     };
 #define VW_FIND(name) find(functions.name, "ibv_" #name);
     VW_PROVIDER_FUNCTIONS(VW_FIND)
@@ -27,6 +27,14 @@ Provider load() {
 }
 
 } // namespace
+
+void *load_library(const char *name) {
+    return loaded(dlopen(name, RTLD_NOW | RTLD_LOCAL));
+}
+
+void *find_symbol(void *library, const char *name) {
+    return loaded(dlsym(library, name));
+}
 
 const Provider &provider() {
     static const Provider functions = load();

@@ -22,7 +22,9 @@ struct Provider {
     decltype(&_ibv_query_gid_ex) query_gid_ex;
 };
 
-// Throws std::system_error, with the loader's words, if the library is missing or too old.
+// These throw std::system_error, with the loader's words, if a library is missing or too old.
+void *load_library(const char *name);
+void *find_symbol(void *library, const char *name);
 const Provider &provider();
 
 } // namespace verbway::nic
