@@ -58,6 +58,9 @@ else()
   add_parts(native "${hardening};-D_FORTIFY_SOURCE=$<IF:$<BOOL:${HAS_FORTIFY_3}>,3,2>"
     "LINKER:-z,relro,-z,now,-z,noexecstack")
 endif()
-if(VERBWAY_TESTS)
+if(VERBWAY_TESTS AND CMAKE_CROSSCOMPILING)
+  # The only ones that need nothing but the compiler's own libraries.
+  add_subdirectory(${VERBWAY_ROOT}/test/transport ${CMAKE_BINARY_DIR}/parts/test/transport)
+elseif(VERBWAY_TESTS)
   add_parts(test "" "")
 endif()

@@ -1,6 +1,10 @@
 # How the transport's and the engine's tests are built. Unoptimised, because compiling them takes longer than running them.
 include_guard(DIRECTORY)
 set(checks -fsanitize=address,undefined -fno-sanitize-recover=all -DVERBWAY_SANITIZE -D_GLIBCXX_ASSERTIONS)
+if(CMAKE_CROSSCOMPILING)
+  # An emulator would have to keep track of all of ASan's shadow memory.
+  list(TRANSFORM checks REPLACE "address," "")
+endif()
 file(GLOB transport CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/transport/*.c)
 # The semantic suite covers it, and clang-tidy 14 misreads a va_list in a file that is compiled twice.
 list(FILTER transport EXCLUDE REGEX transitions)
@@ -21,7 +25,9 @@ function(add_unit_tests name)
 endfunction()
 
 # libFuzzer comes with clang only.
-find_program(CLANGXX clang++)
+if(NOT CMAKE_CROSSCOMPILING)
+  find_program(CLANGXX clang++)
+endif()
 set(fuzzed_transport ${CMAKE_BINARY_DIR}/fuzzed/libtransport.a)
 
 # Compiles each source for libFuzzer, and lists the objects in `result`.
