@@ -9,7 +9,7 @@
 #include "memory/mapped/park.h"
 #include "memory/mapped/swap.h"
 
-#define USE_STAGED "use `staged` memory (verbway run --memory staged, on the soft data path)"
+#define USE_STAGED "use `staged` memory (verbway run --memory staged, in a tenant with dataPath: soft)"
 
 enum {
     POPULATE_READ = 22, // MADV_POPULATE_READ, of Linux 5.14.
