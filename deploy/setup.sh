@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a job needs on Debian or Ubuntu, skipping what is there, and builds.
-# usage: deploy/setup.sh [demo|test|lint|bench|hardware|kubernetes]...
+# usage: deploy/setup.sh [demo|test|long|lint|bench|hardware|kubernetes]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,6 +10,8 @@ programs=(iproute2 perftest ibverbs-utils rdmacm-utils)
 test_build=(clang libclang-rt-dev doctest-dev libssl-dev libopenmpi-dev pkg-config)
 conda_environments=()
 build_flags=()
+node_22='node-22 nodejs=22.22.3'
+node_24='node-24 nodejs=24.16.0'
 
 for job in "$@"; do
     case $job in
@@ -19,15 +21,22 @@ for job in "$@"; do
         packages+=(containernetworking-plugins iptables musl-tools git ccache systemd)
         packages+=(openssh-server openssh-client libcap2-bin valgrind)
         packages+=(python3-pyverbs rdma-core libfabric-bin ucx-utils openmpi-bin)
-        conda_environments+=('fabrics ucx libfabric')
+        conda_environments+=('fabrics ucx=1.22.0 libfabric=2.6.0')
         build_flags+=(--sanitized)
+        ;;
+    long)
+        packages+=(containerd slirp4netns uidmap)
+        [[ $(uname -m) != x86_64 ]] || packages+=(g++-aarch64-linux-gnu qemu-user)
+        conda_environments+=("$node_22" "$node_24")
         ;;
     lint) packages+=(clang-format clang-tidy) ;;
     bench) packages+=(iperf3 sockperf ucx-utils openmpi-bin etcd-server runc runsc busybox-static) ;;
     hardware) packages+=(qemu-system-x86 busybox-static cpio kmod xz-utils etcd-server runc podman ibverbs-providers) ;;
     kubernetes)
         packages+=(containerd runc busybox-static)
-        conda_environments+=('kubernetes kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd kubernetes-helm cni-plugins')
+        packages+=(podman debootstrap debian-archive-keyring dnsmasq-base)
+        kubernetes=(kubernetes-{server,node,client}=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 cni-plugins=1.3.0)
+        conda_environments+=("kubernetes ${kubernetes[*]}" "$node_24")
         ;;
     *)
         echo "setup: unknown job '$job'" >&2
@@ -87,6 +96,7 @@ else
     echo "setup: not Debian or Ubuntu; install the equivalents of: ${packages[*]}" >&2
 fi
 for environment in "${conda_environments[@]}"; do install_conda_environment "$environment"; done
+[[ " $* " != *" long "* ]] || deploy/fetch-docker.sh "$tools_dir/docker"
 [[ -L node_modules || node_modules/.package-lock.json -nt package-lock.json ]] ||
     npm ci --ignore-scripts --no-audit --no-fund >&2
 node native/build.js "${build_flags[@]}"

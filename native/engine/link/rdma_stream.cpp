@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <cstring>
 #include <system_error>
 
