@@ -3,6 +3,13 @@
 
 #include "client/client.h"
 #include "client/disarm.h"
+#include "rsockets/socket.h"
+
+// Shows a test that the program's calls came here.
+__attribute__((destructor)) static void say_if_used(void) {
+    if (rs_all())
+        (void)fputs("our rsockets were used\n", stderr);
+}
 
 bool vw_client_disarm(struct ibv_cq *cq) {
     (void)cq;
