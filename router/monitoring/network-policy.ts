@@ -16,9 +16,13 @@ function listed(items: string[]): string {
 function explain(passage: Passage, from: Party, to: Party): string {
   const causes = passage.gates.flatMap((gate) => {
     const where = `${gate.direction} of ${gate.direction === 'egress' ? from.ip : to.ip}`;
-    if (gate.isolating.length === 0) return [];
-    if (gate.admitting.length === 0) return [`the ${where} is closed by ${listed(gate.isolating)}`];
-    return [`the ${where} is open for ${listed(describePorts(gate))} by ${listed(gate.admitting)}`];
+    const named = (policies: Iterable<string>): string =>
+      listed([...new Set(policies)].map((name) => `${gate.namespace}/${name}`));
+    if (gate.isolating.size === 0) return [];
+    if (gate.ports.length === 0) return [`the ${where} is closed by ${named(gate.isolating)}`];
+    return [
+      `the ${where} is open for ${listed(describePorts(gate))} by ${named(gate.admitting.map(({ policy }) => policy))}`,
+    ];
   });
   const admitted = listed(describePorts(passage)) || 'nothing';
   return `admits ${admitted} from ${from.ip} to ${to.ip}: ${causes.join(', and ') || 'no policy selects them'}`;

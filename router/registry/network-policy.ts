@@ -1,6 +1,6 @@
 /** What Kubernetes' NetworkPolicies admit from one address to another. It does no I/O. */
 import ipaddr from 'ipaddr.js';
-import { type Cidr, inAnyCidr } from '../../src/common/addresses.js';
+import type { Cidr } from '../../src/common/addresses.js';
 import type {
   IpBlock,
   LabelSelector,
@@ -12,22 +12,25 @@ import { type PodIdentity, PROTOCOLS, type Protocol } from '../../src/common/pod
 
 const PORTS = 2 ** 16;
 
-/** An address, and if it is a pod's, that pod with the rules of its namespace. */
-export interface End {
-  ip: string;
-  pod?: PodIdentity & { rules: NamespaceRules };
-}
-
 /** The ports of all protocols lie on one scale: see `placeOf`. */
 type Range = readonly [first: number, last: number];
 
+type Direction = 'egress' | 'ingress';
+
+interface Rule {
+  policy: string;
+  peers: PolicyPeer[];
+  ports: PolicyPort[];
+}
+
 /** What the policies of one end say of the other. */
 export interface Gate {
-  direction: 'egress' | 'ingress';
-  /** NAMESPACE/NAME of those that select the pod. With none, it is not isolated. */
-  isolating: string[];
-  /** Those of them with a rule for the other end. */
-  admitting: string[];
+  direction: Direction;
+  namespace: string | undefined;
+  /** The policies that select the pod. With none, it is not isolated. */
+  isolating: ReadonlySet<string>;
+  /** Their rules that name the other end. */
+  admitting: Rule[];
   ports: Range[];
 }
 
@@ -39,19 +42,23 @@ export interface Passage {
 
 const EVERY_PORT: Range = [0, PROTOCOLS.length * PORTS - 1];
 
+/** Computes once for each object, and keeps the result for as long as that lives. */
+function remembered<Key extends object, Value>(compute: (key: Key) => Value): (key: Key) => Value {
+  const values = new WeakMap<Key, Value>();
+  return (key) => values.get(key) ?? (values.set(key, compute(key)).get(key) as Value);
+}
+
 function placeOf(protocol: Protocol, port: number): number {
   return PROTOCOLS.indexOf(protocol) * PORTS + port;
 }
 
-function selects({ matchLabels = {}, matchExpressions = [] }: LabelSelector, labels: Record<string, string>): boolean {
-  return (
-    Object.entries(matchLabels).every(([key, value]) => labels[key] === value) &&
-    matchExpressions.every(({ key, operator, values = [] }) => {
-      const exists = Object.hasOwn(labels, key);
-      const isIn = exists && values.includes(labels[key] as string);
-      return { In: isIn, NotIn: !isIn, Exists: exists, DoesNotExist: !exists }[operator];
-    })
-  );
+function selects({ matchLabels, matchExpressions }: LabelSelector, labels: Record<string, string>): boolean {
+  for (const key in matchLabels) if (labels[key] !== matchLabels[key]) return false;
+  for (const { key, operator, values } of matchExpressions ?? []) {
+    const holds = Object.hasOwn(labels, key) && (!values?.length || values.includes(labels[key] as string));
+    if (holds !== (operator === 'In' || operator === 'Exists')) return false;
+  }
+  return true;
 }
 
 /** The API server lets in host bits, and leading zeros, which to it are decimal. */
@@ -59,16 +66,73 @@ function cidrOf(text: string): Cidr {
   return ipaddr.parseCIDR(text.replace(/\b0+(?=\d)/g, ''));
 }
 
-function inBlock(ip: string, { cidr, except = [] }: IpBlock): boolean {
-  return inAnyCidr(ip, [cidrOf(cidr)]) && !inAnyCidr(ip, except.map(cidrOf));
-}
+const cidrsOf = remembered(({ cidr, except = [] }: IpBlock) => ({ network: cidrOf(cidr), except: except.map(cidrOf) }));
 
-function isPeer({ ipBlock, namespaceSelector, podSelector }: PolicyPeer, namespace: string, { ip, pod }: End): boolean {
-  if (ipBlock) return inBlock(ip, ipBlock);
-  // A kind of peer that a later Kubernetes adds admits nobody.
-  if (!pod || !(namespaceSelector || podSelector)) return false;
-  const isInNamespace = namespaceSelector ? selects(namespaceSelector, pod.rules.labels) : pod.namespace === namespace;
-  return isInNamespace && selects(podSelector ?? {}, pod.labels);
+/** A namespace's rules, whichever pods they are for. */
+const rulesOf = remembered(({ policies }: NamespaceRules) => {
+  const listed = (direction: Direction): Rule[] =>
+    [...policies].flatMap(([policy, spec]) =>
+      (spec[direction] ?? []).map(({ from, to, ports = [] }) => ({ policy, peers: from ?? to ?? [], ports })),
+    );
+  return { egress: listed('egress'), ingress: listed('ingress') };
+});
+
+/**
+ * An address, and if it is a pod's, that pod with the rules of its namespace. It works out once which policies and rules
+ * concern it, so that a pair costs little however many there are. Make a new one when the pod or the rules change.
+ */
+export class End {
+  readonly #address: ipaddr.IPv4 | ipaddr.IPv6;
+  readonly #isolating: Partial<Record<Direction, Set<string>>> = {};
+  readonly #naming = remembered((_: NamespaceRules): Partial<Record<Direction, Rule[]>> => ({}));
+
+  constructor(
+    ip: string,
+    readonly pod?: PodIdentity & { rules: NamespaceRules },
+  ) {
+    this.#address = ipaddr.parse(ip);
+  }
+
+  /** The names of the policies that select it. */
+  isolatedBy(direction: Direction): ReadonlySet<string> {
+    this.#isolating[direction] ??= this.#findIsolating(direction === 'egress' ? 'Egress' : 'Ingress');
+    return this.#isolating[direction];
+  }
+
+  /** Those rules of another pod's namespace that have this end among their peers. */
+  namedBy({ namespace, rules }: { namespace: string; rules: NamespaceRules }, direction: Direction): Rule[] {
+    const known = this.#naming(rules);
+    known[direction] ??= rulesOf(rules)[direction].filter(
+      ({ peers }) => peers.length === 0 || peers.some((peer) => this.#isPeer(peer, namespace)),
+    );
+    return known[direction];
+  }
+
+  #findIsolating(type: 'Egress' | 'Ingress'): Set<string> {
+    const names = new Set<string>();
+    this.pod?.rules.policies.forEach(({ policyTypes, podSelector = {} }, name) => {
+      if (policyTypes.includes(type) && selects(podSelector, this.pod?.labels ?? {})) names.add(name);
+    });
+    return names;
+  }
+
+  #isPeer({ ipBlock, namespaceSelector, podSelector }: PolicyPeer, namespace: string): boolean {
+    if (ipBlock) {
+      const { network, except } = cidrsOf(ipBlock);
+      return this.#isIn(network) && !except.some((cidr) => this.#isIn(cidr));
+    }
+    const { pod } = this;
+    // A kind of peer that a later Kubernetes adds admits nobody.
+    if (!pod || !(namespaceSelector || podSelector)) return false;
+    const isInNamespace = namespaceSelector
+      ? selects(namespaceSelector, pod.rules.labels)
+      : pod.namespace === namespace;
+    return isInNamespace && selects(podSelector ?? {}, pod.labels);
+  }
+
+  #isIn([network, length]: Cidr): boolean {
+    return network.kind() === this.#address.kind() && this.#address.match(network, length);
+  }
 }
 
 /** A name means a port of the pod that listens, in egress rules too. */
@@ -103,28 +167,26 @@ function overlap(some: Range[], others: Range[]): Range[] {
   return both;
 }
 
-function gateOf(direction: Gate['direction'], caller: End, listener: End): Gate {
-  const [{ pod }, other] = direction === 'egress' ? [caller, listener] : [listener, caller];
-  const gate: Gate = { direction, isolating: [], admitting: [], ports: [] };
-  if (!pod) return { ...gate, ports: [EVERY_PORT] };
-  for (const [name, spec] of pod.rules.policies) {
-    const isOfType = spec.policyTypes.includes(direction === 'egress' ? 'Egress' : 'Ingress');
-    if (!isOfType || !selects(spec.podSelector ?? {}, pod.labels)) continue;
-    const ranges = (spec[direction] ?? []).flatMap(({ from, to, ports = [] }) => {
-      const peers = from ?? to ?? [];
-      if (peers.length > 0 && !peers.some((peer) => isPeer(peer, pod.namespace, other))) return [];
-      return ports.length === 0 ? [EVERY_PORT] : ports.flatMap((port) => rangesOf(port, listener));
-    });
-    gate.isolating.push(`${pod.namespace}/${name}`);
-    if (ranges.length > 0) gate.admitting.push(`${pod.namespace}/${name}`);
-    for (const range of ranges) gate.ports.push(range);
-  }
-  return { ...gate, ports: gate.isolating.length === 0 ? [EVERY_PORT] : merged(gate.ports) };
+function gateOf(direction: Direction, caller: End, listener: End): Gate {
+  const [own, other] = direction === 'egress' ? [caller, listener] : [listener, caller];
+  const [isolating, namespace] = [own.isolatedBy(direction), own.pod?.namespace];
+  if (!own.pod || isolating.size === 0) return { direction, namespace, isolating, admitting: [], ports: [EVERY_PORT] };
+  const admitting = other.namedBy(own.pod, direction).filter(({ policy }) => isolating.has(policy));
+  const ranges = admitting.flatMap(({ ports }) =>
+    ports.length === 0 ? [EVERY_PORT] : ports.flatMap((port) => rangesOf(port, listener)),
+  );
+  return { direction, namespace, isolating, admitting, ports: merged(ranges) };
 }
 
+const passagesFrom = remembered((caller: End) =>
+  remembered((listener: End): Passage => {
+    const [egress, ingress] = [gateOf('egress', caller, listener), gateOf('ingress', caller, listener)];
+    return { gates: [egress, ingress], ports: overlap(egress.ports, ingress.ports) };
+  }),
+);
+
 export function passageOf(caller: End, listener: End): Passage {
-  const [egress, ingress] = [gateOf('egress', caller, listener), gateOf('ingress', caller, listener)];
-  return { gates: [egress, ingress], ports: overlap(egress.ports, ingress.ports) };
+  return passagesFrom(caller)(listener);
 }
 
 export function admits({ ports }: Passage | Gate, protocol: Protocol, port: number): boolean {

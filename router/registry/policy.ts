@@ -2,12 +2,11 @@
 import type { PodIdentity, Protocol } from '../../src/common/pod-identity.js';
 import type { Store } from '../store/store.js';
 import type { Endpoint } from './model.js';
-import { admits, type End, type Passage, passageOf } from './network-policy.js';
+import { admits, End, type Passage, passageOf } from './network-policy.js';
 
 /** Tenants can edit policies and labels at will, so reviews take a bounded share of the event loop. */
 const SHORTEST_REVIEW_PAUSE_MS = 20;
-const REVIEW_PAUSE_FACTOR = 5;
-const NO_POD = {};
+const REVIEW_PAUSE_FACTOR = 3;
 
 /** The tenants that one names as its peers. Undefined if there is no such tenant. */
 export type PeersOf = (tenant: string) => ReadonlySet<string> | undefined;
@@ -60,8 +59,8 @@ export class Policy {
   readonly followsPods: boolean;
   readonly #parts: PolicyParts;
   readonly #lastPods = new WeakMap<Party, PodIdentity>();
-  /** By the caller's pod, the listener's pod, and their addresses. A pod that changes is a new object. */
-  #passages = new WeakMap<object, WeakMap<object, Map<string, Passage>>>();
+  /** By pod, then address. A pod that changes is a new object, and so are its namespace's rules. */
+  readonly #ends = new WeakMap<PodIdentity, Map<string, End>>();
   #isReviewDue = false;
   #nextReviewMs = 0;
 
@@ -109,21 +108,12 @@ export class Policy {
 
   /** What NetworkPolicy admits from one to the other. Undefined until their policies have been read. */
   passage(from: Party, to: Party): Passage | undefined {
-    const [fromPod, toPod] = [this.#podOf(from), this.#podOf(to)];
-    const byListener = this.#passages.get(fromPod ?? NO_POD) ?? new WeakMap();
-    const byAddresses = byListener.get(toPod ?? NO_POD) ?? new Map<string, Passage>();
-    const addresses = `${from.ip} ${to.ip}`;
-    if (byAddresses.has(addresses)) return byAddresses.get(addresses);
-    const [caller, listener] = [this.#endOf(from, fromPod), this.#endOf(to, toPod)];
-    if (!caller || !listener) return undefined;
-    const passage = passageOf(caller, listener);
-    this.#passages.set(fromPod ?? NO_POD, byListener.set(toPod ?? NO_POD, byAddresses.set(addresses, passage)));
-    return passage;
+    const [caller, listener] = [this.#endOf(from), this.#endOf(to)];
+    return caller && listener && passageOf(caller, listener);
   }
 
   /** A policy, or the labels of a pod or namespace, have changed. New traffic obeys at once. */
   changed(): void {
-    this.#passages = new WeakMap();
     if (!this.followsPods || this.#isReviewDue) return;
     this.#isReviewDue = true;
     setTimeout(() => this.#review(), Math.max(0, this.#nextReviewMs - performance.now())).unref();
@@ -147,9 +137,14 @@ export class Policy {
     return present.pod;
   }
 
-  #endOf({ ip }: Party, pod: PodIdentity | undefined): End | undefined {
-    if (!pod) return { ip };
+  #endOf(party: Party): End | undefined {
+    const pod = this.#podOf(party);
+    if (!pod) return new End(party.ip);
     const rules = this.#parts.store.namespaces?.rulesOf(pod.namespace);
-    return rules && { ip, pod: { ...pod, rules } };
+    const known = this.#ends.get(pod)?.get(party.ip);
+    if (!rules || known?.pod?.rules === rules) return rules && known;
+    const end = new End(party.ip, { ...pod, rules });
+    this.#ends.set(pod, (this.#ends.get(pod) ?? new Map()).set(party.ip, end));
+    return end;
   }
 }

@@ -4,14 +4,10 @@ import { partyOf } from '../registry/policy.js';
 import { type Endpoint, type Registry, sourceAddressFor } from '../registry/registry.js';
 import type { Store } from '../store/store.js';
 
-/** Addresses come in bursts, when a job starts. */
-const GATHER_MS = 20;
-
 /** A group's datagram has no one destination to check, so the switch is told whose each member may hear. */
 export class GroupSenders {
   /** The endpoints that have ever joined a group. */
   readonly #members = new Set<Endpoint>();
-  readonly #staleTenants = new Set<string>();
   readonly #registry: Registry;
   readonly #store: Pick<Store, 'addresses'>;
   readonly #engine: Pick<Engine, 'setGroupSenders'>;
@@ -29,28 +25,23 @@ export class GroupSenders {
     this.#tenants = tenants;
     store.watch((event) => event.kind === 'address' && this.#addressChanged(event.tenant));
     registry.on('endpoint-removed', (endpoint) => this.#members.delete(endpoint));
-    registry.on('policy-changed', () => this.#update(() => true));
+    registry.on('policy-changed', () => this.#update(this.#members));
   }
 
   /** Call before the switch learns of the membership. */
   add(member: Endpoint): void {
     if (!this.#registry.policy.followsPods || this.#members.has(member)) return;
     this.#members.add(member);
-    this.#update((endpoint) => endpoint === member);
+    this.#update([member]);
   }
 
+  /** The review is paced, which matters when a job's addresses come in a burst. */
   #addressChanged(tenant: string): void {
-    if (this.#members.size === 0) return;
-    const updateStale = (): void => {
-      this.#update((member) => this.#staleTenants.has(member.tenant));
-      this.#staleTenants.clear();
-    };
-    if (this.#staleTenants.size === 0) setTimeout(updateStale, GATHER_MS).unref();
-    this.#staleTenants.add(tenant);
+    if ([...this.#members].some((member) => member.tenant === tenant)) this.#registry.policy.changed();
   }
 
-  #update(isStale: (member: Endpoint) => boolean): void {
-    for (const member of [...this.#members].filter(isStale)) {
+  #update(members: Iterable<Endpoint>): void {
+    for (const member of members) {
       const heard = new Set([member.id]);
       for (const sender of this.#store.addresses()) {
         if (sender.tenant !== member.tenant) continue;

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { admits, describePorts, passageOf } from '../../router/registry/network-policy.js';
+import { admits, describePorts, End, passageOf } from '../../router/registry/network-policy.js';
 import { Policy } from '../../router/registry/policy.js';
 
 const rulesOf = (...specs: object[]) => ({
@@ -8,7 +8,7 @@ const rulesOf = (...specs: object[]) => ({
   policies: new Map(specs.map((spec, index) => [`p${index}`, spec])),
 });
 const podOf = (labels = {}) => ({ namespace: 'n', name: 'pod', labels, ports: [] });
-const end = (ip: string, rules = rulesOf(), labels = {}) => ({ ip, pod: { ...podOf(labels), rules } });
+const end = (ip: string, rules = rulesOf(), labels = {}) => new End(ip, { ...podOf(labels), rules });
 const ingress = (...rules: object[]) => rulesOf({ policyTypes: ['Ingress'], ingress: rules });
 
 it('admits a port exactly when a rule of each end has it', () => {
@@ -36,8 +36,8 @@ it.each([
   [{ ipBlock: { cidr: '010.0.0.7/8' } }, end('10.1.2.3'), true],
   [{ ipBlock: { cidr: '0.0.0.0/0' } }, end('fd00::1'), false],
   [{ ipBlock: { cidr: 'fd00::/16', except: ['fd00:0001::/32'] } }, end('fd00:1::5'), false],
-  [{ ipBlock: { cidr: 'fd00::/16', except: ['fd00:1::/32'] } }, { ip: 'fd00:2::5' }, true],
-  [{ namespaceSelector: {} }, { ip: '10.0.0.9' }, false],
+  [{ ipBlock: { cidr: 'fd00::/16', except: ['fd00:1::/32'] } }, new End('fd00:2::5'), true],
+  [{ namespaceSelector: {} }, new End('10.0.0.9'), false],
   [{ podSelector: { matchExpressions: [{ key: 'constructor', operator: 'Exists' }] } }, end('10.0.0.9'), false],
   [{ podSelector: { matchExpressions: [{ key: 'a', operator: 'DoesNotExist' }] } }, end('10.0.0.9'), true],
   [{ podSelector: { matchExpressions: [{ key: 'a', operator: 'NotIn', values: ['b'] }] } }, end('10.0.0.9'), true],

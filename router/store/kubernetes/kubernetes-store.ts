@@ -221,9 +221,8 @@ export class KubernetesStore extends LeasedStore implements Store {
     const previous = this.address(address.tenant, address.ip);
     const shown = present && this.hosts().has(address.host) ? address : undefined;
     this.cacheAddress(address.tenant, address.ip, shown);
-    // A pod that seems new may have been relabelled while its router was away.
-    const isFollowed = shown?.pod && this.namespaces.follows(shown.pod.namespace);
-    if (isFollowed && !isDeepStrictEqual(previous?.pod, shown.pod)) this.emit({ kind: 'policy' });
+    const isFollowed = previous && shown?.pod && this.namespaces.follows(shown.pod.namespace);
+    if (isFollowed && !isDeepStrictEqual(previous.pod, shown.pod)) this.emit({ kind: 'policy' });
   }
 
   #showAddressesOf(host: string): void {
