@@ -20,7 +20,7 @@ for job in "$@"; do
         packages+=(infiniband-diags etcd-server nftables podman runc runsc busybox-static)
         packages+=(containernetworking-plugins iptables musl-tools git ccache systemd)
         packages+=(openssh-server openssh-client libcap2-bin valgrind)
-        packages+=(python3-pyverbs rdma-core libfabric-bin ucx-utils openmpi-bin)
+        packages+=(python3-pyverbs rdma-core iperf3 libfabric-bin ucx-utils openmpi-bin)
         conda_environments+=('fabrics ucx=1.22.0 libfabric=2.6.0')
         build_flags+=(--sanitized)
         ;;
