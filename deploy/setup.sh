@@ -10,6 +10,7 @@ programs=(iproute2 perftest ibverbs-utils rdmacm-utils)
 test_build=(clang libclang-rt-dev doctest-dev libssl-dev libopenmpi-dev pkg-config)
 conda_environments=()
 build_flags=()
+kubernetes=(kubernetes-{server,node,client}=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 cni-plugins=1.3.0)
 node_22='node-22 nodejs=22.22.3'
 node_24='node-24 nodejs=24.16.0'
 
@@ -30,12 +31,14 @@ for job in "$@"; do
         conda_environments+=("$node_22" "$node_24")
         ;;
     lint) packages+=(clang-format clang-tidy) ;;
-    bench) packages+=(iperf3 sockperf ucx-utils openmpi-bin etcd-server runc runsc busybox-static) ;;
+    bench)
+        packages+=(iperf3 sockperf ucx-utils openmpi-bin etcd-server runc runsc busybox-static)
+        conda_environments+=("kubernetes ${kubernetes[*]}")
+        ;;
     hardware) packages+=(qemu-system-x86 busybox-static cpio kmod xz-utils etcd-server runc podman ibverbs-providers) ;;
     kubernetes)
         packages+=(containerd runc busybox-static)
         packages+=(podman debootstrap debian-archive-keyring dnsmasq-base)
-        kubernetes=(kubernetes-{server,node,client}=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 cni-plugins=1.3.0)
         conda_environments+=("kubernetes ${kubernetes[*]}" "$node_24")
         ;;
     *)

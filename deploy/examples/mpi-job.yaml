@@ -1,5 +1,4 @@
 # An all-reduce over UCX. Needs the Kubeflow MPI operator.
-# sshd clears the environment, so the image's sshd_config sets LD_AUDIT again: see the Containerfile.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata: { name: allreduce }
@@ -15,23 +14,7 @@ spec:
               image: rdma-tools
               imagePullPolicy: IfNotPresent
               command: [mpirun, --allow-run-as-root, -n, "2"]
-              args:
-                [
-                  --mca,
-                  pml,
-                  ucx,
-                  --mca,
-                  pml_ucx_tls,
-                  any,
-                  --mca,
-                  pml_ucx_devices,
-                  any,
-                  -x,
-                  "UCX_TLS=rc_verbs,ud_verbs,self",
-                  python3,
-                  -c,
-                  "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))",
-                ]
+              args: [python3, -c, "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))"]
     Worker:
       replicas: 2
       template:
