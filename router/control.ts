@@ -12,13 +12,14 @@ export function controlClients(
   clients: Clients,
   quotas: Quotas,
   refusals: RefusalLog,
-): Omit<RouterControl, keyof TrafficControl> {
+): Omit<RouterControl, keyof TrafficControl | 'restart'> {
   return {
     usage: (tenant) => quotas.usage(tenant),
     limits: (tenant) => ({ ...quotas.limits(tenant) }),
     clientCount: (endpointId) => (endpointId === undefined ? clients.all() : clients.of(endpointId)).length,
     refusals: (endpointId) => refusals.recent(endpointId),
     refusalCounts: (tenant) => refusals.counts(tenant),
+    atRiskCount: () => clients.all().filter(({ record }) => !record).length,
     isDraining: () => clients.draining,
     setDraining: (draining) => {
       clients.draining = draining;

@@ -1,6 +1,6 @@
 import { type Logger, pino } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
-import { messageOf } from '../src/common/errors.js';
+import { messageOf, VerbwayError } from '../src/common/errors.js';
 import { installFiles } from '../src/common/installed.js';
 import { VERSION } from '../src/common/version.js';
 import { lockDirectories } from './directory-lock.js';
@@ -9,12 +9,14 @@ import type { Registry } from './registry/registry.js';
 import { reload } from './reload.js';
 import { startRouter } from './router.js';
 import { handleSignals } from './signals.js';
+import { startSuccessor, succeed, writePid } from './succession.js';
 
 /** Lets the next command of a script find the router still there. */
 const IDLE_LINGER_MS = 2000;
 /** How long a router that is to exit when idle waits for its first endpoint. */
 const FIRST_USE_MS = 30_000;
 const SHUTDOWN_MS = 8000;
+const RESTART = 'restart';
 /** Lines beyond this are dropped while standard error is blocked or its disk is full. */
 const LOG_BACKLOG_BYTES = 2 ** 20;
 
@@ -52,9 +54,9 @@ function whenIdle(registry: Registry, action: () => void): void {
 export async function runRouter(
   config: RouterConfig,
   readConfigAgain: () => Promise<RouterConfig>,
-  onReady?: (registry: Registry, log: Logger) => void,
+  { isSuccessor, onReady }: { isSuccessor: boolean; onReady(registry: Registry, log: Logger): void },
 ): Promise<void> {
-  lockDirectories(config);
+  let unlock = isSuccessor ? undefined : lockDirectories(config);
   const log = createLog(config.logLevel);
   // One lost promise is a bug to fix, but no reason to cut every tenant off.
   process.on('unhandledRejection', (err) => log.error({ err }, 'unhandled rejection'));
@@ -70,19 +72,36 @@ export async function runRouter(
 
   // First, because a misspelt variable is often why the start fails.
   logFindings(log, checkSettings(config));
-  installOrReport(config, log);
-  const router = await startRouter(config, log);
+  let hasSuccessor = false;
+  const router = await startRouter(config, log, {
+    async takeOver() {
+      unlock ??= await succeed(() => lockDirectories(config), 2 * SHUTDOWN_MS);
+      installOrReport(config, log);
+    },
+    async restart() {
+      if (hasSuccessor) throw new VerbwayError('conflict', 'the router is restarting already');
+      hasSuccessor = true;
+      await startSuccessor(config.runDir).catch((error: unknown) => {
+        hasSuccessor = false;
+        throw error;
+      });
+      setImmediate(stop, RESTART); // The caller's answer leaves first.
+    },
+  });
+  writePid(config.runDir, process.pid);
   void checkStoreAccess(config).then((findings) => logFindings(log, findings));
   const { runDir, hostId, store, backend } = config;
   log.info({ version: VERSION, runDir, hostId, store, backend }, 'router ready');
-  onReady?.(router.registry, log);
+  onReady(router.registry, log);
   if (config.exitWhenIdle) whenIdle(router.registry, () => stop('idle'));
 
-  log.info({ reason: await stopped }, 'shutting down');
+  const reason = await stopped;
+  log.info({ reason }, 'shutting down');
   const deadline = setTimeout(() => {
     log.error(`the shutdown did not finish in ${SHUTDOWN_MS} ms`);
     process.exit(1);
   }, SHUTDOWN_MS);
-  await router.close();
+  await router.close({ hasSuccessor: reason === RESTART });
+  unlock?.();
   clearTimeout(deadline);
 }

@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { DEFAULT_QUOTA } from '../src/common/tenant.js';
 import { VERSION } from '../src/common/version.js';
-import type { Cluster, ClusterParts } from './cluster/cluster.js';
+import type { Cluster } from './cluster/cluster.js';
 import { Peers } from './cluster/peers.js';
 import { startConnectionManager } from './cm/start.js';
 import { controlClients, controlTraffic } from './control.js';
@@ -13,9 +13,11 @@ import { type RunningNic, startNic } from './nic/start.js';
 import { GID_CHANGE_EVENT, PortEvent } from './protocol/constants.js';
 import { Hosting } from './registry/hosting.js';
 import { Registry } from './registry/registry.js';
-import { type RestServer, startRest } from './rest/server.js';
+import { prepareRest } from './rest/server.js';
 import { Clients } from './sessions/clients.js';
 import { addSessionCommands } from './sessions/commands.js';
+import { Continuity } from './sessions/continuity.js';
+import { addReturnCommands } from './sessions/declarations.js';
 import { Listeners } from './sessions/listeners.js';
 import { Quotas, routerCaps } from './sessions/quotas.js';
 import { RefusalLog } from './sessions/refusal-log.js';
@@ -32,6 +34,7 @@ import { addArenaCommands } from './verbs/arenas.js';
 import type { PlaneOf } from './verbs/data-plane.js';
 import { addDeviceCommands } from './verbs/device.js';
 import { GroupSenders } from './verbs/group-senders.js';
+import { keepQps } from './verbs/kept-qps.js';
 import { addLeaseCommand } from './verbs/lease.js';
 import { addMemoryCommands } from './verbs/memory.js';
 import { Multicast } from './verbs/multicast.js';
@@ -45,12 +48,26 @@ import { SysfsTrees } from './wiring/sysfs.js';
 
 export interface Router {
   readonly registry: Registry;
-  /** Ends every client. Endpoints and attachments stay on disk for the next run. */
-  close(): Promise<void>;
+  /** Endpoints, attachments and the records of their processes stay on disk for the next run. */
+  close(ending: Ending): Promise<void>;
+}
+
+export interface Ending {
+  /** The next run is waiting to take over. */
+  hasSuccessor: boolean;
+}
+
+/** How one run of the router follows another. */
+export interface Succession {
+  /** Resolves once the directories and ports are this run's. */
+  takeOver(): Promise<void>;
+  /** Starts the next run, and has this one stop. */
+  restart(): Promise<void>;
 }
 
 /** Adds a step to the shutdown, which runs them latest first. */
-type Defer = (step: () => unknown) => void;
+type Step = (ending: Ending) => unknown;
+type Defer = (step: Step) => void;
 
 /** Keeps the engine and the connected processes in step with the tenants and endpoints. */
 function followRegistry(registry: Registry, tenants: EngineTenants, clients: Clients): void {
@@ -71,16 +88,10 @@ function followRegistry(registry: Registry, tenants: EngineTenants, clients: Cli
   });
 }
 
-/** gRPC is slow to load, and a router that stands alone does not need it. */
-async function joinCluster(parts: ClusterParts): Promise<Cluster> {
-  return (await import('./cluster/cluster.js')).startCluster(parts);
-}
-
 /** Makes every part, lowest layer first, and hands each what it uses. */
-async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promise<Registry> {
+async function assemble(config: RouterConfig, log: Logger, succession: Succession, defer: Defer): Promise<Registry> {
   let cluster: Cluster | undefined;
   let nic: RunningNic | undefined;
-  let rest: RestServer | undefined;
 
   const addon = loadAddon();
   const store = await createStore(config, log);
@@ -107,14 +118,17 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   const [table, scheduler, refusals] = [new CommandTable(), new FairScheduler(), new RefusalLog(log)];
   const clients = new Clients(quotas, scheduler, log);
   const rings = new Rings(engine, tenants, addon.sharedBytesPerClient);
-  const service = { addon, clients, dispatch: { table, scheduler, refusals } };
+  const continuity = new Continuity(config, addon, clients, log);
+  const service = { addon, clients, continuity, dispatch: { table, scheduler, refusals } };
   const listeners = new Listeners(service, registry, config.pendingTimeout);
-  const traffic = async () => (await rest?.meter.totals())?.endpoints ?? [];
+  const traffic = async () => (await rest.meter.totals()).endpoints;
   const counters = new SysfsCounters(registry, { traffic, hasClients: () => clients.all().length > 0 }, log);
   addSessionCommands(table, rings, (client) => counters.follow(client));
   registry.on('endpoint-readdressed', ({ id }) => {
     for (const client of clients.of(id)) rings.announce(client, GID_CHANGE_EVENT);
   });
+  addReturnCommands(table, refusals);
+  continuity.addCommands(table);
   followRegistry(registry, tenants, clients);
   registry.on('tenant-changed', ({ name }) => quotas.recallLoans(name));
   registry.on('tenant-removed', (name) => refusals.forgetTenant(name));
@@ -159,6 +173,7 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   addArenaCommands(table, addon, engine);
   addLeaseCommand(table);
   addQueueCommands(table);
+  continuity.onRestore((client, record) => keepQps({ numbers: soft.qpNumbers, engine, tenants }, client, record));
   addQpCommands(table, qps, paths, multicast);
   addAddressHandleCommands(table, {
     book: new AddressBook(registry, store),
@@ -168,6 +183,34 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
     report,
   });
   registry.on('tenant-changed', ({ name }) => multicast.tenantChanged(name));
+
+  const control = {
+    restart: succession.restart,
+    ...controlClients(clients, quotas, refusals),
+    ...controlTraffic(qps, tenants, engine, (endpoint) => {
+      channels.review(endpoint.tenant);
+      ports.review(endpoint);
+    }),
+  };
+  const rest = await prepareRest({
+    config,
+    log,
+    store,
+    registry,
+    engine,
+    peers,
+    cluster,
+    nicDoctor: undefined,
+    control,
+  });
+  // gRPC is slow to load, and a router that stands alone does not need it.
+  const joinCluster = config.store === 'file' ? undefined : (await import('./cluster/cluster.js')).startCluster;
+
+  // Programs may be waiting from here on, so all that is slow has come before.
+  await succession.takeOver();
+  registry.on('endpoint-added', (endpoint) => continuity.restore(endpoint));
+  continuity.load();
+  defer(() => continuity.close());
 
   if (config.backend === 'verbs') {
     nic = await startNic(
@@ -193,9 +236,10 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
     );
   }
   defer(() => nic?.close());
-  startConnectionManager({
+  const cm = startConnectionManager({
     addon,
     config,
+    continuity,
     gateway: nic?.gateway,
     peers,
     qps,
@@ -206,9 +250,10 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
     table,
   });
 
+  const servePeers = peers.hold();
   const startedAt = new Date().toISOString();
   const self: HostRecord = { id: config.hostId, version: VERSION, backend: config.backend, startedAt };
-  if (config.store !== 'file') {
+  if (joinCluster) {
     const tenantNumber = (name: string): number => tenants.numberOf(name);
     cluster = await joinCluster({
       hosting,
@@ -226,44 +271,39 @@ async function assemble(config: RouterConfig, log: Logger, defer: Defer): Promis
   }
   defer(() => cluster?.close());
   await store.open(self);
-  defer(() => store.close());
+  defer(({ hasSuccessor }) =>
+    store.close(hasSuccessor ? 0 : continuity.isExpectedBack ? config.restartTimeout : undefined),
+  );
   defer(() => nic?.stop());
-  defer(() => {
-    listeners.closeAll();
-    return clients.disconnect(clients.all());
-  });
+  defer(() => clients.close(() => listeners.closeAll()));
   defer(() => registry.close());
   await registry.start(listeners);
+  continuity.summon();
+  servePeers();
+  cm.catchUp();
   multicast.catchUp();
 
-  const control = {
-    ...controlClients(clients, quotas, refusals),
-    ...controlTraffic(qps, tenants, engine, (endpoint) => {
-      channels.review(endpoint.tenant);
-      ports.review(endpoint);
-    }),
-  };
-  rest = await startRest({ config, log, store, registry, engine, peers, cluster, nicDoctor: nic?.doctor, control });
-  defer(() => rest?.close());
+  await rest.listen({ cluster, nicDoctor: nic?.doctor });
+  defer(() => rest.close());
   return registry;
 }
 
 /** Resolves once the router serves REST. If it rejects, nothing is left running. */
-export async function startRouter(config: RouterConfig, log: Logger): Promise<Router> {
-  const steps: (() => unknown)[] = [];
-  const close = async (): Promise<void> => {
+export async function startRouter(config: RouterConfig, log: Logger, succession: Succession): Promise<Router> {
+  const steps: Step[] = [];
+  const close = async (ending: Ending): Promise<void> => {
     for (const step of steps.splice(0).reverse()) {
       try {
-        await step();
+        await step(ending);
       } catch (err) {
         log.error({ err }, 'a step of the shutdown failed');
       }
     }
   };
   try {
-    return { registry: await assemble(config, log, (step) => steps.push(step)), close };
+    return { registry: await assemble(config, log, succession, (step) => steps.push(step)), close };
   } catch (error) {
-    await close();
+    await close({ hasSuccessor: false });
     throw error;
   }
 }

@@ -19,7 +19,7 @@ for (const name of readdirSync(built('')).filter((program) => program.endsWith('
 for (const name of readdirSync(join(ROOT, 'test'), { recursive: true, encoding: 'utf8' })) {
   const file = join(ROOT, 'test', name);
   if (name.endsWith('.test.ts') && readFileSync(file, 'utf8').includes('support/fuzz.js')) {
-    fuzzers.set(name, ['npx', 'vitest', 'run', file]);
+    fuzzers.set(name, ['npx', 'vitest', 'run', ...(name.endsWith('.long.test.ts') ? ['--mode', 'long'] : []), file]);
   }
 }
 

@@ -68,9 +68,10 @@ enum vw_nak {
     VW_NAK_OPERATION = 5,
     VW_NAK_LOST = 6, /* something was dropped, or may have been: run the retry timer */
     /* From a switch alone. */
-    VW_NAK_CREDIT = 7, /* `psn` found no room, and now there is some: go back to it, with less in flight */
-    VW_NAK_RESEND = 8, /* the way is open again: go back to the oldest unanswered request */
-    VW_NAK_STATUS = 9, /* `psn` ends with the status in `immediate` */
+    VW_NAK_CREDIT = 7,  /* `psn` found no room, and now there is some: go back to it, with less in flight */
+    VW_NAK_RESEND = 8,  /* the way is open again: go back to the oldest unanswered request */
+    VW_NAK_AWAY = 9,    /* dropped while a router restarts: go back in a while, and count no retry */
+    VW_NAK_STATUS = 10, /* `psn` ends with the status in `immediate` */
     /* From one switch to another: the QP's peer is behind with its ring, or no longer is. */
     VW_NAK_PAUSE = 16,
     VW_NAK_PROCEED = 17,

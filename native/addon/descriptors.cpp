@@ -5,6 +5,7 @@
 #include <linux/sockios.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
 #include <uv.h>
@@ -220,6 +221,14 @@ Napi::Value make_pipe(const Info &info) {
     return both_ends(info, ends);
 }
 
+Napi::Value make_named_pipe(const Info &info) {
+    const std::string path = info[0].As<Napi::String>();
+    checked(mkfifo(path.c_str(), S_IRUSR | S_IWUSR), ("create " + path).c_str());
+    const int fd = checked(open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC), ("open " + path).c_str());
+    (void)fcntl(fd, F_SETPIPE_SZ, 1); // the kernel counts its size against all the pipes of our user
+    return number(info, fd);
+}
+
 Napi::Value set_non_blocking(const Info &info) {
     const int fd = to_fd(info[0]);
     checked(fcntl(fd, F_SETFL, checked(fcntl(fd, F_GETFL), "read flags") | O_NONBLOCK), "set O_NONBLOCK");
@@ -323,6 +332,7 @@ void define_descriptors(Napi::Object &exports) {
     define(exports, "socketPair", socket_pair);
     define(exports, "duplicate", duplicate);
     define(exports, "pipe", make_pipe);
+    define(exports, "namedPipe", make_named_pipe);
     define(exports, "setNonBlocking", set_non_blocking);
     define(exports, "lockFile", lock_file);
     define(exports, "sealedMemory", make_sealed_memory);

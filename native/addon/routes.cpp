@@ -131,6 +131,23 @@ Napi::Value set_group_senders(Binding &binding, const Info &info) {
     });
 }
 
+Napi::Value await_qps(Binding &binding, const Info &info) {
+    return binding.call(info.Env(), to_u32(info[0]),
+                        [endpoint = to_u64(info[1]), qpns = to_numbers(info[2]),
+                         is_awaited = info[3].ToBoolean().Value()](Shard &shard) {
+                            for (const uint32_t qpn : qpns) {
+                                shard.forwarding().absences.await_qp(endpoint, qpn, is_awaited);
+                            }
+                        });
+}
+
+Napi::Value excuse_link(Binding &binding, const Info &info) {
+    return binding.call(info.Env(), to_u32(info[0]),
+                        [link = to_u32(info[1]), duration = to_u64(info[2]) * kMillisecond](Shard &shard) {
+                            shard.forwarding().absences.excuse_link(link, read_clock(), duration);
+                        });
+}
+
 } // namespace
 
 void define_routes(Binding &binding, Napi::Object &engine) {
@@ -139,6 +156,8 @@ void define_routes(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "setAddressHandle", set_address_handle);
     binding.define(engine, "removeAddressHandle", remove_address_handle);
     binding.define(engine, "goDirect", go_direct);
+    binding.define(engine, "awaitQps", await_qps);
+    binding.define(engine, "excuseLink", excuse_link);
     binding.define(engine, "wake", wake);
     binding.define(engine, "catchUp", catch_up);
     binding.define(engine, "postEvent", post_event);

@@ -27,7 +27,8 @@ struct vw_call {
 #pragma GCC visibility push(default)
 
 // Sends the command and waits for its answer; the caller has a context open. Returns 0 or a positive
-// errno, which it also stores in errno: the router's, ENODEV without a router, EIO once it died.
+// errno, which it also stores in errno: the router's, ENODEV without a router, EIO once it is lost.
+// While the router restarts, it waits.
 int vw_client_call(struct vw_call *call);
 
 // vw_client_call for commands that return no descriptor. `verb` may be NULL, to print nothing.
@@ -37,6 +38,9 @@ int vw_client_command(const char *verb, uint32_t command, const void *request, s
 // Changes with the connection, which a forked child starts without. An object records it at creation;
 // when it no longer matches, the object is the parent's and must not be named in a command.
 uint32_t vw_client_generation(void);
+
+// Whether commands fail with EIO, until the device is opened again.
+bool vw_client_is_lost(void);
 
 // Prints "verbway: TEXT" on standard error. Rate-limited, silenced by VERBWAY_QUIET=1, keeps errno.
 void vw_explain(const char *format, ...) __attribute__((format(printf, 1, 2)));

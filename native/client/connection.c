@@ -1,213 +1,127 @@
 #include "client/connection.h"
 
-#include "client/clock.h"
-
-#include "abi/commands.h"
-
 #include <errno.h>
-#include <poll.h>
+#include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-// A silent router is reported after the first wait, and given up after the second.
-enum { HELLO_NOTICE_MS = 1500, HELLO_PATIENCE_MS = 30000 };
+#include "abi/commands.h"
+#include "client/greeting.h"
+#include "client/journal.h"
+#include "client/lifeline.h"
+#include "client/wire.h"
 
+enum state { UP, AWAY, LOST };
+
+// A command holds the first until it is answered, so that it keeps its place while it waits for the next router. It
+// then lets go of the second, for the thread that returns to that router.
 static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t wire_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t no_longer_away = PTHREAD_COND_INITIALIZER;
+
 static _Atomic int router_socket = -1;
-static _Atomic bool lost;
+static _Atomic enum state state;
+static _Atomic bool outlives_router;
 static _Atomic uint32_t generation = 1;
 static uint16_t last_tag;
 static unsigned posted; // Since the last reply, which showed all earlier commands to be served.
 
-static const char *socket_path(void) {
-    const char *path = getenv("VERBWAY_SOCKET");
-    return path != NULL && path[0] != '\0' ? path : "/dev/verbway/socket";
+static bool change_state(enum state from, enum state to) {
+    return atomic_compare_exchange_strong(&state, &from, to);
 }
 
-static bool send_request(int fd, const struct vw_call *call, uint32_t context) {
-    posted = call->post && posted + 1 < VW_MAX_QUEUED_COMMANDS ? posted + 1 : 0;
-    last_tag = (last_tag + 1) % VW_POSTED_TAG;
-    struct vw_request_header header = {
-        .command = (uint16_t)call->command, .tag = posted > 0 ? VW_POSTED_TAG : last_tag, .context = context};
-    struct iovec parts[] = {{&header, sizeof header}, {(void *)call->request, call->request_size}};
-    const struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-    ssize_t sent;
-    do {
-        sent = sendmsg(fd, &message, MSG_NOSIGNAL);
-    } while (sent < 0 && errno == EINTR);
-    return sent >= 0;
+// Returns whether it was not lost already.
+static bool give_up(void) {
+    const enum state before = atomic_exchange(&state, LOST);
+    shutdown(router_socket, SHUT_RDWR); // Wakes every thread that waits on it.
+    if (before == AWAY) {
+        pthread_mutex_lock(&wire_mutex);
+        pthread_cond_broadcast(&no_longer_away);
+        pthread_mutex_unlock(&wire_mutex);
+    }
+    return before != LOST;
 }
 
-static void take_descriptors(struct msghdr *message, struct vw_call *call) {
-    const struct cmsghdr *control = CMSG_FIRSTHDR(message);
-    if (control != NULL && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS) {
-        call->fd_count = (unsigned)((control->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-        memcpy(call->fds, CMSG_DATA(control), call->fd_count * sizeof(int));
+static void mark_lost(void) {
+    if (give_up()) {
+        vw_explain("lost the router at %s: it stopped, or removed this endpoint; the device has failed",
+                   vw_router_path());
     }
 }
 
-static void close_descriptors(struct vw_call *call) {
-    while (call->fd_count > 0) {
-        close(call->fds[--call->fd_count]);
-    }
+static int new_socket(void) {
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 }
 
-enum { REPLY_SPIN_NS = 150000 };
-
-// Returns the command's errno, or -1 if the connection is of no more use.
-static int receive_reply(int fd, struct vw_call *call) {
-    struct vw_reply_header header;
-    char body[VW_MAX_PACKET_BYTES - sizeof header];
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof call->fds)];
-    struct iovec parts[] = {{&header, sizeof header}, {body, sizeof body}};
-    struct msghdr message = {
-        .msg_iov = parts, .msg_iovlen = 2, .msg_control = control, .msg_controllen = sizeof control};
-    ssize_t received;
-    // Most replies come sooner than a sleeping CPU wakes. The router may need this one meanwhile.
-    for (const uint64_t start = vw_now_ns();; sched_yield()) {
-        const int eagerly = vw_now_ns() - start < REPLY_SPIN_NS ? MSG_DONTWAIT : 0;
-        received = recvmsg(fd, &message, MSG_CMSG_CLOEXEC | eagerly);
-        if (received >= 0 || (errno != EINTR && !(errno == EAGAIN && eagerly))) {
-            break;
-        }
-    }
-    if (received < (ssize_t)sizeof header) {
-        return -1;
-    }
-    take_descriptors(&message, call);
-    const size_t length = (size_t)received - sizeof header;
-    int error = header.tag == last_tag ? header.error : -1;
-    if (error > 0 && call->verb != NULL && length > 0) {
-        vw_explain("%s: %.*s", call->verb, (int)length, body);
-    } else if (error == 0 && (message.msg_flags & MSG_CTRUNC)) {
-        vw_explain("the process is out of file descriptors; raise its limit (ulimit -n)");
-        error = EMFILE;
-    }
-    if (error != 0) {
-        close_descriptors(call);
-    } else if (call->response_size > 0) {
-        call->received_size = length < call->response_size ? length : call->response_size;
-        memset(call->response, 0, call->response_size);
-        memcpy(call->response, body, call->received_size);
-    }
-    return error;
-}
-
-static bool becomes_readable(int fd, int milliseconds) {
-    struct pollfd readable = {.fd = fd, .events = POLLIN};
-    int ready;
-    do {
-        ready = poll(&readable, 1, milliseconds);
-    } while (ready < 0 && errno == EINTR);
-    return ready > 0;
-}
-
-static int shake_hands(int fd, const char *path) {
-    const struct vw_hello_request request = {
-        .magic = VW_PROTOCOL_MAGIC, .oldest_version = VW_PROTOCOL_VERSION, .newest_version = VW_PROTOCOL_VERSION};
-    struct vw_hello_reply reply = {0};
-    char refusal_prefix[sizeof(struct sockaddr_un) + 32] = "the router at ";
-    strncat(refusal_prefix, path, sizeof(struct sockaddr_un));
-    struct vw_call call = {.command = VW_CMD_HELLO,
-                           .request = &request,
-                           .request_size = sizeof request,
-                           .response = &reply,
-                           .response_size = sizeof reply,
-                           .verb = refusal_prefix};
-    // A router that turns us away may have answered and hung up already, so read in any case.
-    (void)send_request(fd, &call, 0);
-    if (!becomes_readable(fd, HELLO_NOTICE_MS)) {
-        vw_explain("the router at %s is not answering; waiting %d s more", path, HELLO_PATIENCE_MS / 1000);
-        if (!becomes_readable(fd, HELLO_PATIENCE_MS)) {
-            return ETIMEDOUT;
-        }
-    }
-    const int error = receive_reply(fd, &call);
-    close_descriptors(&call);
-    if (error < 0) {
-        vw_explain("the router at %s hung up during the handshake; see its log", path);
-        return ENODEV;
-    }
-    if (error == 0 && reply.version != VW_PROTOCOL_VERSION) {
-        vw_explain("the router at %s speaks protocol version %u and this library needs %u; upgrade the router", path,
-                   reply.version, VW_PROTOCOL_VERSION);
-        return EPROTONOSUPPORT;
-    }
-    return error;
-}
-
-static int connect_socket(int fd, const char *path) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const size_t length = strlen(path);
-    if (length >= sizeof address.sun_path) {
-        return ENAMETOOLONG;
-    }
-    memcpy(address.sun_path, path, length + 1);
-    // Bounds the wait for room in the backlog of a router that has stopped accepting.
-    struct timeval patience = {.tv_sec = HELLO_PATIENCE_MS / 1000};
-    (void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    int error;
-    do {
-        error = connect(fd, (const struct sockaddr *)&address, sizeof address) == 0 ? 0 : errno;
-    } while (error == EINTR);
-    patience.tv_sec = 0;
-    (void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    return error;
-}
-
+// A router that hangs up may be about to restart, so it gets a second try.
 static int connect_to_router(void) {
-    const char *path = socket_path();
-    const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (fd < 0) {
-        return errno;
+    int error = VW_BROKEN;
+    for (int tries = 0; error == VW_BROKEN && tries < 2; tries++) {
+        router_socket = new_socket(); // Already, so that a child forked meanwhile closes it.
+        if (router_socket < 0) {
+            return errno;
+        }
+        error = vw_greet(router_socket);
+        if (error != 0) {
+            close(atomic_exchange(&router_socket, -1));
+        }
     }
-    router_socket = fd; // Already, so that a child forked meanwhile closes it.
-    int error = connect_socket(fd, path);
-    if (error != 0) {
-        vw_explain("no router at %s (%s); start the program with `verbway run`, or give its container "
-                   "a Verbway device",
-                   path, strerror(error));
-        error = ENODEV;
-    } else {
-        error = shake_hands(fd, path);
+    if (error == VW_BROKEN) {
+        vw_explain("the router at %s hung up during the handshake; see its log", vw_router_path());
     }
-    if (error != 0) {
-        router_socket = -1;
-        close(fd);
+    return error == VW_BROKEN ? ENODEV : error;
+}
+
+static int send_and_note(struct vw_call *call, uint32_t context, uint16_t tag) {
+    posted = call->post && posted + 1 < VW_MAX_QUEUED_COMMANDS ? posted + 1 : 0;
+    if (!vw_wire_send(router_socket, call, context, posted > 0 ? VW_POSTED_TAG : tag)) {
+        return VW_BROKEN;
+    }
+    const int error = posted > 0 ? 0 : vw_wire_receive(router_socket, call, tag);
+    if (error != VW_BROKEN && posted == 0) {
+        vw_journal_settle();
+    }
+    if (error == 0 && outlives_router) {
+        vw_journal_note(call, context, posted > 0);
     }
     return error;
 }
 
-static int exchange(struct vw_call *call, uint32_t context) {
-    if (lost) {
-        return EIO;
+// A command that was not answered goes to the next router with the same tag.
+static int exchange(struct vw_call *call, uint32_t context, bool waits) {
+    int error = state == UP && router_socket < 0 ? connect_to_router() : 0;
+    if (error != 0) {
+        return error;
     }
-    int error = router_socket < 0 ? connect_to_router() : 0;
-    if (error == 0) {
-        error = !send_request(router_socket, call, context) ? -1 : posted > 0 ? 0 : receive_reply(router_socket, call);
+    last_tag = (last_tag + 1) % VW_POSTED_TAG;
+    for (;;) {
+        while (state == AWAY && waits) {
+            pthread_cond_wait(&no_longer_away, &wire_mutex);
+        }
+        if (state != UP) {
+            return EIO;
+        }
+        error = send_and_note(call, context, last_tag);
+        if (error != VW_BROKEN) {
+            return error;
+        }
+        vw_connection_break();
     }
-    if (error < 0) {
-        vw_connection_mark_lost();
-        return EIO;
-    }
-    return error;
 }
 
-static int call_when_free(struct vw_call *call, uint32_t context, int (*lock)(pthread_mutex_t *)) {
+static int call_when_free(struct vw_call *call, uint32_t context, bool waits) {
     call->received_size = 0;
     call->fd_count = 0;
     const int saved_errno = errno;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int error = EWOULDBLOCK;
-    if (lock(&call_mutex) == 0) {
-        error = exchange(call, context);
+    int error = !waits && state == AWAY ? EIO : EWOULDBLOCK;
+    if (error != EIO && (waits ? pthread_mutex_lock(&call_mutex) : pthread_mutex_trylock(&call_mutex)) == 0) {
+        pthread_mutex_lock(&wire_mutex);
+        error = exchange(call, context, waits);
+        pthread_mutex_unlock(&wire_mutex);
         pthread_mutex_unlock(&call_mutex);
     }
     pthread_setcancelstate(cancel_state, NULL);
@@ -216,11 +130,11 @@ static int call_when_free(struct vw_call *call, uint32_t context, int (*lock)(pt
 }
 
 int vw_connection_call(struct vw_call *call, uint32_t context) {
-    return call_when_free(call, context, pthread_mutex_lock);
+    return call_when_free(call, context, true);
 }
 
 int vw_connection_try_call(struct vw_call *call) {
-    return call_when_free(call, 0, pthread_mutex_trylock);
+    return call_when_free(call, 0, false);
 }
 
 int vw_client_call(struct vw_call *call) {
@@ -236,7 +150,7 @@ int vw_client_command(const char *verb, uint32_t command, const void *request, s
                            .response_size = response_size,
                            .verb = verb};
     const int error = vw_client_call(&call);
-    close_descriptors(&call);
+    vw_close_descriptors(&call);
     return error;
 }
 
@@ -244,24 +158,70 @@ uint32_t vw_client_generation(void) {
     return generation;
 }
 
+bool vw_client_is_lost(void) {
+    return vw_connection_is_lost();
+}
+
 int vw_connection_socket(void) {
     return router_socket;
 }
 
-void vw_connection_abandon(void) {
-    lost = true;
-    shutdown(router_socket, SHUT_RDWR); // Wakes every thread that waits on it.
+void vw_connection_outlive_router(void) {
+    outlives_router = vw_lifeline_is_held();
 }
 
-void vw_connection_mark_lost(void) {
-    if (!atomic_exchange(&lost, true)) {
-        vw_explain("lost the router at %s: it stopped, or removed this endpoint; the device has failed", socket_path());
-        vw_connection_abandon();
+void vw_connection_break(void) {
+    if (!outlives_router) {
+        mark_lost();
+    } else if (change_state(UP, AWAY)) {
+        shutdown(router_socket, SHUT_RDWR);
     }
 }
 
+bool vw_connection_is_away(void) {
+    return state == AWAY;
+}
+
+static int send_while_away(struct vw_call *call) {
+    return vw_wire_send(router_socket, call, 0, 0) ? vw_wire_receive(router_socket, call, 0) : VW_BROKEN;
+}
+
+// The socket keeps its number, since another thread may be about to shut it down.
+static int reconnect(void) {
+    const int fd = new_socket();
+    if (fd < 0) {
+        return VW_BROKEN;
+    }
+    const bool is_replaced = dup3(fd, router_socket, O_CLOEXEC) >= 0;
+    close(fd);
+    return state == LOST ? EIO : is_replaced ? vw_greet_again(router_socket, vw_lifeline_token()) : VW_BROKEN;
+}
+
+void vw_connection_return(int (*declare)(vw_send *send, void *argument), void *argument) {
+    int error = VW_BROKEN;
+    for (uint32_t waited_s = 0; error == VW_BROKEN && vw_lifeline_await(&waited_s);) {
+        pthread_mutex_lock(&wire_mutex);
+        error = reconnect();
+        waited_s = error == 0 ? 0 : waited_s;
+        error = error != 0 ? error : declare(send_while_away, argument);
+        if (error == 0 && change_state(AWAY, UP)) {
+            posted = 0;
+            vw_journal_settle();
+            pthread_cond_broadcast(&no_longer_away);
+        }
+        pthread_mutex_unlock(&wire_mutex);
+    }
+    if (error != 0) {
+        mark_lost();
+    }
+}
+
+void vw_connection_abandon(void) {
+    give_up();
+}
+
 bool vw_connection_is_lost(void) {
-    return lost;
+    return state == LOST;
 }
 
 static void start_generation(void) {
@@ -269,17 +229,24 @@ static void start_generation(void) {
     if (fd >= 0) {
         close(fd);
     }
-    lost = false;
+    vw_lifeline_close();
+    outlives_router = false;
+    posted = 0;
+    state = UP;
     generation++;
 }
 
 void vw_connection_close(void) {
     pthread_mutex_lock(&call_mutex);
+    vw_journal_clear();
     start_generation();
     pthread_mutex_unlock(&call_mutex);
 }
 
 void vw_connection_fork_child(void) {
     pthread_mutex_init(&call_mutex, NULL);
+    pthread_mutex_init(&wire_mutex, NULL);
+    pthread_cond_init(&no_longer_away, NULL);
+    vw_journal_disown();
     start_generation();
 }

@@ -148,6 +148,8 @@ void cm_announce_acknowledgement(void);
 // A channel holds the session. It ends with the last channel and id, unless the program has been given the device.
 int cm_session_hold(void);
 void cm_session_release(void);
+// Opens the device again if it has failed. Returns zero or an errno.
+int cm_session_revive(void);
 void cm_session_end_if_unused(void);
 const struct cm_device *cm_device(void);
 // The same, for handing its context to the program, which may then use it for as long as the process lasts.

@@ -14,7 +14,7 @@ int cm_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, voi
     const bool synchronous = !channel;
     if (synchronous)
         channel = rdma_create_event_channel();
-    if (!channel)
+    if (!channel || (!synchronous && cm_result(cm_session_revive())))
         return -1;
 
     cm_lock();

@@ -1,4 +1,5 @@
 // The process's device, and the thread that sorts the router's events into channels.
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -16,7 +17,10 @@ static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct cm_device device;
 static int events_fd = -1;
 static bool reader_running;
+static atomic_bool reader_must_end;
+static atomic_bool reader_has_ended;
 static pthread_t reader;
+static uint32_t first_own_generation; // Earlier ones are the parent's.
 static unsigned holds;
 static atomic_bool program_has_device;
 
@@ -29,14 +33,20 @@ const struct cm_device *cm_device_for_program(void) {
     return &device;
 }
 
+static bool has_device_failed(void) {
+    __be16 key;
+    return ibv_query_pkey(device.context, CM_PORT, 0, &key) != 0;
+}
+
 bool cm_is_inherited(const struct cm_id *id) {
-    return id->generation != vw_client_generation();
+    return id->generation < first_own_generation;
 }
 
 static int call_about(const struct cm_id *id, struct vw_call *call) {
-    if (!cm_is_inherited(id))
+    if (id->generation == vw_client_generation())
         return vw_client_call(call);
-    vw_explain("%s: this rdma_cm id belongs to the parent process; create ids after fork", call->verb);
+    if (cm_is_inherited(id))
+        vw_explain("%s: this rdma_cm id belongs to the parent process; create ids after fork", call->verb);
     return EIO;
 }
 
@@ -86,29 +96,49 @@ static void sort_record(const struct vw_cm_event *record) {
 
 static void report_removal(struct cm_id *id) {
     struct cm_event *event = id->known_to_router ? cm_event_new(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0) : NULL;
+    id->known_to_router = false;
     if (event)
         cm_event_queue(event);
 }
 
-static void *read_events(void *unused) {
-    (void)unused;
+// Until the socket ends. Returns the number of events.
+static uint64_t read_socket(void) {
     static struct vw_cm_event records[RECORDS_PER_READ];
     size_t filled = 0;
-    for (;;) {
+    for (uint64_t total = 0;;) {
         const ssize_t received = read(events_fd, (char *)records + filled, sizeof records - filled);
         if (received < 0 && errno == EINTR)
             continue;
         if (received <= 0)
-            break;
+            return total;
         filled += (size_t)received;
         const size_t count = filled / sizeof records[0];
         cm_lock();
         for (size_t index = 0; index < count; index++)
             sort_record(&records[index]);
         cm_unlock();
+        total += count;
         filled %= sizeof records[0];
         memmove(records, records + count, filled);
     }
+}
+
+// Like any command, this waits for the next router. The socket keeps its number, for `close_events`.
+static bool reopen_socket(uint64_t received) {
+    const struct vw_cm_reopen_request request = {.received = received};
+    struct vw_call call = {.command = VW_CMD_CM_REOPEN, .request = &request, .request_size = sizeof request};
+    if (reader_must_end || has_device_failed() || vw_client_call(&call) || call.fd_count != VW_CM_REOPEN_FD_COUNT)
+        return false;
+    const bool is_replaced = dup3(call.fds[VW_CM_REOPEN_FD_EVENTS], events_fd, O_CLOEXEC) >= 0;
+    close(call.fds[VW_CM_REOPEN_FD_EVENTS]);
+    return is_replaced && !reader_must_end;
+}
+
+static void *read_events(void *unused) {
+    (void)unused;
+    for (uint64_t received = read_socket(); reopen_socket(received);)
+        received += read_socket();
+    reader_has_ended = true;
     cm_lock();
     cm_id_for_each(report_removal);
     cm_unlock();
@@ -182,6 +212,8 @@ static void start_afresh_in_child(void) {
         close(events_fd);
     events_fd = -1;
     reader_running = false;
+    reader_must_end = reader_has_ended = false;
+    first_own_generation = vw_client_generation();
     program_has_device = false;
     holds = 0;
     device = (struct cm_device){0};
@@ -211,20 +243,44 @@ static bool is_used(void) {
     return has_ids;
 }
 
-static void close_all(void) {
+static void close_events(void) {
     if (reader_running) {
+        reader_must_end = true;
         shutdown(events_fd, SHUT_RD);
         pthread_join(reader, NULL);
     }
     if (events_fd >= 0)
         close(events_fd);
-    if (device.context) {
+    reader_running = false;
+    reader_must_end = reader_has_ended = false;
+    events_fd = -1;
+}
+
+// A context that the program has been given is the program's to keep.
+static void close_all(void) {
+    close_events();
+    if (device.context && !program_has_device) {
         ibv_dealloc_pd(device.pd);
         ibv_close_device(device.context);
     }
-    reader_running = false;
-    events_fd = -1;
+    program_has_device = false;
     device = (struct cm_device){0};
+}
+
+// After a failure the process starts afresh, with a new context.
+static int ensure_device(void) {
+    if (reader_has_ended)
+        close_events();
+    if (device.context && (vw_client_is_lost() || has_device_failed()))
+        close_all();
+    return device.context ? 0 : open_device();
+}
+
+static int ensure_events(void) {
+    int error = ensure_device();
+    if (!error && events_fd < 0)
+        error = open_event_socket();
+    return !error && !reader_running ? start_reader() : error;
 }
 
 // A program with nothing open may close every descriptor.
@@ -239,12 +295,15 @@ static void finish_change(int cancel_state) {
 
 int cm_session_hold(void) {
     const int cancel_state = begin_change();
-    int error = device.context ? 0 : open_device();
-    if (!error && events_fd < 0)
-        error = open_event_socket();
-    if (!error && !reader_running)
-        error = start_reader();
+    const int error = ensure_events();
     holds += !error;
+    finish_change(cancel_state);
+    return error;
+}
+
+int cm_session_revive(void) {
+    const int cancel_state = begin_change();
+    const int error = holds > 0 ? ensure_events() : 0;
     finish_change(cancel_state);
     return error;
 }
@@ -262,7 +321,7 @@ void cm_session_end_if_unused(void) {
 struct ibv_context **rdma_get_devices(int *num_devices) {
     const int cancel_state = begin_change();
     struct ibv_context **list = NULL;
-    if (device.context || cm_result(open_device()) == 0)
+    if (cm_result(ensure_device()) == 0)
         list = (struct ibv_context **)calloc(2, sizeof *list);
     if (list)
         list[0] = cm_device_for_program()->context;

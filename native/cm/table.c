@@ -13,15 +13,16 @@ static struct cm_id *buckets[BUCKET_COUNT];
 static uint32_t last_handle;
 static size_t listed;
 
-static struct cm_id **link_to(uint32_t handle) {
+// Ids of a device that has failed stay until they are destroyed, and the next router may use their handles.
+static struct cm_id **link_to(uint32_t handle, uint32_t generation) {
     struct cm_id **link = &buckets[handle % BUCKET_COUNT];
-    while (*link && (*link)->handle != handle)
+    while (*link && ((*link)->handle != handle || (*link)->generation != generation))
         link = &(*link)->next_in_bucket;
     return link;
 }
 
 struct cm_id *cm_id_find(uint32_t handle) {
-    return *link_to(handle);
+    return *link_to(handle, vw_client_generation());
 }
 
 void cm_id_set_channel(struct cm_id *id, struct rdma_event_channel *channel) {
@@ -50,13 +51,13 @@ struct cm_id *cm_id_new(uint32_t handle, struct rdma_event_channel *channel, enu
     id->handle = handle ? handle : unused_handle();
     id->generation = vw_client_generation();
     id->ack_timeout = DEFAULT_ACK_TIMEOUT;
-    *link_to(id->handle) = id;
+    *link_to(id->handle, id->generation) = id;
     listed++;
     return id;
 }
 
 void cm_id_unlist(struct cm_id *id) {
-    struct cm_id **link = link_to(id->handle);
+    struct cm_id **link = link_to(id->handle, id->generation);
     if (*link == id) {
         *link = id->next_in_bucket;
         listed--;

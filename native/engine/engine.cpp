@@ -36,6 +36,7 @@ EngineThread::EngineThread(Engine &engine, std::optional<int> busy_poll_cpu)
       bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")),
       shard_(std::make_unique<Shard>(static_cast<Surroundings &>(*this), read_clock())) {
     checked(shard_->watch(bell_.get(), EPOLLIN, *this) ? 0 : -1, "watch an eventfd");
+    shard_->forwarding().absences.link_grace = 1000 * kMillisecond;
 }
 
 // The shard's last words go nowhere, and its timers outlive the links.

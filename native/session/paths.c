@@ -151,7 +151,7 @@ void vw_wind_down(struct vw_session *session, struct vw_path *channel) {
     }
 }
 
-static void withdraw(struct vw_session *session, struct vw_path *channel) {
+void vw_withdraw_channel(struct vw_session *session, struct vw_path *channel) {
     channel->state = VW_PATH_WITHDRAWN;
     // An honest peer has at most a ring of requests under way, among its answers to ours.
     channel->last_position = channel->inbound.position + 2 * VW_CHANNEL_RING_BYTES;
@@ -171,9 +171,9 @@ void vw_review_channels(struct vw_session *session) {
     session->channel_changes = __atomic_load_n(&board->channel_changes, __ATOMIC_ACQUIRE);
     for (uint32_t slot = 0; slot < VW_MAX_CHANNELS; slot++) {
         struct vw_path *channel = &session->channels[slot];
-        if (channel->state == VW_PATH_OPEN &&
+        if (channel->state == VW_PATH_OPEN && !(session->inherited_channels >> slot & 1) &&
             __atomic_load_n(&board->channels[slot], __ATOMIC_RELAXED) != channel->id) {
-            withdraw(session, channel);
+            vw_withdraw_channel(session, channel);
         }
     }
 }

@@ -44,6 +44,7 @@ VW_APART void vw_take_grant(struct vw_hosted_qp *qp, const struct vw_packet *pac
 
 // Marks the channels that the router no longer grants. The progress thread opens the new ones.
 VW_APART void vw_review_channels(struct vw_session *session);
+void vw_withdraw_channel(struct vw_session *session, struct vw_path *channel);
 // Does what is due on a withdrawn channel.
 VW_APART void vw_wind_down(struct vw_session *session, struct vw_path *channel);
 

@@ -10,6 +10,7 @@
 #include "client/syscalls.h"
 #include "session/channels.h"
 #include "session/doorbells.h"
+#include "session/restart.h"
 #include "session/traffic.h"
 #include "session/waiting.h"
 #include "transport/answers.h"
@@ -119,9 +120,9 @@ static uint64_t look(struct vw_session *session, bool was_woken) {
 static bool sleep_for(struct vw_session *session, uint64_t limit) {
     enum { OWN = 3 };
     struct pollfd watched[OWN + VW_MAX_CHANNELS];
-    watched[0] = (struct pollfd){.fd = session->to_switch.doorbell, .events = POLLIN};
+    watched[0] = (struct pollfd){.fd = session->is_returning ? -1 : session->to_switch.doorbell, .events = POLLIN};
     watched[1] = (struct pollfd){.fd = session->progress_wakeup, .events = POLLIN};
-    watched[2] = (struct pollfd){.fd = vw_connection_socket(), .events = POLLRDHUP};
+    watched[2] = (struct pollfd){.fd = session->is_returning ? -1 : vw_connection_socket(), .events = POLLRDHUP};
     nfds_t count = OWN;
     VW_EACH_CHANNEL(channel, session, session->open_channels) {
         watched[count++] = (struct pollfd){.fd = channel->doorbell, .events = POLLIN};
@@ -135,7 +136,7 @@ static bool sleep_for(struct vw_session *session, uint64_t limit) {
         (void)eventfd_read(session->progress_wakeup, &wake_ups);
     }
     if ((watched[0].revents != 0 && !vw_discard_bytes(watched[0].fd, SIZE_MAX)) || watched[2].revents != 0) {
-        vw_connection_mark_lost();
+        vw_connection_break();
     }
     count = OWN;
     VW_EACH_CHANNEL(channel, session, session->open_channels) {
@@ -154,7 +155,9 @@ static void *run(void *argument) {
     (void)prctl(PR_SET_TIMERSLACK, 1000);
     vw_request_short_slice();
     for (bool was_woken = true; !vw_connection_is_lost();) {
+        const uint64_t until_due = vw_follow_router(session);
         uint64_t limit = look(session, was_woken);
+        limit = limit < until_due ? limit : until_due;
         const uint64_t channels = session->open_channels;
         if (!vw_tend_channels(session)) {
             const uint64_t soon = vw_sleep_limit(session, true);
@@ -162,6 +165,7 @@ static void *run(void *argument) {
         }
         was_woken = channels != session->open_channels || sleep_for(session, limit);
     }
+    vw_stop_following_router(session);
     vw_fail_device(session);
     vw_enter(session);
     vw_hang_up_channels(session);

@@ -4,10 +4,11 @@
 #include "abi/commands.h"
 #include "abi/sandbox.h"
 #include "client/connection.h"
+#include "client/lifeline.h"
 #include "memory/guard.h"
 #include "memory/mapped/mapped.h"
 #include "session/channels.h"
-#include "session/charging.h"
+#include "session/port.h"
 #include "session/progress.h"
 #include "session/traffic.h"
 #include "session/unmapping.h"
@@ -58,57 +59,30 @@ static void destroy(struct vw_session *session) {
     munmap(session, sizeof *session);
 }
 
-static void attach_port(struct vw_session *session, uint8_t *memory) {
-    struct vw_port *port = session->port = (struct vw_port *)memory;
-    struct vw_path *path = &session->to_switch;
-    vw_ring_init(&path->inbound, memory + VW_INBOUND_OFFSET, VW_INBOUND_BYTES, &port->inbound);
-    for (unsigned lane = 0; lane < VW_LANES; lane++) {
-        struct vw_outlet *outlet = path->outlets[lane] = &session->lanes[lane];
-        vw_ring_init(&outlet->ring, memory + VW_LANE_OFFSET(lane), VW_LANE_BYTES(lane), &port->lanes[lane]);
-        outlet->path = path;
-        vw_node_init(&outlet->waiting);
-        vw_node_init(&outlet->blocked);
-    }
-    path->own_bell = &port->library_bell;
-    path->peer_bell = &port->engine_bell;
-    path->state = VW_PATH_OPEN;
-    session->transport.counters = &port->counters;
-    session->transport.last_writes = port->last_writes;
-}
-
-static int map_rings(struct vw_session *session) {
-    const struct vw_open_rings_request request = {0};
-    struct vw_open_rings_reply reply;
-    struct vw_call call = {.command = VW_CMD_OPEN_RINGS,
+// Without one the session ends with its router, so a refusal is no failure.
+static void open_lifeline(void) {
+    const struct vw_open_lifeline_request request = {0};
+    struct vw_open_lifeline_reply reply;
+    struct vw_call call = {.command = VW_CMD_OPEN_LIFELINE,
                            .request = &request,
                            .request_size = sizeof request,
                            .response = &reply,
                            .response_size = sizeof reply,
                            .verb = "ibv_open_device"};
-    int error = vw_client_call(&call);
-    if (error != 0) {
-        return error;
+    if (vw_client_call(&call) == 0 && call.fd_count == VW_OPEN_LIFELINE_FD_COUNT) {
+        vw_lifeline_hold(call.fds[VW_OPEN_LIFELINE_FD_LIFELINE], &reply);
     }
-    if (call.fd_count != VW_OPEN_RINGS_FD_COUNT || reply.memory_bytes < VW_PORT_BYTES) {
-        vw_explain("ibv_open_device: the router's shared memory did not arrive; a sandbox must let "
-                   "descriptors in through the router's socket");
-        while (call.fd_count > 0) {
-            close(call.fds[--call.fd_count]);
-        }
-        return EPROTO;
+}
+
+static int open_port(struct vw_session *session) {
+    struct vw_port_files files;
+    int error = vw_request_port(vw_client_call, &files);
+    if (error == 0) {
+        session->to_switch.doorbell = files.doorbell;
+        error = vw_map_port(session, files.memory);
+        close(files.memory);
     }
-    session->to_switch.doorbell = call.fds[VW_OPEN_RINGS_FD_DOORBELL];
-    const int memory_fd = call.fds[VW_OPEN_RINGS_FD_MEMORY];
-    uint8_t *memory = mmap(NULL, VW_PORT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory_fd, 0);
-    error = errno;
-    close(memory_fd);
-    if (memory == MAP_FAILED) {
-        return error;
-    }
-    (void)madvise(memory, VW_PORT_BYTES, MADV_DONTFORK);
-    vw_charge_inbound_ring(memory);
-    attach_port(session, memory);
-    return 0;
+    return error;
 }
 
 static struct vw_session *start(void) {
@@ -128,8 +102,13 @@ static struct vw_session *start(void) {
     vw_table_init(&session->qps);
     vw_table_init(&session->srqs);
     session->progress_wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int error = session->progress_wakeup < 0 ? errno : map_rings(session);
+    int error = session->progress_wakeup < 0 ? errno : open_port(session);
     if (error == 0) {
+        open_lifeline();
+        error = vw_connection_is_lost() ? EIO : 0;
+    }
+    if (error == 0) {
+        vw_connection_outlive_router();
         session->sandboxed = vw_runs_in_sandbox();
         error = vw_progress_start(session);
     }
@@ -157,10 +136,22 @@ static void retire_if_lost(void) {
     }
 }
 
+// A connection with no session holds nothing, so after its router has gone it can simply be made again.
+static bool start_over(void) {
+    const bool is_worth_it = current == NULL && vw_connection_is_lost();
+    if (is_worth_it) {
+        vw_connection_close();
+    }
+    return is_worth_it;
+}
+
 int vw_session_query(struct vw_call *call) {
     lock_sessions();
     retire_if_lost();
-    const int error = vw_client_call(call);
+    int error = vw_client_call(call);
+    if (error != 0 && start_over()) {
+        error = vw_client_call(call);
+    }
     unlock_sessions();
     return error;
 }
@@ -169,6 +160,9 @@ struct vw_session *vw_session_acquire(bool stages_memory) {
     lock_sessions();
     retire_if_lost();
     if (current == NULL) {
+        current = start();
+    }
+    if (start_over()) {
         current = start();
     }
     struct vw_session *session = current;

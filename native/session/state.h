@@ -188,6 +188,14 @@ struct vw_session {
     unsigned random_words_left;
     struct vw_node event_queues; // Of every context and completion channel.
     struct vw_path channels[VW_MAX_CHANNELS];
+
+    // See restart.c.
+    int64_t leased[2]; // The regions and bytes that are registered, in the order of `vw_board.spare`.
+    bool is_returning;
+    _Atomic bool has_returned;
+    pthread_t returning_thread;
+    uint64_t inherited_channels; // From an earlier router.
+    uint64_t inherited_at;
 };
 
 // An event queue that ends with the router. A context's also gets the port's events.

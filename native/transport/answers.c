@@ -8,6 +8,8 @@ enum {
     LEAST_TIMEOUT_NS = 25000000,
     // UC waits this long for its acknowledgements, which only pace it, and then goes on without them.
     UC_PATIENCE_NS = 200000000,
+    // While a router restarts. The switch cuts the wait short when the peer is back, but not if it has died.
+    AWAY_NS = 250000000,
     // After the switch has had no room, a QP's credit grows by this much for each acknowledged packet.
     CREDIT_PER_PACKET = 1024,
 };
@@ -20,8 +22,20 @@ void vw_requester_fail(struct vw_qp *qp, enum ibv_wc_status status, enum vw_fail
 VW_APART static void start_timer(struct vw_qp *qp) {
     // The nominal time is 4.096 us * 2^timeout, and a device may take up to four times that.
     const uint64_t timeout = qp->type == IBV_QPT_RC ? UINT64_C(8192) << qp->attributes.timeout : UC_PATIENCE_NS;
+    qp->requester.is_excused = false;
     qp->requester.retry_at = vw_host_now(qp) + (timeout > LEAST_TIMEOUT_NS ? timeout : LEAST_TIMEOUT_NS);
     vw_host_set_timer(qp, qp->requester.retry_at);
+}
+
+// What is out now is lost, and that is no sign of a peer that has gone.
+VW_APART static void wait_for_router(struct vw_qp *qp) {
+    struct vw_requester *requester = &qp->requester;
+    if (requester->acked != requester->highest_sent) {
+        requester->doubted_psn = requester->highest_sent;
+        requester->is_excused = true;
+        requester->retry_at = vw_host_now(qp) + AWAY_NS;
+        vw_host_set_timer(qp, requester->retry_at);
+    }
 }
 
 // The index of the first request that has `psn`, a later packet, or none.
@@ -61,7 +75,7 @@ static void note_progress(struct vw_qp *qp, uint32_t packets) {
     if (requester->retry_at != 0 && qp->type == IBV_QPT_RC) {
         requester->retry_at = 0;
         if (vw_psn_before(requester->acked, requester->doubted_psn)) {
-            start_timer(qp);
+            requester->is_excused ? wait_for_router(qp) : start_timer(qp);
         }
     }
     if (requester->next != requester->queue.posted) {
@@ -248,6 +262,8 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
         take_status(qp, answer->psn, answer->immediate < VW_STATUS_COUNT ? answer->immediate : IBV_WC_GENERAL_ERR);
     } else if (qp->type != IBV_QPT_RC) {
         doubt(qp);
+    } else if (nak == VW_NAK_AWAY) {
+        wait_for_router(qp);
     } else if (nak == VW_NAK_RESEND) {
         requester->retry_at = 0;
         go_back(qp, requester->acked);
@@ -261,7 +277,7 @@ void vw_requester_take(struct vw_qp *qp, const struct vw_packet *answer, const u
 static void time_out(struct vw_qp *qp) {
     struct vw_requester *requester = &qp->requester;
     requester->retry_at = 0;
-    if (qp->type == IBV_QPT_RC && requester->retries++ >= qp->attributes.retry_cnt) {
+    if (qp->type == IBV_QPT_RC && !requester->is_excused && requester->retries++ >= qp->attributes.retry_cnt) {
         vw_requester_fail(qp, IBV_WC_RETRY_EXC_ERR, VW_FAILURE_RETRIES);
     } else if (qp->type == IBV_QPT_RC) {
         go_back(qp, requester->acked);

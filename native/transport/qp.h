@@ -104,6 +104,7 @@ struct vw_requester {
     bool crosses_link; // Which sets `credit`.
     bool is_kept;      // The responder has the oldest packet, and waits for a reminder.
     bool owes_reminder;
+    bool is_excused; // `retry_at` only ends a wait for a router.
     bool notify_drained;
 };
 

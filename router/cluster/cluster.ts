@@ -1,12 +1,14 @@
 import type { Logger } from 'pino';
 import { flagOf, type RouterConfig } from '../../src/common/config.js';
 import { invalidField } from '../../src/common/errors.js';
+import type { Engine } from '../engine/addon.js';
 import type { Duplicates } from '../registry/duplicates.js';
 import type { Hosting } from '../registry/hosting.js';
 import type { HostRecord, Store } from '../store/store.js';
 import { Certificates } from './certificates.js';
 import { exchangeDuplicates } from './duplicate-notices.js';
 import { type Identity, publishIdentity } from './identity.js';
+import { LinkExcuses } from './link-excuses.js';
 import { listenForLinks } from './link-sockets.js';
 import { type LinkParts, Links } from './links.js';
 import { Mesh } from './mesh.js';
@@ -23,7 +25,7 @@ export interface ClusterParts extends Pick<LinkParts, 'tenantNumber' | 'chooseCa
   log: Logger;
   store: Store;
   peers: Peers;
-  engine: LinkParts['engine'] & SenderParts['engine'];
+  engine: LinkParts['engine'] & SenderParts['engine'] & Pick<Engine, 'excuseLink'>;
   hosting: Hosting;
   duplicates: Duplicates;
   /** Gains the address, the ports and perhaps a certificate, so open the store afterwards. */
@@ -68,7 +70,11 @@ export async function startCluster(parts: ClusterParts): Promise<Cluster> {
   peers.onHostLost((host) => hosting.forget(host));
   // Pods have addresses of their own, and there no node may make another's ambiguous.
   if (config.store === 'etcd') exchangeDuplicates(peers, parts.store, parts.duplicates);
-  const opened: { close(): void }[] = [links, mesh, identity, ...(refused ? [refused] : [])];
+  const excuses = new LinkExcuses({ ...parts, isRestarting: (host) => mesh.isRestarting(host) });
+  links.onLink(({ id, tenant, target }, exists) =>
+    exists ? excuses.add(id, tenant, target.host) : excuses.delete(id),
+  );
+  const opened: { close(): void }[] = [excuses, links, mesh, identity, ...(refused ? [refused] : [])];
   const close = (): void => {
     for (const part of opened.splice(0)) part.close();
   };

@@ -11,6 +11,8 @@ import type { Opening } from './protocol.js';
 
 /** Of one run of a router, which renews its certificate now and then. */
 const MAX_CERTIFICATES = 1024;
+/** After another router has restarted, the time that it has to restore its endpoints and take links again. */
+const SETTLING_MS = 30_000;
 
 export interface MeshParts {
   self: HostRecord;
@@ -30,6 +32,7 @@ export class Mesh implements Gate {
   readonly #inboxes = new Map<string, Inbox & Pick<Opening, 'session' | 'startedAt'>>();
   /** What each member has been believed on. If one is withdrawn, so is all that was agreed with that member. */
   readonly #shown = new Map<string, Map<string, X509Certificate>>();
+  readonly #restartedAtMs = new Map<string, number>();
   readonly #stopWatching: () => void;
 
   constructor(parts: MeshParts) {
@@ -45,6 +48,13 @@ export class Mesh implements Gate {
 
   member(id: string): HostRecord | undefined {
     return this.#members.get(id);
+  }
+
+  /** Whether its silence is to count as a pause. That ends with its lease. */
+  isRestarting(id: string): boolean {
+    const member = this.#members.get(id);
+    const isSettling = performance.now() - (this.#restartedAtMs.get(id) ?? -SETTLING_MS) < SETTLING_MS;
+    return member !== undefined && (member.restarting || this.#outboxes.get(id)?.wasRefused || isSettling);
   }
 
   /** The router that holds the certificate. */
@@ -144,6 +154,8 @@ export class Mesh implements Gate {
     outbox?.close();
     this.#outboxes.delete(id);
     log.info({ host: id }, `the router ${end ?? 'has left the cluster'}`);
-    peers.hostLost(id);
+    if (hasRestarted) this.#restartedAtMs.set(id, performance.now());
+    else this.#restartedAtMs.delete(id);
+    peers.hostLost(id, hasRestarted && !isRefused(id));
   }
 }

@@ -27,6 +27,8 @@ export class Outbox {
   readonly target: HostRecord;
   /** Why the last attempt to connect ended; undefined while connected, and during the first attempt. */
   failure: string | undefined;
+  /** Since it was last connected, its host has said that nobody listens: the host is there, and the router is not. */
+  wasRefused = false;
   readonly #parts: OutboxParts;
   readonly #session = randomUUID();
   readonly #queue: Envelope[] = [];
@@ -134,6 +136,7 @@ export class Outbox {
     clearTimeout(this.#timer);
     if (this.failure !== undefined) this.#parts.log.info({ host: this.target.id }, 'reached the router');
     this.failure = undefined;
+    this.wasRefused = false;
     this.#retryMs = 0;
     const confirmed = this.#queue.splice(0, Math.min(nextSequence - this.#firstSequence, this.#written));
     for (const envelope of confirmed) this.#queuedBytes -= sizeOf(envelope);
@@ -146,6 +149,7 @@ export class Outbox {
     if (this.failure === undefined)
       this.#parts.log.warn({ host: this.target.id }, `cannot reach the router: ${reason}`);
     this.failure = reason;
+    this.wasRefused ||= reason.includes('ECONNREFUSED');
     this.#timer = setTimeout(() => this.#connect(), this.#retryMs).unref();
     this.#retryMs = Math.min(2 * this.#retryMs + 50, MAX_RETRY_MS);
     this.#parts.onDisconnected();

@@ -48,6 +48,9 @@ export interface Transport {
   failure(host: string): string | undefined;
 }
 
+/** After `hasRestarted` it has none of our messages, but the processes that are still alive have kept their objects. */
+type LossListener = (host: string, hasRestarted: boolean) => void;
+
 interface PendingCall {
   host: string;
   settle(outcome: PeerError | string): void;
@@ -64,9 +67,10 @@ export class Peers {
   readonly #handlers = new Map<string, (body: string, from: string) => unknown>();
   readonly #validators = new WeakMap<TSchema, Validator>();
   readonly #pending = new Map<number, PendingCall>();
-  readonly #lossListeners = new Set<(host: string) => void>();
+  readonly #lossListeners = new Set<LossListener>();
   #transport: Transport | undefined;
   #lastCall = 0;
+  #held: [from: string, envelope: Envelope][] | undefined;
 
   constructor(self: string, log: Logger) {
     this.self = self;
@@ -117,9 +121,19 @@ export class Peers {
   }
 
   /** A router has stopped, restarted, or lost both its lease and its connection to this one. */
-  onHostLost(listener: (host: string) => void): () => void {
+  onHostLost(listener: LossListener): () => void {
     this.#lossListeners.add(listener);
     return () => void this.#lossListeners.delete(listener);
+  }
+
+  /** Leaves other routers' calls waiting, until the returned function says that this one knows its processes again. */
+  hold(): () => void {
+    const held: [string, Envelope][] = [];
+    this.#held = held;
+    return () => {
+      this.#held = undefined;
+      for (const [from, envelope] of held) this.receive(from, envelope);
+    };
   }
 
   // The rest is for the transport.
@@ -131,18 +145,19 @@ export class Peers {
   receive(from: string, envelope: Envelope): void {
     const { kind, call, body } = envelope;
     if (kind === 'REQUEST' || kind === 'NOTICE') {
-      void this.#serve(from, envelope);
+      if (this.#held) this.#held.push([from, envelope]);
+      else void this.#serve(from, envelope);
       return;
     }
     const pending = this.#pending.get(call);
     if (pending?.host === from) pending.settle(kind === 'REPLY' ? body : new PeerError('refused', body));
   }
 
-  hostLost(host: string): void {
+  hostLost(host: string, hasRestarted = false): void {
     for (const pending of this.#pending.values()) {
       if (pending.host === host) pending.settle(new PeerError('unreachable', `router ${host} has gone`));
     }
-    for (const listener of this.#lossListeners) listener(host);
+    for (const listener of this.#lossListeners) listener(host, hasRestarted);
   }
 
   async #serve(from: string, { kind, call, method, body }: Envelope): Promise<void> {

@@ -24,6 +24,15 @@ export class Backlog<Request> {
     return [...this.#announced];
   }
 
+  get size(): number {
+    return this.#size;
+  }
+
+  /** For one that the last router announced. */
+  restore(request: Request): void {
+    this.#announced.add(request);
+  }
+
   resize(size: number): void {
     this.#size = size > 0 && size < MAX_BACKLOG ? size : MAX_BACKLOG;
     this.#fill();

@@ -1,6 +1,6 @@
 import type { Peers } from '../cluster/peers.js';
 import { eventOf } from './events.js';
-import { type ConnectionRequest, cmNotice, type Notice, type Side } from './messages.js';
+import { type ConnectionRequest, cmNotice, type Notice, otherSide, type Side } from './messages.js';
 import type { Details, Id, Peer } from './model.js';
 import { type Gateway, isOutside } from './outside.js';
 import { Ports } from './ports.js';
@@ -38,14 +38,15 @@ export class Connections {
     if (taken.next !== id.state) this.enter(id, taken.next);
     if (taken.send && id.peer && id.connection) {
       const reason = details.reason ?? taken.reason;
-      this.#send(id, id.peer, {
+      id.sent = {
         connection: id.connection,
-        to: id.side === 'active' ? 'passive' : 'active',
+        to: otherSide(id.side),
         message: taken.send,
         ...(reason !== undefined && { reason }),
         ...(details.parameters && { parameters: details.parameters }),
         ...(taken.send === 'request' && { request: requestOf(id, id.peer) }),
-      });
+      };
+      this.#send(id, id.peer, id.sent);
     }
     if (taken.event) id.session.report(eventOf(id, taken.event, details));
     return true;
@@ -54,6 +55,7 @@ export class Connections {
   /** Also starts an incoming id off. */
   enter(id: Id, state: State): void {
     id.state = state;
+    id.session.changed?.(id);
     clearTimeout(id.timer);
     const timer = TIMERS[state];
     const delayMs = timer === 'timewait' ? TIMEWAIT_MS : this.handshakeMs;
@@ -73,9 +75,20 @@ export class Connections {
     }
   }
 
+  /** After a restart of either router: repeats what may have been lost, and finds the peers that have gone meanwhile. */
+  catchUp(isConcerned: (peer: Peer) => boolean): void {
+    for (const id of this.#live.values()) {
+      const { peer, sent, connection, side } = id;
+      if (!peer || !connection || !isConcerned(peer)) continue;
+      if (sent) this.#send(id, peer, sent);
+      this.#send(id, peer, { connection, to: otherSide(side), message: 'check' });
+    }
+  }
+
   leaveBacklog(id: Id): void {
     const backlog = id.origin?.listener.backlog;
     id.origin = undefined;
+    id.session.changed?.(id);
     backlog?.remove(id);
   }
 

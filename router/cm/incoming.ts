@@ -5,7 +5,7 @@ import { Refusal } from '../protocol/refusal.js';
 import { partyOf } from '../registry/policy.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Connections } from './connections.js';
-import { type ConnectionRequest, cmNotice, type Notice, type Parameters } from './messages.js';
+import { type ConnectionRequest, cmNotice, type Notice, otherSide, type Parameters } from './messages.js';
 import type { Address, Id, Peer } from './model.js';
 import { outsidePeer } from './outside.js';
 import type { CmParts } from './parts.js';
@@ -24,6 +24,9 @@ export class Incoming {
     const id = this.connections.find(notice.to, notice.connection);
     if (message === 'request') {
       if (!id && notice.request && notice.to === 'passive') this.#open(notice, notice.request, from);
+    } else if (message === 'check') {
+      const gone: Notice = { connection: notice.connection, to: otherSide(notice.to), message: 'unreachable' };
+      if (id?.peer?.host !== from) this.parts.peers.notify(from, cmNotice, gone);
     } else if (id?.peer?.host === from && (message !== 'answer' || id.datagram)) {
       this.connections.feed(id, `peer:${message}`, { parameters, reason });
     }

@@ -18,6 +18,7 @@ import type { CmParts } from './parts.js';
 import { isForbidden, severForbidden } from './permission.js';
 import { type Binding, isLinkLocal, isWildcard } from './ports.js';
 import { resolveAddress } from './resolution.js';
+import type { SavedId } from './saved.js';
 import { type Call, RejectReason, step } from './states.js';
 
 const PSN_COUNT = 2 ** 24;
@@ -42,7 +43,30 @@ export class ConnectionManager {
       request: (...request) => this.#incoming.openFromOutside(this.#nameConnection(), ...request),
     });
     parts.peers.handle(cmNotice, (notice, from) => this.#incoming.receive(notice, from));
-    parts.peers.onHostLost((host) => this.#connections.sever((_, peer) => peer.host === host));
+    parts.peers.onHostLost((host, hasRestarted) => {
+      if (hasRestarted) this.#connections.catchUp((peer) => peer.host === host);
+      else this.#connections.sever((_, peer) => peer.host === host);
+    });
+  }
+
+  /** Brings back an id of the last run. */
+  restore(session: Session, { backlogSize, listener: handle, ...saved }: SavedId, releaseQuota: () => void): void {
+    const id: Id = { ...saved, session, releaseQuota };
+    const listener = handle === undefined ? undefined : session.ids.get(handle);
+    session.ids.set(id.handle, id);
+    if (id.binding) this.#connections.ports.add(id.binding, id);
+    if (backlogSize !== undefined) this.#setBacklog(id, backlogSize);
+    if (listener) id.origin = { listener, parameters: undefined };
+    listener?.backlog?.restore(id);
+    this.#connections.enter(id, id.state);
+    if (id.state === 'resolving') this.#connections.feed(id, 'notFound');
+  }
+
+  /** Once all are back. */
+  catchUp(isInCluster: (host: string) => boolean): void {
+    this.#connections.sever((_, { host }) => !isInCluster(host));
+    this.enforcePolicy();
+    this.#connections.catchUp(() => true);
   }
 
   /** Ends the connections that are no longer allowed. */
@@ -77,18 +101,19 @@ export class ConnectionManager {
   }
 
   setOptions(session: Session, handle: number, options: Pick<Binding, 'reuseAddress' | 'familyOnly'>): void {
-    const { binding, state } = this.#idOf(session, handle);
+    const id = this.#idOf(session, handle);
+    const { binding, state } = id;
     if (state === 'listening')
       throw new Refusal('EINVAL', 'bad_cm_state', 'set the options of an id before it listens');
     if (binding) Object.assign(binding, options);
+    session.changed?.(id);
   }
 
   listen(session: Session, handle: number, backlog: number): void {
     const id = this.#ready(session, handle, 'listen');
     if (id.binding) this.#connections.ports.makeExclusive(id.binding);
     this.#connections.feed(id, 'listen');
-    id.backlog ??= new Backlog<Id>((request) => this.#incoming.announce(request));
-    id.backlog.resize(backlog);
+    this.#setBacklog(id, backlog);
   }
 
   take(session: Session, listener: number, last: number): void {
@@ -180,7 +205,13 @@ export class ConnectionManager {
       throw error;
     }
     session.ids.set(handle, id);
+    session.changed?.(id);
     return id;
+  }
+
+  #setBacklog(id: Id, size: number): void {
+    id.backlog = new Backlog<Id>((request) => this.#incoming.announce(request));
+    id.backlog.resize(size);
   }
 
   #idOf(session: Session, handle: number): Id {

@@ -47,6 +47,10 @@ export type ConnectionRequest = Static<typeof Request>;
 export type Notice = Static<typeof Notice>;
 export type Side = Notice['to'];
 
+export function otherSide(side: Side): Side {
+  return side === 'active' ? 'passive' : 'active';
+}
+
 export const cmNotice = peerMethod('cm.notice', Notice);
 
 /** The room for private data in the InfiniBand CM's messages, less rdma_cm's own header. */

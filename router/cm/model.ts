@@ -2,7 +2,7 @@ import type { cmEvent } from '../protocol/commands/cm.js';
 import type { ValueOf } from '../protocol/layout.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Backlog } from './backlog.js';
-import type { Parameters, Side } from './messages.js';
+import type { Notice, Parameters, Side } from './messages.js';
 import type { Binding } from './ports.js';
 import type { State } from './states.js';
 
@@ -20,6 +20,8 @@ export interface Session {
   readonly ids: Map<number, Id>;
   lastIncomingHandle: number;
   report(event: CmEvent): void;
+  /** An id has changed, or is destroyed. */
+  changed?(id: Id): void;
 }
 
 export interface Peer extends Address {
@@ -45,6 +47,8 @@ export interface Id {
   psn: number;
   /** The QP that its program named when it connected or accepted. */
   qpNum?: number;
+  /** Its latest message, which a router that restarts may lose. */
+  sent?: Notice;
   timer?: NodeJS.Timeout | undefined;
   /** Of a listener. */
   backlog?: Backlog<Id>;

@@ -65,9 +65,14 @@ export class Ports<Owner> {
 
   /** Chooses `binding.port` if that is zero. */
   bind(binding: Binding, owner: Owner, range: EphemeralRange): void {
-    const space = this.#spaces.get(keyOf(binding)) ?? new Map<number, Map<Binding, Owner>>();
-    if (binding.port === 0) binding.port = unusedPort(space, range);
+    if (binding.port === 0) binding.port = unusedPort(this.#spaces.get(keyOf(binding)) ?? new Map(), range);
     else this.#refuseConflicts(binding, binding.reuseAddress);
+    this.add(binding, owner);
+  }
+
+  /** For a binding that has been checked, by this router or the last. */
+  add(binding: Binding, owner: Owner): void {
+    const space = this.#spaces.get(keyOf(binding)) ?? new Map<number, Map<Binding, Owner>>();
     const sharers = space.get(binding.port) ?? new Map<Binding, Owner>();
     if (sharers.size >= MAX_IDS_PER_PORT) {
       throw new Refusal('EADDRINUSE', 'port_in_use', `port ${binding.port} already has ${MAX_IDS_PER_PORT} ids`);

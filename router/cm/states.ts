@@ -26,8 +26,20 @@ export type State =
   | 'finished'
   | 'destroyed';
 
-/** What one side of a connection tells the other. `answer` accepts a datagram lookup, which needs no `ready`. */
-export const MESSAGES = ['request', 'response', 'answer', 'ready', 'refusal', 'hangup', 'unreachable'] as const;
+/**
+ * What one side of a connection tells the other. `answer` accepts a datagram lookup, which needs no `ready`. After a
+ * restart, `check` asks for `unreachable` if the other side is no longer there.
+ */
+export const MESSAGES = [
+  'request',
+  'response',
+  'answer',
+  'ready',
+  'refusal',
+  'hangup',
+  'unreachable',
+  'check',
+] as const;
 export type Message = (typeof MESSAGES)[number];
 
 export type Call = 'listen' | 'resolve' | 'connect' | 'accept' | 'acceptLookup' | 'reject' | 'establish' | 'disconnect';

@@ -72,6 +72,11 @@ export interface Engine extends LinkCalls {
     link: number,
     allowed: { senders: { endpoint: bigint; gid: Uint8Array }[]; multicast: boolean },
   ): Promise<unknown>;
+  /** While QPs are awaited after a restart, their peers wait for them and count no retries. */
+  awaitQps(tenant: number, endpoint: bigint, qpns: number[], isAwaited: boolean): Promise<void>;
+  /** The same for all that lies behind a link, whenever it has no connection within that time. */
+  excuseLink(tenant: number, link: number, durationMs: number): Promise<void>;
+
   /** Replaces a group's members; with none it is removed. */
   setMulticastGroup(tenant: number, group: MulticastGroup): Promise<void>;
   /** From now on the endpoint hears, in any group, only these. */
@@ -134,6 +139,8 @@ export interface Addon extends TlsCalls {
   /** These two are blocking, since the flag travels with a descriptor to the application. */
   socketPair(type: 'stream' | 'seqpacket'): [ours: number, clients: number];
   pipe(): [read: number, write: number];
+  /** Makes a FIFO, and opens it for both reading and writing. */
+  namedPipe(path: string): number;
   duplicate(fd: number): number;
   setNonBlocking(fd: number): void;
   /** Takes an exclusive flock without waiting. False if another holds it. */

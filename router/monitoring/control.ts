@@ -17,6 +17,10 @@ export interface RouterControl {
   /** Refusals since the router started, by reason. */
   refusalCounts(tenant: string): Record<string, number>;
 
+  /** Those that would lose their device at a restart. */
+  atRiskCount(): number;
+  /** Resolves once the next router is ready to take over; this one then stops. */
+  restart(): Promise<void>;
   isDraining(): boolean;
   /** While draining, new clients are refused; poll `clientCount` for the rest. */
   setDraining(draining: boolean): void;

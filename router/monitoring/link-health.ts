@@ -44,10 +44,11 @@ export async function describePeers({ peers, store, cluster }: Sources): Promise
     .map(([host, links]) => summarize(host, links));
 }
 
-export function answerLinkTrials({ peers, cluster }: Sources): void {
-  peers.handle(TRY_LINK, async ({ to }) => {
-    const ends = { from: peers.self, to };
+export function answerLinkTrials(parts: Sources): void {
+  parts.peers.handle(TRY_LINK, async ({ to }) => {
+    const ends = { from: parts.peers.self, to };
     try {
+      const { cluster } = parts;
       if (!cluster) throw new Error('this router is in no cluster');
       return { ...ends, ...(await cluster.links.probe(to)) };
     } catch (error) {

@@ -58,6 +58,17 @@ export class AddressClaims {
     }
   }
 
+  /** At the start: of the addresses that the last run left in the store, keeps only those of `endpoints`. */
+  async takeOver(host: string, endpoints: readonly Endpoint[]): Promise<void> {
+    const nameOf = ({ tenant, ip, endpointId }: PublishedAddress): string => `${tenant}/${ip}/${endpointId}`;
+    const wanted = new Set(endpoints.flatMap(publishedAddressesOf).map(nameOf));
+    const stale = [...this.#store.addresses()].filter(
+      (address) => address.host === host && !wanted.has(nameOf(address)),
+    );
+    if (stale.length > 0) await this.#store.withdraw(stale);
+    await this.reclaim(endpoints);
+  }
+
   /** Calls the store only for addresses that look free. */
   async retry(): Promise<void> {
     const isFree = ({ tenant, ip, endpointId }: PublishedAddress): boolean =>

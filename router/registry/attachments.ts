@@ -88,7 +88,6 @@ export class AttachmentTable {
         await this.#records.delete(record.id);
         continue;
       }
-      await rm(attachment.socket, { force: true });
       await this.#serve(attachment);
     }
     for (const orphan of directories) await rm(orphan, { recursive: true, force: true });

@@ -132,7 +132,7 @@ export class EndpointTable {
       this.#entries.set(record.id, { record, endpoint, suspended: !tenant });
       if (tenant) events.emit('endpoint-added', endpoint);
     }
-    await this.#claims.reclaim(this.kept());
+    await this.#claims.takeOver(config.hostId, this.kept());
   }
 
   /** Takes a tenant's endpoints out of service, and keeps all that is stored of them. */

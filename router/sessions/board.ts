@@ -33,6 +33,14 @@ export class Board {
     return slot;
   }
 
+  /** Before any is taken. */
+  reserveQpSlots(slots: ReadonlySet<number>): void {
+    for (let left = slots.size; left > 0; this.#qpSlots++) {
+      if (slots.has(this.#qpSlots)) left--;
+      else this.#freeQpSlots.push(this.#qpSlots);
+    }
+  }
+
   freeQpSlot(slot: number): void {
     this.#freeQpSlots.push(slot);
   }

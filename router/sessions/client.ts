@@ -4,6 +4,7 @@ import type { Endpoint } from '../registry/registry.js';
 import type { Account } from './account.js';
 import type { Board } from './board.js';
 import { Context } from './context.js';
+import type { ClientRecord } from './ledger.js';
 import type { FairScheduler } from './scheduler.js';
 
 /** Its socket, and those of one reply: the kernel counts descriptors in flight against the sender. */
@@ -28,6 +29,12 @@ export class Client {
   closed = false;
   /** Set by `openRings`. */
   port: ClientPort | undefined;
+  /** Set while it would outlive this router. */
+  record: ClientRecord | undefined;
+  /** From a restart until it has declared its objects again. */
+  isReturning = false;
+  #dismiss: (() => void) | undefined;
+  readonly #afterReturn: (() => void)[] = [];
   readonly #contexts = new Map<number, Context>();
   readonly #cleanUps = new Set<() => unknown>();
   #lastHandle = 0;
@@ -38,7 +45,7 @@ export class Client {
     readonly endpoint: Endpoint,
     readonly account: Account,
     scheduler: FairScheduler,
-    readonly disconnect: (why?: Refusal) => void,
+    public disconnect: (why?: Refusal) => void,
   ) {
     this.#scheduler = scheduler;
     this.endpointId = endpoint.id;
@@ -69,6 +76,35 @@ export class Client {
       throw new Refusal('ENOMEM', 'out_of_handles', 'this process has used all its handles; restart it');
     }
     return ++this.#lastHandle;
+  }
+
+  /** Makes this the next handle. */
+  skipToHandle(handle: number): void {
+    if (handle <= this.#lastHandle) throw new Refusal('EINVAL', 'bad_handle', `handle ${handle} is out of order`);
+    this.#lastHandle = handle - 1;
+  }
+
+  /** `dismiss` erases the record, and tells the process not to wait for another router. */
+  keep(record: ClientRecord, dismiss: () => void): void {
+    this.record = record;
+    this.#dismiss = dismiss;
+  }
+
+  /** From now on it ends with this router. */
+  forfeit(): void {
+    this.#dismiss?.();
+    this.record = this.#dismiss = undefined;
+  }
+
+  /** Runs when it has declared all that it still has, or has gone. */
+  afterReturn(settle: () => void): void {
+    this.#afterReturn.push(settle);
+  }
+
+  finishReturn(): void {
+    this.isReturning = false;
+    for (const settle of this.#afterReturn.splice(0)) settle();
+    this.account.endReservation();
   }
 
   /**
@@ -115,8 +151,10 @@ export class Client {
       }
     };
     this.closed = true;
+    void attempt(() => this.forfeit());
     await attempt(() => this.port?.close());
     await lastCommand;
+    await attempt(() => this.finishReturn());
     for (const context of this.#contexts.values()) await attempt(() => this.closeContext(context));
     for (const cleanUp of [...this.#cleanUps].reverse()) await attempt(cleanUp);
     this.account.give(CONNECTION_CHARGE);

@@ -2,6 +2,7 @@ import {
   closeContext,
   DataPath,
   hello,
+  helloAgain,
   MemoryMode,
   openContext,
   openRings,
@@ -13,9 +14,11 @@ import type { Rings } from './rings.js';
 import type { CommandTable } from './table.js';
 
 export function addSessionCommands(table: CommandTable, rings: Rings, onOpened: (client: Client) => void): void {
-  table.add(hello, () => {
+  const refuseGreeting = (): never => {
     throw new Refusal('EPROTO', 'out_of_order', 'this connection has already said hello');
-  });
+  };
+  table.add(hello, refuseGreeting);
+  table.add(helloAgain, refuseGreeting);
   table.add(queryEndpoint, (_, { client: { endpoint } }) => ({
     deviceName: endpoint.deviceName,
     nodeGuid: Buffer.from(endpoint.nodeGuid, 'hex'),

@@ -7,12 +7,14 @@ import {
   POSTED_TAG,
   PROTOCOL_MAGIC,
   PROTOCOL_VERSION,
+  type RequestOf,
   requestHeader,
 } from '../protocol/commands/command.js';
-import { hello } from '../protocol/commands/session.js';
+import { hello, helloAgain } from '../protocol/commands/session.js';
 import { Refusal } from '../protocol/refusal.js';
 import { type Client, CONNECTION_DESCRIPTORS } from './client.js';
 import { CommandQueue } from './command-queue.js';
+import { LastReply } from './last-reply.js';
 import type { RefusalLog, RefusalSource } from './refusal-log.js';
 import type { FairScheduler } from './scheduler.js';
 import {
@@ -46,8 +48,17 @@ export interface Entrance {
   /** Resolves when the attachment is bound or `abandoned` holds; rejects with a refusal after a bounded wait. */
   bound(abandoned: () => boolean): Promise<void>;
   admit(connection: Connection): Client;
+  readmit(connection: Connection, token: Buffer): Client;
   /** The socket has closed, perhaps during `lastCommand`. */
   left(connection: Connection, lastCommand: Promise<void> | undefined): void;
+}
+
+function decodeGreeting(header: RequestHeader, packet: Buffer): RequestOf<typeof hello> & { token?: Buffer } {
+  if (header.command === hello.code) return decodeRequest(hello, packet);
+  if (header.command !== helloAgain.code)
+    throw new Refusal('EPROTO', 'out_of_order', 'the first command must be hello');
+  const { magic, version, token } = decodeRequest(helloAgain, packet);
+  return { magic, oldestVersion: version, newestVersion: version, token };
 }
 
 /** One socket from a container: the handshake, then commands, one at a time and in order. */
@@ -59,6 +70,7 @@ export class Connection {
     (packet) => this.#serve(packet),
   );
   #closed = false;
+  readonly #lastReply = new LastReply();
   #sentDescriptors = false;
   readonly #watcher: Watcher;
   readonly #helloTimer: NodeJS.Timeout;
@@ -169,9 +181,14 @@ export class Connection {
         if (this.#closed) return;
         this.client = this.#entrance.admit(this);
       }
+      const repeated = isPosted || this.client.isReturning ? undefined : this.#lastReply.repeat(packet);
+      if (repeated) return this.#send(repeated);
       call = new Call(this.client, command.inContext ? this.client.context(header.context) : undefined);
       const reply = await handler(request, call);
-      if (!isPosted) this.#send(encodeReply(header, command, reply), call.descriptors);
+      if (isPosted) return;
+      const encoded = encodeReply(header, command, reply);
+      if (call.isLasting) this.#lastReply.save(this.client.record, packet, encoded);
+      this.#send(encoded, call.descriptors);
     } catch (error) {
       // A command that its client's departure cut short has nobody to answer.
       if (this.#closed) return;
@@ -191,8 +208,7 @@ export class Connection {
   }
 
   #greet(header: RequestHeader, packet: Buffer): void {
-    if (header.command !== hello.code) throw new Refusal('EPROTO', 'out_of_order', 'the first command must be hello');
-    const { magic, oldestVersion, newestVersion } = decodeRequest(hello, packet);
+    const { magic, oldestVersion, newestVersion, token } = decodeGreeting(header, packet);
     if (magic !== PROTOCOL_MAGIC) throw new Refusal('EPROTO', 'malformed_command', 'this is not a Verbway handshake');
     const version = Math.min(newestVersion, PROTOCOL_VERSION);
     if (version < Math.max(oldestVersion, OLDEST_PROTOCOL_VERSION)) {
@@ -205,7 +221,12 @@ export class Connection {
         `${OLDEST_PROTOCOL_VERSION} to ${PROTOCOL_VERSION}; ${cure}`;
       throw new Refusal('EPROTONOSUPPORT', 'version_mismatch', message);
     }
-    if (this.#entrance.identity()) this.client = this.#entrance.admit(this);
+    if (token) {
+      this.client = this.#entrance.readmit(this, token);
+      this.#lastReply.restore(this.client.record);
+    } else if (this.#entrance.identity()) {
+      this.client = this.#entrance.admit(this);
+    }
     this.#version = version;
     clearTimeout(this.#helloTimer);
     this.#send(encodeReply(header, hello, { version }));
@@ -213,6 +234,7 @@ export class Connection {
 
   #send(packet: Buffer, descriptors: readonly number[] = []): void {
     if (this.#closed) return;
+    this.client?.record?.flush();
     this.#sentDescriptors ||= descriptors.length > 0;
     try {
       if (this.#addon.send(this.#socket, packet, descriptors)) return;

@@ -1,4 +1,4 @@
-import { chmodSync, rmSync } from 'node:fs';
+import { chmodSync, renameSync, rmSync } from 'node:fs';
 import { errnoOf } from '../../src/common/errors.js';
 import type { Addon, Watcher } from '../engine/addon.js';
 import { Refusal } from '../protocol/refusal.js';
@@ -7,6 +7,7 @@ import type { Binding } from './binding.js';
 import type { Client } from './client.js';
 import type { Clients } from './clients.js';
 import { Connection, type Dispatch, type Entrance, NO_TENANT } from './connection.js';
+import type { Continuity } from './continuity.js';
 
 /** Connections that no tenant is charged for yet. Further ones wait in the kernel's backlog. */
 export const MAX_UNADMITTED_CONNECTIONS = 32;
@@ -17,6 +18,7 @@ export interface Service {
   readonly addon: Addon;
   readonly dispatch: Dispatch;
   readonly clients: Clients;
+  readonly continuity: Pick<Continuity, 'readmit'>;
 }
 
 /** The socket of one attachment, and the connections that arrived on it. */
@@ -29,7 +31,6 @@ export class Listener implements Entrance {
   #accepting = true;
   #closed = false;
   readonly #service: Service;
-  readonly #path: string;
 
   constructor(
     service: Service,
@@ -37,12 +38,14 @@ export class Listener implements Entrance {
     path: string,
   ) {
     this.#service = service;
-    this.#path = path;
-    rmSync(path, { force: true });
-    this.#socket = service.addon.listen(path);
+    // The last run's socket stays until this one takes its place: it tells programs that a router is worth waiting for.
+    const fresh = `${path}.new`;
+    rmSync(fresh, { force: true });
+    this.#socket = service.addon.listen(fresh);
     try {
       // Any user in the container may connect: its mount is the only way past the private directory above.
-      chmodSync(path, 0o666);
+      chmodSync(fresh, 0o666);
+      renameSync(fresh, path);
       this.#watcher = service.addon.watch(this.#socket, () => this.#accept());
     } catch (error) {
       service.addon.closeClientSocket(this.#socket);
@@ -62,9 +65,12 @@ export class Listener implements Entrance {
     const endpoint = this.identity();
     if (!endpoint) throw new Refusal('ENODEV', 'endpoint_removed', "this container's device has been removed");
     const client = this.#service.clients.admit(endpoint, (why) => connection.close(why));
-    this.#unadmitted.delete(connection);
-    this.#updateInterest();
-    return client;
+    return this.#admitted(connection, client);
+  }
+
+  readmit(connection: Connection, token: Buffer): Client {
+    const client = this.#service.continuity.readmit(this.identity(), token, (why) => connection.close(why));
+    return this.#admitted(connection, client);
   }
 
   left(connection: Connection, lastCommand: Promise<void> | undefined): void {
@@ -79,9 +85,14 @@ export class Listener implements Entrance {
     clearTimeout(this.#retryTimer);
     this.#watcher.close();
     this.#service.addon.closeClientSocket(this.#socket);
-    rmSync(this.#path, { force: true });
     for (const connection of this.#connections) connection.close();
     this.binding.close();
+  }
+
+  #admitted(connection: Connection, client: Client): Client {
+    this.#unadmitted.delete(connection);
+    this.#updateInterest();
+    return client;
   }
 
   #accept(): void {

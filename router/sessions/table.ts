@@ -8,6 +8,8 @@ import type { Context } from './context.js';
 /** One command being served. */
 export class Call {
   readonly descriptors: number[] = [];
+  /** Its effect outlives the router, so the next one must give the same reply and not serve it again. */
+  isLasting = false;
   readonly #closers: (() => void)[] = [];
   readonly #ownContext: Context | undefined;
 
@@ -50,14 +52,18 @@ export function malformed(message: string): Refusal {
   return new Refusal('EINVAL', 'malformed_command', message);
 }
 
-/** The request in `packet`, which must have the command's exact size and pass its field checks. */
 export function decodeRequest<Request>(command: Command<Request, unknown>, packet: Buffer): Request {
-  const size = packet.length - requestHeader.size;
+  return decodeBody(command, packet.subarray(requestHeader.size));
+}
+
+/** It must have the command's exact size, and pass its field checks. */
+export function decodeBody<Request>(command: Command<Request, unknown>, body: Buffer): Request {
+  const size = body.length;
   if (size !== command.request.size) {
     throw malformed(`${command.name} takes ${command.request.size} bytes, not ${size}`);
   }
   try {
-    return command.request.read(packet, requestHeader.size, command.name);
+    return command.request.read(body, 0, command.name);
   } catch (error) {
     throw error instanceof LayoutError ? new Refusal('EINVAL', 'bad_field', error.message) : error;
   }

@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { closeSync } from 'node:fs';
 import type { Addon } from '../engine/addon.js';
 import type { Account } from '../sessions/account.js';
@@ -16,7 +17,8 @@ interface Side {
   readonly doorbell: number;
 }
 
-let lastId = 0;
+/** Processes may still have channels of the last run. */
+let lastId = randomInt(0xffffffff);
 
 /** Two rings in one sealed file, for exactly two processes. It is charged to their tenant while either may hold it. */
 export class Channel {

@@ -39,7 +39,7 @@ export class SoftPath implements DataPlane {
   }
 
   async addQp(spec: QpSpec): Promise<PlacedQp> {
-    const qpNum = this.qpNumbers.take();
+    const qpNum = spec.qpNum ?? this.qpNumbers.take();
     return this.addNumberedQp(spec, qpNum, () => this.qpNumbers.release(qpNum));
   }
 

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { VerbwayError } from '../../src/common/errors.js';
 import { StoreCache } from './cache.js';
-import type { StoreHealth } from './store.js';
+import type { PublishedAddress, StoreHealth } from './store.js';
 
 const LEASE_CHECK_MS = 250;
 
@@ -33,6 +33,11 @@ export abstract class LeasedStore extends StoreCache {
   protected abstract repair(): Promise<void>;
   /** For what a call to the store threw. Any code but `invalid` counts as an outage. */
   protected abstract explain(error: unknown): VerbwayError;
+
+  /** Other hosts go on finding them through a restart. */
+  protected addressesOn(host: string): PublishedAddress[] {
+    return [...this.addresses()].filter((address) => address.host === host);
+  }
 
   /** Renews the lease, and tells the watchers of its loss and return, until `closing`. */
   protected keepLease(): void {

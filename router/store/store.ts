@@ -33,6 +33,8 @@ export interface HostRecord {
   linkPort?: number;
   /** In PEM, from a router that has signed its own. */
   certificate?: string;
+  /** It has stopped, and its processes wait for the next run. */
+  restarting?: boolean;
 }
 
 export type StoreEvent =
@@ -76,10 +78,13 @@ export interface Store {
   readonly kind: 'file' | 'etcd' | 'kubernetes';
   readonly namespaces?: Namespaces;
 
-  /** Fills the cache and publishes this host, dropping any addresses that its previous run left behind. */
+  /** Fills the cache and publishes this host. The addresses of its previous run stay until they are withdrawn. */
   open(self: HostRecord): Promise<void>;
-  /** Withdraws this host and its addresses. */
-  close(): Promise<void>;
+  /**
+   * Withdraws this host and its addresses, unless the next run is expected. They then stay for `staySeconds`, or with
+   * zero for what is left of the lease.
+   */
+  close(staySeconds?: number): Promise<void>;
   health(): StoreHealth;
   /** Events name what changed, after the cache has. Returns the function that stops watching. */
   watch(listener: (event: StoreEvent) => void): () => void;

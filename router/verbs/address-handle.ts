@@ -13,6 +13,11 @@ import type { Path, Paths } from './paths.js';
 
 const NOWHERE: Path = { address: { endpoint: 0n } };
 
+function nowhere(error: unknown): Path {
+  if (error instanceof Refusal) return NOWHERE;
+  throw error;
+}
+
 /** Datagrams take the switch on every data plane. */
 interface Routing {
   readonly book: AddressBook;
@@ -102,12 +107,7 @@ class AddressHandle extends Owned implements Follower {
       while (this.#isStale && this.#isLive) {
         await client.nextTurn();
         this.#isStale = false;
-        const path = await this.#routing.paths
-          .find(client.endpoint, this.#vector, { cached: true })
-          .catch((error: unknown) => {
-            if (error instanceof Refusal) return NOWHERE;
-            throw error;
-          });
+        const path = await this.#routing.paths.find(client.endpoint, this.#vector, { cached: true }).catch(nowhere);
         if (this.#isLive && !isDeepStrictEqual(path.address, this.#path.address)) await this.#setPath(path);
       }
     } finally {
@@ -124,7 +124,10 @@ class AddressHandle extends Owned implements Follower {
 export function addAddressHandleCommands(table: CommandTable, routing: Routing): void {
   table.add(createAh, async (request, { client, context }) => {
     const pd = context.get(ProtectionDomain, request.pd);
-    const path = await routing.paths.find(client.endpoint, request.attr);
+    // One that is declared again follows its address as it did before, also to nowhere.
+    const path = await (client.isReturning
+      ? routing.paths.find(client.endpoint, request.attr, { cached: true, atOnce: true }).catch(nowhere)
+      : routing.paths.find(client.endpoint, request.attr));
     return { ah: (await context.add(new AddressHandle(routing, pd, request.attr, path))).handle };
   });
   table.add(destroyAh, ({ ah }, { context }) => context.destroy(AddressHandle, ah));

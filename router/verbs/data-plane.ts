@@ -52,6 +52,8 @@ export interface QpSpec {
   readonly client: Client;
   /** Its place on the board. */
   readonly slot: number;
+  /** Its number from before a restart, which has been kept for it. */
+  readonly qpNum?: number | undefined;
   readonly type: QpTypeName;
   readonly pd: Domain;
   readonly srq: SharedQueue | undefined;

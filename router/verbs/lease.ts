@@ -94,6 +94,7 @@ export function addLeaseCommand(table: CommandTable): void {
   };
   table.add(leaseRegions, ({ regions, bytes }, { client }) => {
     checkLimit('the length', bytes, SOFT_DEVICE_LIMITS.maxMrSize);
+    if (!client.isReturning) checkLimit('the number of regions', regions, 1);
     (leases.get(client) ?? open(client)).grant({ mrs: regions, registeredBytes: Number(bytes) });
   });
 }

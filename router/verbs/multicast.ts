@@ -112,7 +112,8 @@ export class Multicast {
     const announcements = this.#otherHosts().map((host) =>
       this.#peers.request(host, announce, membership, ANNOUNCE_TIMEOUT_MS),
     );
-    await Promise.all([this.#update(group), Promise.allSettled(announcements)]);
+    const announced = Promise.allSettled(announcements);
+    await Promise.all([this.#update(group), qp.client.isReturning ? undefined : announced]);
   }
 
   async detach(qp: QueuePair, gid: Buffer): Promise<void> {

@@ -3,8 +3,9 @@ import { gidOf, gidTableOf, ipOfGid, isIpv6, isLoopback } from '../../src/common
 import { type Address, endpointKey } from '../engine/addon.js';
 import type { AddressVector } from '../protocol/commands/verbs.js';
 import { Refusal } from '../protocol/refusal.js';
-import { partyOf } from '../registry/policy.js';
+import { cuts, partyOf } from '../registry/policy.js';
 import { type Endpoint, type Registry, sourceAddressFor, type Target, Unreachable } from '../registry/registry.js';
+import type { KeptPeer } from './kept-qps.js';
 import { checkPort } from './limits.js';
 
 /** The engine's connections to other hosts. */
@@ -47,6 +48,8 @@ export interface LookUp {
   cached?: boolean;
   /** For a QP on the NIC path, whose packets never reach the engine. */
   withoutLink?: boolean;
+  /** Does not wait for the link's first connection. */
+  atOnce?: boolean;
 }
 
 export class Paths {
@@ -59,7 +62,7 @@ export class Paths {
     this.#links = links;
   }
 
-  async find(endpoint: Endpoint, vector: AddressVector, { cached, withoutLink }: LookUp = {}): Promise<Path> {
+  async find(endpoint: Endpoint, vector: AddressVector, { cached, withoutLink, atOnce }: LookUp = {}): Promise<Path> {
     const destination = ipOfGid(vector.dgid);
     const source = sourceOf(endpoint, vector, destination);
     const { dgid: destinationGid, trafficClass, hopLimit } = vector;
@@ -80,7 +83,8 @@ export class Paths {
     };
     if (!cached && policy.objection(self, target)) await policy.read(self, target);
     checkPolicy();
-    const link = target.local || withoutLink ? 0 : await this.#links()?.open(endpoint.tenant, target);
+    const link =
+      target.local || withoutLink ? 0 : await this.#links()?.[atOnce ? 'idOf' : 'open'](endpoint.tenant, target);
     // Policy may have changed, or the address changed hands, while the link was being opened.
     const holds = target.local || resolver.resolvesTo(endpoint.tenant, destination, target.endpointId);
     if (link === undefined || !holds) {
@@ -89,6 +93,21 @@ export class Paths {
     checkPolicy();
     const address = { ...header, endpoint: endpointKey(target.endpointId), link, sourceGid: gidOf(target.sourceIp) };
     return { address, target };
+  }
+
+  /** For a connection from before a restart. Its peer's router may be away too, so only policy is asked again. */
+  async findAgain(endpoint: Endpoint, { isLocal, qpNum, ...peer }: KeptPeer): Promise<Required<Path>> {
+    const { policy } = this.#registry;
+    const target = { ...peer, local: isLocal ? this.#registry.endpoint(peer.endpointId) : undefined };
+    const self = partyOf(endpoint, target.sourceIp);
+    if (policy.objection(self, target)) await policy.read(self, target);
+    const objection = policy.objection(self, target);
+    if (cuts(objection)) {
+      throw new Refusal('EPERM', 'policy_changed', `a QP to ${target.ip} was cut: ${objection.message}`);
+    }
+    const link = isLocal ? 0 : this.#links()?.idOf(endpoint.tenant, target);
+    if (link === undefined) throw new Refusal('EHOSTUNREACH', 'unknown_address', `${target.ip} is out of reach now`);
+    return { address: { endpoint: endpointKey(target.endpointId), link }, target };
   }
 
   checkSameDataPath(endpoint: Endpoint, target: Target): void {

@@ -1,3 +1,4 @@
+import { ipOfGid } from '../../src/common/addresses.js';
 import type { QpCapacity } from '../protocol/commands/verbs.js';
 import { nameOf, QpMask, QpState, type QpTypeName } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
@@ -5,9 +6,10 @@ import type { Target } from '../registry/registry.js';
 import type { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
 import type { PlacedQp, QpChange, QpPath } from './data-plane.js';
+import { claimKeptQp, type KeptPeer, type KeptQp, keptQpKey } from './kept-qps.js';
 import type { ProtectionDomain } from './memory.js';
 import { VerbsObject } from './object.js';
-import type { Paths } from './paths.js';
+import type { Path, Paths } from './paths.js';
 import type { CompletionQueue, SharedReceiveQueue } from './queues.js';
 
 export interface QpSettings {
@@ -48,6 +50,8 @@ export class QueuePair extends VerbsObject<PlacedQp> {
   /** Its place on the board. */
   slot = -1;
   #peer: { target: Target; qpNum: number } | undefined;
+  /** From before a restart, until it is declared again. */
+  #keptPeer: KeptPeer | undefined;
   /** `cut`: the router has taken its route, whatever its library shows. */
   #standing: 'usable' | 'cut' | 'leaving' = 'usable';
   readonly #paths: Paths;
@@ -87,8 +91,19 @@ export class QueuePair extends VerbsObject<PlacedQp> {
 
   override async activate(): Promise<void> {
     const { type, pd, srq, cap } = this.settings;
-    this.slot = this.client.board.takeQpSlot();
-    this.placed = await this.plane.addQp({ client: this.client, slot: this.slot, type, pd, srq, cap });
+    const kept = claimKeptQp(this.client, this.handle);
+    this.#keptPeer = kept?.peer;
+    this.slot = kept?.slot ?? this.client.board.takeQpSlot();
+    this.placed = await this.plane.addQp({
+      client: this.client,
+      slot: this.slot,
+      qpNum: kept?.qpNum,
+      type,
+      pd,
+      srq,
+      cap,
+    });
+    this.#save();
     this.#observer.added(this);
   }
 
@@ -96,7 +111,8 @@ export class QueuePair extends VerbsObject<PlacedQp> {
     if (change.attr.qpState === QpState.RESET) {
       await this.active.reset(change.epoch);
       this.#standing = 'usable';
-      this.#peer = undefined;
+      this.#peer = this.#keptPeer = undefined;
+      this.#save();
       this.#observer.aimed(this);
     } else if (this.settings.type !== 'UD' && change.mask & QpMask.AV) {
       await this.#connect(change);
@@ -112,6 +128,7 @@ export class QueuePair extends VerbsObject<PlacedQp> {
   /** Moves it to ERR behind the program's back, with IBV_EVENT_QP_FATAL. */
   fail(): void {
     if (this.#standing !== 'leaving' && !this.client.closed && this.active.fail()) this.#standing = 'cut';
+    this.#save();
   }
 
   /** It has gone to ERR by itself. */
@@ -137,13 +154,15 @@ export class QueuePair extends VerbsObject<PlacedQp> {
   }
 
   override async release(): Promise<void> {
+    this.#standing = 'leaving';
+    this.#save();
     if (this.placed) this.#observer.removed(this);
     await super.release();
     if (this.slot >= 0) this.client.board.freeQpSlot(this.slot);
   }
 
   async #connect(change: QpChange): Promise<void> {
-    const { active, client } = this;
+    const { active } = this;
     active.checkConnection(change);
     const outside = this.isUsable && active.findOutside?.(change);
     if (outside) {
@@ -151,14 +170,42 @@ export class QueuePair extends VerbsObject<PlacedQp> {
       this.#peer = { target: outside.target, qpNum: change.attr.destQpNum };
       return outside.connect();
     }
-    const withoutLink = active.path === 'nic';
-    const { address, target } = await this.#paths.find(client.endpoint, change.attr.ahAttr, { withoutLink });
+    const { address, target } = await this.#findPath(change);
     if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');
-    this.#paths.checkSameDataPath(client.endpoint, target);
     if (!this.isUsable) throw new Refusal('EINVAL', 'bad_transition', 'the QP has failed; move it to RESET first');
     this.#observer.checkAim(this, target, change.attr.destQpNum);
     this.#peer = { target, qpNum: change.attr.destQpNum };
+    this.#save();
     this.#observer.aimed(this);
     await active.connect(change, target, address);
+  }
+
+  async #findPath({ attr: { ahAttr, destQpNum } }: QpChange): Promise<Path> {
+    const { endpoint, isReturning } = this.client;
+    const kept = this.#keptPeer;
+    if (kept && isReturning && kept.qpNum === destQpNum && kept.ip === ipOfGid(ahAttr.dgid)) {
+      return this.#paths.findAgain(endpoint, kept).catch((error: unknown) => {
+        this.#keptPeer = undefined;
+        this.fail();
+        throw error;
+      });
+    }
+    const path = await this.#paths.find(endpoint, ahAttr, { withoutLink: this.active.path === 'nic' });
+    if (path.target) this.#paths.checkSameDataPath(endpoint, path.target);
+    return path;
+  }
+
+  #save(): void {
+    this.client.record?.set(keptQpKey(this.handle), (): KeptQp | undefined => {
+      if (this.#standing === 'leaving') return undefined;
+      return { qpNum: this.qpNum, slot: this.slot, peer: this.isUsable ? this.#describePeer() : undefined };
+    });
+  }
+
+  #describePeer(): KeptPeer | undefined {
+    if (!this.#peer) return this.#keptPeer;
+    const { tenant, ip, endpointId, host, sourceIp } = this.#peer.target;
+    const isLocal = host === this.client.endpoint.host;
+    return { tenant, ip, endpointId, host, sourceIp, isLocal, qpNum: this.#peer.qpNum };
   }
 }

@@ -58,6 +58,7 @@ export const SETTINGS = {
   ),
   pendingTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long opening an unbound device waits', 30),
   connectTimeout: preset(read.integer(1, 600), 'SECONDS', 'how long rdma_connect waits for an answer', 30),
+  restartTimeout: preset(read.integer(0, 3600), 'SECONDS', 'how long programs wait for the next router', 120),
 
   store: preset(read.oneOf('file', 'etcd', 'kubernetes'), 'file|etcd|kubernetes', 'where tenants live', 'file'),
   etcd: optional(read.listOf(read.text), 'URL', "etcd's client URLs, separated by commas"),

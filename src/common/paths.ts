@@ -37,6 +37,10 @@ export function lockPath(directory: string): string {
   return join(directory, 'router.lock');
 }
 
+export function pidPath(runDir: string): string {
+  return join(runDir, 'router.pid');
+}
+
 /** Left in its run and state directories by a router that is meant to stay. */
 export function setUpMarkPath(directory: string): string {
   return join(directory, 'router.permanent');

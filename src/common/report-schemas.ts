@@ -116,7 +116,8 @@ export const TrafficView = Strict({
 });
 export type TrafficView = Static<typeof TrafficView>;
 
-export const DrainView = Strict({ draining: Type.Boolean(), clients: Amount });
+/** `atRisk` are the clients that would lose their device at a restart. */
+export const DrainView = Strict({ draining: Type.Boolean(), clients: Amount, atRisk: Amount });
 export type DrainView = Static<typeof DrainView>;
 
 export const Finding = Strict({

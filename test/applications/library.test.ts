@@ -105,7 +105,7 @@ describe('with a router', () => {
 
 it('a dead router gives a fatal event, ends every wait and fails every call', async () => {
   const scope = testScope();
-  const router = await Router.start(scope);
+  const router = await Router.start(scope, { args: ['--restart-timeout', '1'] });
   const program = router.start(router.namespace, [built('library-cases'), 'dead-router'], {
     flags: ['--ip', '10.77.0.1'],
   });

@@ -13,7 +13,7 @@ function remoteShell(site: Site, name: string) {
 }
 
 /** Runs a job with some ranks at each site, and gives what they print. */
-export function mpirun(scope: Scope, pair: SitePair, argv: string[], ranksPerSite: number) {
+export function mpirun(scope: Scope, pair: SitePair, argv: string[], ranksPerSite: number, timeoutMs?: number) {
   const directory = scope.directory();
   const agent = join(directory, 'remote-shell');
   const cases = [remoteShell(pair.server, 'first'), remoteShell(pair.client, 'second')];
@@ -28,7 +28,7 @@ export function mpirun(scope: Scope, pair: SitePair, argv: string[], ranksPerSit
     ],
   ];
   // mpirun sits at the server's address, and starts that site's ranks itself.
-  return pair.server.start(['mpirun', ...launch, ...argv], { env: { TMPDIR: directory } }).succeeded();
+  return pair.server.start(['mpirun', ...launch, ...argv], { env: { TMPDIR: directory } }).succeeded(timeoutMs);
 }
 
 /** all-reduce.c, with two ranks at each site. */

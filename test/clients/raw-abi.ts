@@ -26,7 +26,7 @@ export const Type = {
   DIRECT: 51,
 };
 export const Flag = { WITH_IMMEDIATE: 1, UNRELIABLE: 8, WHOLE_WORD: 16, BY_REFERENCE: 64, SERVED: 128 };
-export const Nak = { SEQUENCE: 1, INVALID: 3, ACCESS: 4, LOST: 6, CREDIT: 7, RESEND: 8, STATUS: 9 };
+export const Nak = { SEQUENCE: 1, INVALID: 3, ACCESS: 4, LOST: 6, CREDIT: 7, RESEND: 8, AWAY: 9, STATUS: 10 };
 export const Lane = { REQUESTS: 0, ANSWERS: 1, DATAGRAMS: 2 };
 
 export const Opcode = { RDMA_WRITE: 0, SEND: 2, RDMA_READ: 4 };

@@ -404,7 +404,7 @@ describe.runIf(needs('userns'))('one endpoint', () => {
 
 describe.runIf(needs('userns', 'etcd'))('silence', () => {
   it('ends attempts and connections on both sides when a router dies', async () => {
-    const hosts = await twoHosts(testScope(), { args: ['--lease-seconds', '2'] });
+    const hosts = await twoHosts(testScope(), { args: ['--lease-seconds', '2', '--restart-timeout', '0'] });
     const { server, client, ip, port } = await shells(hosts);
     await server.listen(port);
     const { active, passive } = await connect(server, client, ip, port);

@@ -98,11 +98,12 @@ describe.runIf(needs('etcd'))('the etcd store', () => {
     expect(a.address('blue', '10.0.1.2')).toEqual(at('b', '10.0.1.2'));
   });
 
-  it('drops what an earlier run left, and that run does not fight back', async () => {
+  it('keeps what an earlier run left until it is withdrawn, and that run does not fight back', async () => {
     const earlier = await open('a', 2);
     await earlier.publish([at('a', '10.0.2.1')]);
     const later = await open('a');
-    expect([...later.addresses()]).toEqual([]);
+    expect([...later.addresses()]).toEqual([at('a', '10.0.2.1')]);
+    await later.withdraw([at('a', '10.0.2.1')]);
     await eventually(() => expect(earlier.lines.join()).toContain('another router has taken the host id a'));
     await later.refresh();
     expect([...later.addresses()]).toEqual([]);

@@ -14,7 +14,7 @@ describe.runIf(needs('userns', 'etcd', 'nft'))('two hosts, under checksummed tra
   const scope = suiteScope();
   let hosts: Awaited<ReturnType<typeof twoHosts>>;
   beforeAll(async () => {
-    hosts = await twoHosts(scope);
+    hosts = await twoHosts(scope, { args: ['--restart-timeout', '1'] });
   });
 
   /** A tenant for each test, so that it has links and addresses of its own. */

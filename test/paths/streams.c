@@ -2,6 +2,7 @@
 // usage: streams requester|responder [QP_TIMEOUT]
 // Damage, disorder and any loss on RC end the program. The responder prints "lost UC" or "lost UD" for each other gap.
 #include "console.h"
+#include <poll.h>
 #include <stdio.h>
 
 enum lane { RC, UC, UD, LANES };
@@ -165,6 +166,14 @@ static uint64_t respond_until_end(void) {
     return rounds;
 }
 
+static void check_no_events(void) {
+    struct ibv_async_event event;
+    while (poll(&(struct pollfd){.fd = peers->context->async_fd, .events = POLLIN}, 1, 0) > 0) {
+        OK(ibv_get_async_event(peers->context, &event));
+        CHECK_EQ(event.event_type, IBV_EVENT_COMM_EST);
+    }
+}
+
 int main(int argc, char **argv) {
     CHECK(argc >= 2);
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -190,6 +199,8 @@ int main(int argc, char **argv) {
         peer_to_rts(&peers[lane]);
     }
     printf("connected\n");
-    conclude(is_requester ? request_until_told() : respond_until_end(), is_requester);
+    const uint64_t rounds = is_requester ? request_until_told() : respond_until_end();
+    check_no_events();
+    conclude(rounds, is_requester);
     return 0;
 }

@@ -17,12 +17,12 @@ Frame notice_between(EndpointKey source, uint32_t source_qpn, EndpointKey destin
 }
 
 Owed::Kind kind_of(uint8_t type, uint8_t code) {
-    return type == VW_ACK          ? Owed::kAck
-           : code == VW_NAK_STATUS ? Owed::kStatus
-           : code == VW_NAK_CREDIT ? Owed::kCredit
-           : code == VW_NAK_RESEND ? Owed::kResend
-           : code == VW_NAK_LOST   ? Owed::kLost
-                                   : Owed::kRefusal;
+    return type == VW_ACK                               ? Owed::kAck
+           : code == VW_NAK_STATUS                      ? Owed::kStatus
+           : code == VW_NAK_CREDIT                      ? Owed::kCredit
+           : code == VW_NAK_RESEND                      ? Owed::kResend
+           : code == VW_NAK_LOST || code == VW_NAK_AWAY ? Owed::kLost
+                                                        : Owed::kRefusal;
 }
 
 void owe(Owed &owed, Owed::Kind kind, Owed::Answer answer) {
@@ -100,12 +100,15 @@ void Switch::lose(const Frame &frame, LinkId back, LinkId onward) {
     }
     const Destination requester{is_request ? frame.source : frame.destination, is_request ? back : onward};
     const uint32_t qpn = is_request ? packet.source_qpn : packet.destination_qpn;
-    const Frame notice = is_request
-                             ? notice_between(frame.destination, packet.destination_qpn, frame.source, qpn, VW_NAK_LOST)
-                             : notice_between(frame.source, packet.source_qpn, frame.destination, qpn, VW_NAK_LOST);
+    const bool is_away = onward != kThisHost
+                             ? absences.excuses(onward, loop_.now()) && carrier_to({0, onward}) == nullptr
+                             : absences.awaits(frame.destination, packet.destination_qpn);
+    const vw_nak code = is_away ? VW_NAK_AWAY : VW_NAK_LOST;
+    const Frame notice = is_request ? notice_between(frame.destination, packet.destination_qpn, frame.source, qpn, code)
+                                    : notice_between(frame.source, packet.source_qpn, frame.destination, qpn, code);
     if (Route *local = find_local(requester, qpn)) {
         if (local->spec.to.endpoint == notice.source && local->spec.peer_qpn == notice.packet.source_qpn) {
-            tell(*local, VW_NAK, VW_NAK_LOST, 0);
+            tell(*local, VW_NAK, code, 0);
         }
     } else if (Carrier *carrier = carrier_to(requester)) {
         carrier->send(notice, nullptr);
@@ -224,6 +227,10 @@ void Switch::set_link(LinkId id, std::unique_ptr<Carrier> carrier) {
 }
 
 void Switch::link_changed(LinkId link, bool connected) {
+    if (!connected) {
+        absences.excuse_link(link, loop_.now(), absences.link_grace);
+    }
+    const vw_nak news = connected ? VW_NAK_RESEND : absences.excuses(link, loop_.now()) ? VW_NAK_AWAY : VW_NAK_LOST;
     for (auto &[tenant_id, tenant] : tenants) {
         for (auto &[qpn, route] : tenant.routes) {
             if (route->spec.to.link != link) {
@@ -234,7 +241,7 @@ void Switch::link_changed(LinkId link, bool connected) {
             route->pausing.unlink();
             route->client.arrivals.has_paused_all = false;
             if (route->has_sent) {
-                tell(*route, VW_NAK, connected ? VW_NAK_RESEND : VW_NAK_LOST, 0);
+                tell(*route, VW_NAK, news, 0);
             }
         }
     }

@@ -2,6 +2,7 @@
 // carrier, or nowhere. Whenever a request or its answer is dropped, the requester is told: it runs no timer otherwise.
 #pragma once
 
+#include "engine/routes/absences.h"
 #include "engine/routes/route.h"
 
 namespace verbway {
@@ -64,6 +65,7 @@ public:
     std::unordered_map<TenantId, Tenant> tenants;
     std::unordered_map<EndpointKey, Endpoint> endpoints;
     List<Client> behind; // with frames kept for them, and new room
+    Absences absences;
 
 private:
     // A packet on its way.

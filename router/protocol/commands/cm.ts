@@ -1,5 +1,5 @@
 /** rdma_cm: codes 64 to 127. Outcomes travel as `cmEvent` records on the socket from `cmOpen`. */
-import { bool, bytes, i32, struct, u8, u16, u32, type ValueOf } from '../layout.js';
+import { bool, bytes, i32, struct, u8, u16, u32, u64, type ValueOf } from '../layout.js';
 import { command } from './command.js';
 
 /** The most that any message carries: an accept's. */
@@ -135,6 +135,14 @@ export const cmOptions = command('cmOptions', {
   reply: {},
 });
 
+/** After a restart of the router: a new socket, with the events that follow the first `received`. */
+export const cmReopen = command('cmReopen', {
+  code: 76,
+  request: { received: u64() },
+  reply: {},
+  descriptors: ['events'],
+});
+
 export const cmCommands = [
   cmOpen,
   cmBind,
@@ -148,4 +156,5 @@ export const cmCommands = [
   cmDisconnect,
   cmDestroy,
   cmOptions,
+  cmReopen,
 ];

@@ -14,13 +14,13 @@ import {
   PROTOCOL_VERSION,
 } from './command.js';
 import { memoryCommands, memoryConstants } from './memory.js';
-import { DataPath, MemoryMode, sessionCommands } from './session.js';
+import { DataPath, declaration, Lifeline, MemoryMode, sessionCommands } from './session.js';
 import { verbsCommands } from './verbs.js';
 
 export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands, ...cmCommands, ...memoryCommands];
 
 /** Records that travel outside commands. */
-export const sharedStructs: readonly Struct<unknown>[] = [cmEvent];
+export const sharedStructs: readonly Struct<unknown>[] = [cmEvent, declaration];
 
 /** `NAME` becomes `VW_NAME`. */
 export const sharedConstants: Readonly<Record<string, number>> = {
@@ -40,4 +40,5 @@ export const sharedConstants: Readonly<Record<string, number>> = {
 export const sharedEnums: Readonly<Record<string, Readonly<Record<string, number>>>> = {
   memoryMode: MemoryMode,
   dataPath: DataPath,
+  lifeline: Lifeline,
 };

@@ -1,9 +1,14 @@
 /** Commands of a connection as a whole: codes 1 to 15. */
-import { bytes, text, u8, u32, u64 } from '../layout.js';
+import { bytes, struct, text, u8, u16, u32, u64 } from '../layout.js';
 import { command } from './command.js';
 
 export const MemoryMode = { staged: 0, mapped: 1 } as const;
 export const DataPath = { soft: 0, nic: 1 } as const;
+
+/** What a router writes to a process's lifeline. */
+export const Lifeline = { ready: 1, dismissed: 2 } as const;
+export const TOKEN_BYTES = 16;
+const DECLARATION_BYTES = 4000;
 
 /** The first command, and the only one whose layout holds in every version. It never waits. */
 export const hello = command('hello', {
@@ -62,4 +67,49 @@ export const dropChannel = command('dropChannel', {
   reply: {},
 });
 
-export const sessionCommands = [hello, queryEndpoint, openRings, openContext, closeContext, takeChannel, dropChannel];
+/** Asks to be kept over a restart of the router, for as long as the process holds the descriptor. */
+export const openLifeline = command('openLifeline', {
+  code: 8,
+  request: {},
+  reply: { token: bytes(TOKEN_BYTES), patienceSeconds: u32() },
+  descriptors: ['lifeline'],
+});
+
+/** In place of `hello`, to the next router. `openRings`, `declare`, `leaseRegions` and `finishReturn` follow. */
+export const helloAgain = command('helloAgain', {
+  code: 9,
+  request: { magic: u32(), version: u32(), token: bytes(TOKEN_BYTES) },
+  reply: { version: u32() },
+});
+
+/** An earlier command, whose request follows. `handle` is what it created, or zero. */
+export const declaration = struct('declaration', {
+  command: u16(),
+  requestBytes: u16(),
+  context: u32(),
+  handle: u32(),
+});
+
+/** Serves each as if it had come by itself. Objects come in the order of their handles, and get those again. */
+export const declare = command('declare', {
+  code: 10,
+  request: { length: u32({ max: DECLARATION_BYTES }), declarations: bytes(DECLARATION_BYTES) },
+  reply: {},
+});
+
+/** What has not been declared is gone. */
+export const finishReturn = command('finishReturn', { code: 11, request: {}, reply: {} });
+
+export const sessionCommands = [
+  hello,
+  queryEndpoint,
+  openRings,
+  openContext,
+  closeContext,
+  takeChannel,
+  dropChannel,
+  openLifeline,
+  helloAgain,
+  declare,
+  finishReturn,
+];

@@ -113,7 +113,7 @@ export const deallocPd = command('deallocPd', {
 /** For `staged` memory, when the allowance on the board does not cover a registration. It may refill that too. */
 export const leaseRegions = command('leaseRegions', {
   code: 27,
-  request: { bytes: u64(), regions: u32({ max: 1 }) },
+  request: { bytes: u64(), regions: u32() },
   reply: {},
 });
 

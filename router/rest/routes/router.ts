@@ -111,7 +111,11 @@ function addChecks(app: App, parts: RestParts): void {
 
 function addDraining(app: App, { control }: RestParts): void {
   const response = { 200: DrainView };
-  const view = (): DrainView => ({ draining: control.isDraining(), clients: control.clientCount() });
+  const view = (): DrainView => ({
+    draining: control.isDraining(),
+    clients: control.clientCount(),
+    atRisk: control.atRiskCount(),
+  });
 
   app.get('/v1/drain', { schema: { summary: 'Whether the router is draining', response } }, async () => view());
 
@@ -121,6 +125,15 @@ function addDraining(app: App, { control }: RestParts): void {
     async ({ body }) => {
       control.setDraining(body.draining);
       return view();
+    },
+  );
+
+  app.post(
+    '/v1/restart',
+    { schema: { summary: 'Hand over to a new run of what is installed now' } },
+    async (_, reply) => {
+      await control.restart();
+      return reply.code(202).send();
     },
   );
 }

@@ -36,7 +36,8 @@ export class EtcdStore extends LeasedStore implements Store {
   readonly #members: Members;
   readonly #transactions: Transactions;
   readonly #mirror: Mirror;
-  readonly #lease: Lease;
+  #lease: Lease;
+  readonly #leaseSeconds: number;
   readonly #heartbeatMs: number;
   readonly #historySeconds: number | undefined;
   /** `#reconcile` makes etcd agree. */
@@ -54,6 +55,7 @@ export class EtcdStore extends LeasedStore implements Store {
     this.#transactions = new Transactions(this.#members);
     this.#mirror = new Mirror(this.#members, (key, entry, deleted) => this.#changed(key, entry, deleted));
     this.#lease = new Lease(this.#members, config.leaseSeconds);
+    this.#leaseSeconds = config.leaseSeconds;
     this.#heartbeatMs = Math.min(2000, (config.leaseSeconds * 1000) / 4);
     this.#historySeconds = config.etcdHistorySeconds;
     this.#ownership = new Ownership(records.addressKey, log);
@@ -75,14 +77,13 @@ export class EtcdStore extends LeasedStore implements Store {
     if (this.#historySeconds) void keepCompacting(this.#members, this.#historySeconds, this.closing.signal, this.log);
   }
 
-  async close(): Promise<void> {
+  async close(staySeconds?: number): Promise<void> {
     if (this.closing.signal.aborted) return;
     this.closing.abort();
-    this.#mirror.close();
     try {
-      await this.#lease.revoke();
-      const mark = { success: [put(records.MARKER_KEY, '')] };
-      await this.#members.call((etcd, options) => etcd.kv.txn(mark, options), BRIEFLY_MS);
+      if (staySeconds === undefined) await this.#leave();
+      else if (staySeconds > 0)
+        await Promise.race([this.#stay(staySeconds), sleep(BRIEFLY_MS, undefined, { ref: false })]);
     } catch (error) {
       this.log.warn(`this router's addresses stay in ${this.where} until its lease ends: ${messageOf(error)}`);
     }
@@ -107,6 +108,7 @@ export class EtcdStore extends LeasedStore implements Store {
     if (addresses.length === 0) return Promise.resolve();
     return this.#ownWrites.run(async () => {
       const keys = addresses.map(records.addressKey);
+      if (addresses.every((address) => this.#isPublished(address))) return;
       for (let attempt = 0; attempt < 5; attempt++) {
         if (this.#rivalOf(addresses)) await this.#commit([], []);
         const rival = this.#rivalOf(addresses);
@@ -159,15 +161,41 @@ export class EtcdStore extends LeasedStore implements Store {
     await this.#mirror.reach(Number(marker.kvs[0]?.mod_revision ?? 0));
   }
 
+  async #leave(): Promise<void> {
+    this.#mirror.close();
+    await this.#lease.revoke();
+    const mark = { success: [put(records.MARKER_KEY, '')] };
+    await this.#members.call((etcd, options) => etcd.kv.txn(mark, options), BRIEFLY_MS);
+  }
+
+  /** Moves all that is published to a lease of that length. */
+  #stay(seconds: number): Promise<void> {
+    return this.#ownWrites.run(async () => {
+      const lease = new Lease(this.#members, Math.max(seconds, this.#leaseSeconds));
+      await lease.renew();
+      this.#lease = lease;
+      this.#self = { ...this.#self, restarting: true };
+      await this.#reconcile();
+    });
+  }
+
+  #isPublished(address: PublishedAddress): boolean {
+    const key = records.addressKey(address);
+    const isOwn = [this.#ownership.owned.get(key), this.address(address.tenant, address.ip)].every(
+      (found) => found?.endpointId === address.endpointId && found.host === address.host,
+    );
+    return isOwn && this.#mirror.entries.get(key)?.lease === this.#lease.id;
+  }
+
   async #join(): Promise<void> {
-    await this.#mirror.reload();
-    await this.#lease.renew();
+    await Promise.all([this.#mirror.reload(), this.#lease.renew()]);
+    this.#ownership.own(this.addressesOn(this.#self.id));
     const key = records.hostKey(this.#self.id);
     const previous = this.#mirror.entries.get(key)?.lease;
     await this.#commit([], [put(key, JSON.stringify(this.#self), this.#lease.id)]);
-    // That fails if the previous run's lease has just ended by itself; `#reconcile` covers any other cause.
-    if (previous && previous !== this.#lease.id) await this.#lease.revoke(previous).catch(() => {});
     await this.#reconcile();
+    // Nothing is left under it, and it would end by itself.
+    if (previous && previous !== this.#lease.id) void this.#lease.revoke(previous).catch(() => {});
   }
 
   protected get holdsLease(): boolean {
@@ -215,7 +243,7 @@ export class EtcdStore extends LeasedStore implements Store {
       );
       return;
     }
-    const published = (): string[] => [...this.addresses()].filter(({ host }) => host === id).map(records.addressKey);
+    const published = (): string[] => this.addressesOn(id).map(records.addressKey);
     const all = keys ?? new Set([records.hostKey(id), ...this.#ownership.owned.keys(), ...published()]);
     const repairs = [...all].flatMap((key) => {
       const write = this.#correction(key);

@@ -35,6 +35,7 @@ const Host = Type.Object({
   address: Type.Optional(Type.String()),
   peerPort: Type.Optional(Port),
   linkPort: Type.Optional(Port),
+  restarting: Type.Optional(Type.Boolean()),
 });
 
 /** Fields that a later release added are ignored. */

@@ -72,6 +72,7 @@ export class Claims {
       const known = this.addresses.items.get(name);
       const own = known && specOf(known).endpointId === address.endpointId ? known : undefined;
       const present = attempt === 0 ? own : await this.addresses.read(name);
+      if (attempt === 0 && own && this.ownership.owned.has(name) && this.#isCurrent(own, address)) return;
       if (present) {
         if (present !== own) await this.routers.catchUpWith(routerName(specOf(present).host));
         const rival = this.ownership.rivalOf(address, this.#living(present));

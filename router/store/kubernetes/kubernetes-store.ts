@@ -84,6 +84,7 @@ export class KubernetesStore extends LeasedStore implements Store {
       await this.reaching(async () => {
         await Promise.all(this.#collections.map((collection) => collection.start()));
         await this.#membership.join();
+        this.#ownership.own(this.addressesOn(self.id));
         await this.#claims.repair();
       });
     } catch (error) {
@@ -96,10 +97,11 @@ export class KubernetesStore extends LeasedStore implements Store {
     void this.#writeStatuses();
   }
 
-  async close(): Promise<void> {
+  async close(staySeconds?: number): Promise<void> {
     if (this.closing.signal.aborted) return;
     this.closing.abort();
-    const left = this.#membership.leave().catch((error: unknown) => {
+    const leaving = staySeconds === undefined ? this.#membership.leave() : this.#membership.stay(staySeconds);
+    const left = leaving.catch((error: unknown) => {
       this.log.warn(`this router stays listed until its lease ends: ${messageOf(error)}`);
     });
     await Promise.race([left, sleep(LEAVE_TIMEOUT_MS, undefined, { ref: false })]);

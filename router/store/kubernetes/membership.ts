@@ -50,6 +50,14 @@ export class Membership {
     if (this.record) await this.routers.remove(this.record);
   }
 
+  /** For a restart. The next run takes the same objects over. */
+  async stay(seconds: number): Promise<void> {
+    const { record } = this;
+    if (!record || seconds === 0) return;
+    await this.#renew(record, Math.max(seconds, this.leaseSeconds));
+    await this.routers.write(this.#name, record, { ...this.self, restarting: true });
+  }
+
   async beat(): Promise<void> {
     try {
       if (this.record) await this.#renew(this.record);
@@ -63,12 +71,12 @@ export class Membership {
     }
   }
 
-  async #renew(record: ApiObject): Promise<void> {
+  async #renew(record: ApiObject, seconds = this.leaseSeconds): Promise<void> {
     const startedMs = performance.now();
     const path = `${this.#leases}/${this.#name}`;
     const spec = {
       holderIdentity: this.self.id,
-      leaseDurationSeconds: this.leaseSeconds,
+      leaseDurationSeconds: seconds,
       renewTime: new Date().toISOString().replace('Z', '000Z'),
     };
     const metadata = { name: this.#name, ownerReferences: ownedBy(record) };

@@ -33,6 +33,7 @@ const RouterSpec = Type.Object({
   peerPort: Port,
   linkPort: Port,
   certificate: Type.Optional(Type.String({ maxLength: 4096 })),
+  restarting: Type.Optional(Type.Boolean()),
 });
 const AddressSpec = Type.Object({
   tenant: Name,

@@ -1,28 +1,14 @@
-import { built, oneHost, type Program, ROOT, type Router } from '../../support/index.js';
+import { oneHost, type Program } from '../../support/index.js';
+import { CROWD_QPS, fillWithCrowds, startCrowd } from '../crowds.js';
 import { stream } from '../perftest.js';
 import { figuresOf, probe, type Suite } from '../row.js';
 import { idleCpuPercent, residentKib } from '../usage.js';
-
-const ENDPOINTS = 1000;
-const QPS = 20_000;
-
-/** Starts `crowd` on an endpoint of its own, without a `verbway run` process for each. */
-async function startCrowd(router: Router, index: number, pairs: number) {
-  const endpoint = { tenant: `crowd-${index % 256}`, addresses: [`10.90.${index >> 8}.${index & 255}`] };
-  const { socket } = await router.api('POST', '/v1/attachments', { endpoint, createTenant: true });
-  const env = { VERBWAY_SOCKET: socket, LD_LIBRARY_PATH: `${ROOT}/build/lib` };
-  const crowd = router.scope.start([built('crowd'), String(pairs)], { env });
-  await crowd.printed(/ready/);
-  return crowd;
-}
 
 export default (async (scope) => {
   const [empty, crowded] = [await oneHost(scope), await oneHost(scope)];
   const { pid } = crowded.router.program;
   const residentWhenEmpty = residentKib(pid);
-  for (let index = 0; index < ENDPOINTS; index++) {
-    await startCrowd(crowded.router, index, QPS / ENDPOINTS / 2);
-  }
+  await fillWithCrowds(crowded.router);
 
   let streams = 0;
   const crowdStream = async (pairs: number) => {
@@ -41,7 +27,11 @@ export default (async (scope) => {
       probe: probe('router CPU, 1,000 endpoints, 20,000 idle QPs', '% of a core', () => idleCpuPercent(pid)),
     },
     {
-      probe: probe('router memory for each idle QP', 'KiB', async () => (residentKib(pid) - residentWhenEmpty) / QPS),
+      probe: probe(
+        'router memory for each idle QP',
+        'KiB',
+        async () => (residentKib(pid) - residentWhenEmpty) / CROWD_QPS,
+      ),
     },
     {
       probe: stream(crowded, 'ib_write_bw').bandwidth,
