@@ -28,9 +28,9 @@ tenantDefaults: {}
 # on-use: a namespace's first pod creates its tenant. declared: a pod gets no device until there is a Tenant.
 tenantCreation: on-use
 
-# Restarting a router ends its node's connections, so by default an upgrade waits until you delete the pod.
-updateStrategy:
-  type: OnDelete
+# Empty: a rolling update, a node at a time, which programs see as a pause. With `backend: verbs` it is OnDelete,
+# because connections on the NIC path end with their router.
+updateStrategy: {}
 
 # Lets REST, on any node, change and delete every tenant. Otherwise only kubectl does.
 routersEditTenants: false

@@ -17,6 +17,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if or .Values.hostNetwork (eq .Values.backend "verbs") }}true{{ end }}
 {{- end }}
 
+{{- define "verbway.updateType" -}}
+{{ .Values.updateStrategy.type | default (eq .Values.backend "verbs" | ternary "OnDelete" "RollingUpdate") }}
+{{- end }}
+
 {{- define "verbway.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

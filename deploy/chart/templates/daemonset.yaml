@@ -10,7 +10,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "verbway.selector" . | nindent 6 }}
-  updateStrategy: {{- toYaml .Values.updateStrategy | nindent 4 }}
+  updateStrategy: {{ merge (dict "type" (include "verbway.updateType" .)) .Values.updateStrategy | toJson }}
   template:
     metadata:
       labels: {{- include "verbway.labels" . | nindent 8 }}
@@ -33,7 +33,7 @@ spec:
         seLinuxOptions: {{ toJson .Values.seLinuxOptions }}
         seccompProfile: {type: RuntimeDefault}
       containers:
-        # It has no liveness probe, because a restart would end the node's connections.
+        # It has no liveness probe, because a restart would end the connections of `mapped` memory.
         - name: router
           {{- include "verbway.image" . | nindent 10 }}
           args:

@@ -5,7 +5,7 @@ import { AIDED, type Cases, ping } from '../installation.js';
 import { container, metric, Pod, rest } from '../pods.js';
 
 export default ((shared) => {
-  it('leaves running traffic alone through restarts of kubelet and the agent, and a helm upgrade', async () => {
+  it('leaves running traffic alone through restarts of kubelet and the agent, and a rolling upgrade', async () => {
     const { cluster, first, client } = shared;
     // The server is the pod's own process, since `kubectl exec` would not survive its kubelet.
     const command = `${AIDED} rping -V -s -a 0.0.0.0`;
@@ -39,10 +39,12 @@ export default ((shared) => {
     await inTime(async () => expect(await restarts()).toEqual([agentRestarts + 1, routerRestarts]));
     await advances();
 
+    const uids = async () => (await shared.daemons()).map(({ metadata }) => metadata.uid);
+    const former = await uids();
     await shared.install('--set=logLevel=debug');
+    await inTime(async () => expect((await uids()).filter((uid) => !former.includes(uid))).toHaveLength(2));
     await shared.ready();
     await ping(await Pod.create(cluster, first, 'team/newcomer'), client);
-    expect((await shared.daemonOn(first)).metadata).toMatchObject({ uid: daemon.metadata.uid });
     await advances();
     await lasting.delete();
     await cluster.apply(tenant('team', {}));
