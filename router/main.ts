@@ -75,8 +75,8 @@ export async function runRouter(
   let hasSuccessor = false;
   const router = await startRouter(config, log, {
     async takeOver() {
-      unlock ??= await succeed(() => lockDirectories(config), 2 * SHUTDOWN_MS);
       installOrReport(config, log);
+      unlock ??= await succeed(() => lockDirectories(config), 2 * SHUTDOWN_MS);
     },
     async restart() {
       if (hasSuccessor) throw new VerbwayError('conflict', 'the router is restarting already');
