@@ -46,9 +46,11 @@ export class Hosting {
     this.#listeners.push(listener);
   }
 
-  /** For a router that is gone, and not just without a lease. */
+  /** For a router that is gone, and not just without a lease. Kubernetes tells of its addresses only after that. */
   forget(host: string): void {
-    for (const address of this.#vanished) if (address.host === host) this.#remove(address);
+    setImmediate(() => {
+      for (const address of this.#vanished) if (address.host === host) this.#remove(address);
+    });
   }
 
   #follow(tenant: string, ip: string): void {

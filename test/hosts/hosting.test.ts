@@ -36,7 +36,7 @@ describe('who hosts what', () => {
     store.set('2', 'c');
     expect([await ipsOn('b'), await ipsOn('c')]).toEqual([['3'], ['2']]);
     hosting.forget('b');
-    expect(hosting.hasTenant('b', 'blue')).toBe(false);
+    expect([await ipsOn('b'), hosting.hasTenant('b', 'blue')]).toEqual([[], false]);
   });
 });
 

@@ -35,7 +35,7 @@ export default ((shared) => {
     const restarts = async () =>
       (await shared.daemonOn(first)).status.containerStatuses.map((each) => each.restartCount);
     const [agentRestarts, routerRestarts] = await restarts();
-    await cluster.start('kubectl', ['exec', ...agent, '--', 'kill', '1']).finished();
+    await cluster.start('kubectl', ['exec', ...agent, '--', 'sh', '-c', 'kill 1']).finished();
     await inTime(async () => expect(await restarts()).toEqual([agentRestarts + 1, routerRestarts]));
     await advances();
 
