@@ -25,6 +25,8 @@ describe.runIf(needs('userns', 'etcd', 'rping', ...MAJORS.map(nodeOf)))('the sam
     ]) {
       expect(await router.cli(command).finished()).toMatchObject({ status: 0, stderr: '' });
     }
+    const descriptors = ['sh', '-c', 'ls /proc/$$/fd; grep -h flags /proc/$$/fdinfo/[012]'];
+    expect(await hosts.server.run(descriptors)).toBe(await hosts.server.namespace.run(descriptors));
     expect(await router.metric('verbway_peer_link_up')).toBe(1);
     expect(router.log).not.toMatch(/Node warns|"level":"(error|fatal)"/);
   });
