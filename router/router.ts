@@ -43,6 +43,8 @@ import { PortStates } from './verbs/port-states.js';
 import { addQpCommands } from './verbs/qp-commands.js';
 import { QpTable } from './verbs/qp-table.js';
 import { addQueueCommands } from './verbs/queues.js';
+import { KeptXrc } from './verbs/xrc/kept.js';
+import { Xrc } from './verbs/xrc/xrc.js';
 import { SysfsCounters } from './wiring/counters.js';
 import { SysfsTrees } from './wiring/sysfs.js';
 
@@ -101,7 +103,8 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   const peers = new Peers(config.hostId, log);
   const busyPoll = config.busyPoll ? { busyPollCpus: config.busyPoll } : {};
   const engine = addon.createEngine({ threads: config.engineThreads, ...busyPoll }, (event) => {
-    if (event.kind === 'qpError') qps.failed(event.client, event.qpn, event.reason);
+    if (event.kind === 'qpError')
+      xrc.failed(event.qpn, event.reason) || qps.failed(event.client, event.qpn, event.reason);
     else if (event.kind === 'busy') soft.qpsAreBusy(event.client, event.qpn, event.peerQpn, event.addressHandle);
     else if (event.kind === 'clientFailed') rings.failed(event.client, event.reason);
     else if (event.kind === 'linkDown') cluster?.links.down(event.link, event.reason);
@@ -175,6 +178,10 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   addQueueCommands(table);
   continuity.onRestore((client, record) => keepQps({ numbers: soft.qpNumbers, engine, tenants }, client, record));
   addQpCommands(table, qps, paths, multicast);
+  const keptXrc = new KeptXrc({ numbers: soft.qpNumbers, engine, tenants });
+  continuity.onRestore((client, record) => keptXrc.keep(client, record));
+  const xrc = new Xrc(soft, engine, qps, paths, keptXrc, report);
+  xrc.addCommands(table, planeOf);
   addAddressHandleCommands(table, {
     book: new AddressBook(registry, store),
     paths,

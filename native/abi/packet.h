@@ -44,6 +44,7 @@ enum vw_packet_type {
     VW_RECEIVED = 49, /* NIC path: `address` is the wr_id, `code` the status, `key` the ibv_wc_opcode */
     VW_HALTED = 50,   /* NIC path: the real QP has stopped, and all its completions have been passed on */
     VW_DIRECT = 51,   /* `code` is a vw_direct_step; payload: vw_direct */
+    VW_LEG = 56,      /* it is an XRC leg, which expects `psn` from `source_qpn`; payload: vw_leg */
 };
 
 enum vw_packet_flag {
@@ -102,7 +103,8 @@ struct vw_packet {
     uint64_t address; /* of the message's first byte */
     uint32_t immediate;
     /* With VW_SERVED: the requests before this have been carried out. If one of them comes again and is an atomic
-     * that the switch ran, `code` is VW_HAS_RESULT and the first operand is its result. */
+     * that the switch ran, `code` is VW_HAS_RESULT and the first operand is its result. From XRC: see transport/xrc.h.
+     */
     uint32_t served;
 };
 

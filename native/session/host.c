@@ -170,6 +170,9 @@ void vw_host_complete(struct vw_qp *core, const struct vw_completion *completion
 }
 
 VW_APART void vw_host_raise(struct vw_qp *core, enum ibv_event_type event) {
+    if (core->xrc == VW_XRC_LEG && event != IBV_EVENT_SRQ_LIMIT_REACHED) {
+        return; // The router tells all who hold its target.
+    }
     // A program that hears of the last request must find its completion.
     vw_reveal_completions(vw_hosted(core)->session);
     vw_raise(event == IBV_EVENT_SRQ_LIMIT_REACHED
@@ -180,6 +183,9 @@ VW_APART void vw_host_raise(struct vw_qp *core, enum ibv_event_type event) {
 
 void vw_host_changed(struct vw_qp *core, enum vw_failure failure) {
     struct vw_hosted_qp *qp = vw_hosted(core);
+    if (core->xrc == VW_XRC_INITIATOR) {
+        vw_follow_leg(qp);
+    }
     vw_publish_status(qp);
     if (core->state == IBV_QPS_ERR) {
         qp->unreported = failure;

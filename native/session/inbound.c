@@ -1,5 +1,6 @@
 #include "session/inbound.h"
 
+#include "session/legs.h"
 #include "session/paths.h"
 #include "session/turns.h"
 #include "session/waiting.h"
@@ -123,6 +124,8 @@ static bool take_from_switch(struct vw_session *session, struct vw_hosted_qp *qp
                              const uint8_t *payload, enum vw_depth depth) {
     if (packet->type == VW_EVENT) {
         take_event(session, qp, packet);
+    } else if (VW_UNLIKELY(packet->type == VW_LEG)) {
+        return vw_take_leg(session, qp, packet, (const struct vw_leg *)payload);
     } else if (qp == NULL || packet->epoch != qp->epoch) {
         session->transport.counters->datagrams_dropped += packet->type == VW_DATAGRAM;
     } else if (vw_is_request(packet->type)) {
@@ -141,7 +144,7 @@ static bool take_from_switch(struct vw_session *session, struct vw_hosted_qp *qp
                             depth);
     } else if (vw_is_answer(packet->type)) {
         if (VW_UNLIKELY(packet->type == VW_NAK && packet->code == VW_NAK_LOST)) {
-            qp->sends_on = (struct vw_grant){0}; // Its peer may be gone, and only the switch would say so again.
+            vw_stop_sending_directly(qp);
         }
         take_answer(qp, packet, payload);
     } else if (packet->type == VW_DIRECT) {
@@ -156,8 +159,7 @@ static bool take_from_switch(struct vw_session *session, struct vw_hosted_qp *qp
 
 static bool is_from_peer(const struct vw_hosted_qp *qp, const struct vw_path *channel, const struct vw_packet *packet) {
     return qp->accepts_on.path == channel && qp->accepts_on.id == channel->id && packet->epoch == qp->epoch &&
-           packet->source_qpn == qp->core.attributes.dest_qp_num &&
-           !(packet->flags & VW_UNRELIABLE) == (qp->core.type == IBV_QPT_RC);
+           packet->source_qpn == qp->core.peer_qpn && !(packet->flags & VW_UNRELIABLE) == (qp->core.type == IBV_QPT_RC);
 }
 
 // Whether the switch's ring, which may hold a grant or earlier datagrams, is read up to where it was at the first call.

@@ -10,13 +10,15 @@ enum {
     CHANNEL_WINDOW_BYTES = 4 * VW_CHANNEL_RING_BYTES,
 };
 
-// The grant for datagrams between a UD QP and one other, in one direction.
+// The grant for datagrams between a UD QP and one other, in one direction; or for one leg of an XRC initiator.
 struct shortcut {
     struct vw_entry entry;
     struct vw_grant grant;
     uint32_t address_handle;
     bool is_unused;
     struct vw_envelope envelope;
+    uint8_t peer_epoch; // These two: for a leg.
+    bool has_lapsed;
 };
 
 static struct shortcut *find_shortcut(const struct vw_hosted_qp *qp, uint32_t peer_qpn, enum vw_direct_step step) {
@@ -55,15 +57,43 @@ bool vw_settle_path(struct vw_hosted_qp *qp) {
     return qp->path == best;
 }
 
+static void drop_shortcuts(struct vw_hosted_qp *qp, const struct vw_entry *kept) {
+    for (struct vw_entry *at = vw_table_next(&qp->shortcuts, NULL); at != NULL;) {
+        struct vw_entry *dying = at;
+        at = vw_table_next(&qp->shortcuts, at);
+        if (dying != kept) {
+            vw_table_remove(&qp->shortcuts, dying);
+            free(dying);
+        }
+    }
+}
+
+void vw_follow_leg(struct vw_hosted_qp *qp) {
+    const struct shortcut *leg = (struct shortcut *)vw_table_find(&qp->shortcuts, qp->core.peer_qpn);
+    qp->accepts_on = leg != NULL ? leg->grant : (struct vw_grant){0};
+    qp->sends_on = leg != NULL && !leg->has_lapsed ? leg->grant : (struct vw_grant){0};
+    qp->peer_epoch = leg != NULL ? leg->peer_epoch : 0;
+    vw_settle_path(qp);
+}
+
+void vw_stop_sending_directly(struct vw_hosted_qp *qp) {
+    qp->sends_on = (struct vw_grant){0};
+    if (qp->core.xrc != VW_XRC_INITIATOR) {
+        return;
+    }
+    // The switch does not say which leg it is. Those that are still there earn their grants again.
+    struct vw_entry *present = vw_table_find(&qp->shortcuts, qp->core.peer_qpn);
+    drop_shortcuts(qp, present);
+    if (present != NULL) {
+        ((struct shortcut *)present)->has_lapsed = true;
+    }
+}
+
 void vw_forget_paths(struct vw_hosted_qp *qp) {
     qp->sends_on = qp->accepts_on = (struct vw_grant){0};
     qp->answer_path = &qp->session->to_switch;
     vw_set_path(qp, qp->answer_path);
-    for (struct vw_entry *at = vw_table_next(&qp->shortcuts, NULL); at != NULL;) {
-        struct vw_entry *dying = at;
-        at = vw_table_next(&qp->shortcuts, at);
-        free(dying);
-    }
+    drop_shortcuts(qp, NULL);
     vw_table_release(&qp->shortcuts);
     vw_table_init(&qp->shortcuts);
 }
@@ -122,18 +152,27 @@ const struct vw_envelope *vw_envelope_of(struct vw_hosted_qp *qp, const struct v
 
 void vw_take_grant(struct vw_hosted_qp *qp, const struct vw_packet *packet, const struct vw_direct *direct) {
     const struct vw_grant grant = {&qp->session->channels[direct->slot % VW_MAX_CHANNELS], direct->channel};
-    if (qp->core.type != IBV_QPT_UD) {
+    const bool is_for_leg = qp->core.xrc == VW_XRC_INITIATOR;
+    if (qp->core.type != IBV_QPT_UD && !is_for_leg) {
         *(packet->code == VW_DIRECT_SEND ? &qp->sends_on : &qp->accepts_on) = grant;
         qp->peer_epoch = (uint8_t)direct->peer_epoch;
         vw_settle_path(qp);
         return;
     }
-    struct shortcut *shortcut = find_shortcut(qp, packet->source_qpn, packet->code);
+    if (is_for_leg && packet->code != VW_DIRECT_SEND) {
+        return; // No answer comes before it has sent.
+    }
+    const uint32_t key = is_for_leg ? packet->source_qpn : packet->source_qpn << 2 | packet->code;
+    struct shortcut *shortcut = (struct shortcut *)vw_table_find(&qp->shortcuts, key);
     if (shortcut == NULL && (shortcut = malloc(sizeof *shortcut)) != NULL) {
-        vw_table_insert(&qp->shortcuts, &shortcut->entry, packet->source_qpn << 2 | packet->code);
+        vw_table_insert(&qp->shortcuts, &shortcut->entry, key);
     }
     if (shortcut != NULL) {
-        *shortcut = (struct shortcut){shortcut->entry, grant, direct->address_handle, true, direct->envelope};
+        *shortcut = (struct shortcut){
+            shortcut->entry, grant, direct->address_handle, true, direct->envelope, (uint8_t)direct->peer_epoch, false};
+    }
+    if (is_for_leg) {
+        vw_follow_leg(qp);
     }
 }
 

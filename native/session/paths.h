@@ -42,6 +42,11 @@ const struct vw_envelope *vw_envelope_of(struct vw_hosted_qp *qp, const struct v
 // Takes the switch's VW_DIRECT.
 VW_APART void vw_take_grant(struct vw_hosted_qp *qp, const struct vw_packet *packet, const struct vw_direct *direct);
 
+// Gives an XRC initiator the grant for its present leg, if there is one.
+VW_APART void vw_follow_leg(struct vw_hosted_qp *qp);
+// Its peer may be gone, and only the switch would say so again.
+VW_APART void vw_stop_sending_directly(struct vw_hosted_qp *qp);
+
 // Marks the channels that the router no longer grants. The progress thread opens the new ones.
 VW_APART void vw_review_channels(struct vw_session *session);
 void vw_withdraw_channel(struct vw_session *session, struct vw_path *channel);

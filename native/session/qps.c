@@ -7,6 +7,7 @@
 
 void vw_host_qp(struct vw_session *session, struct vw_hosted_qp *qp) {
     qp->session = session;
+    qp->core.shown_qpn = qp->core.qpn;
     qp->core.transport = &session->transport;
     qp->responder.is_responder = true;
     vw_node_init(&qp->requester.node);

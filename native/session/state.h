@@ -77,6 +77,7 @@ struct vw_shared_queue {
     struct vw_receive_queue receives;
     struct vw_subject subject;
     struct vw_entry entry; // In the session's SRQs, by handle.
+    struct vw_legs *legs;  // If it is for XRC.
 };
 
 // A QP's use of a channel, which lapses when the slot holds another.
@@ -114,7 +115,7 @@ struct vw_hosted_qp {
     struct vw_qp core;
     struct vw_node timer;
     uint64_t timer_at;
-    struct vw_table shortcuts; // For datagrams.
+    struct vw_table shortcuts; // For datagrams, and for an XRC initiator's legs.
     struct vw_subject subject;
 };
 

@@ -7,6 +7,7 @@
 
 #include "abi/device.h"
 #include "abi/port.h"
+#include "abi/xrc.h"
 #include "transport/keys.h"
 
 // The whole of a per-message call is compiled as one function, less what is marked to stay apart.
@@ -151,9 +152,17 @@ enum vw_carriage {
     VW_ON_DEVICE,  // A real QP carries them, and is the responder too.
 };
 
+// An XRC initiator's present run, or the latest that a leg has had: see xrc.h.
+struct vw_run {
+    uint32_t era;
+    uint32_t first_psn;
+};
+
 struct vw_qp {
     struct vw_transport *transport;
     uint32_t qpn;
+    uint32_t shown_qpn; // In completions. A leg's is its target's.
+    uint32_t peer_qpn;  // An XRC initiator's is its present leg.
     uint32_t pd;
     uint8_t type;     // ibv_qp_type
     uint8_t state;    // ibv_qp_state
@@ -161,9 +170,11 @@ struct vw_qp {
     bool halted;      // Its real QP has stopped.
     bool signals_all;
     bool has_srq;
+    uint8_t xrc; // vw_xrc_role. Its `type` is then RC.
     uint32_t max_inline;
     uint32_t window; // The host's bound on its unanswered bytes.
     struct vw_requester requester;
+    struct vw_run run;
     struct ibv_qp_attr attributes;
     struct vw_receive_queue own_receives;
     struct vw_responder responder;
@@ -211,7 +222,7 @@ static inline struct vw_key_user vw_qp_key_user(const struct vw_qp *qp) {
 // A packet with the QP's and its peer's numbers.
 static inline struct vw_packet vw_qp_packet(const struct vw_qp *qp, uint8_t type, uint32_t psn) {
     const uint8_t flags = qp->type == IBV_QPT_UC ? VW_UNRELIABLE : 0;
-    const struct vw_packet packet = {0, type, flags, 0, 0, qp->qpn, qp->attributes.dest_qp_num, psn, 0, 0, 0, 0, 0, 0};
+    const struct vw_packet packet = {0, type, flags, 0, 0, qp->qpn, qp->peer_qpn, psn, 0, 0, 0, 0, 0, 0};
     return packet;
 }
 

@@ -2,6 +2,7 @@
 
 #include "transport/answers.h"
 #include "transport/states.h"
+#include "transport/xrc.h"
 
 enum {
     PACKET_OVERHEAD_BYTES = 128, // What an empty packet takes of a window.
@@ -126,6 +127,7 @@ static struct vw_packet describe(const struct vw_qp *qp, const struct vw_request
     } else {
         packet.offset = vw_chunk_offset(request, packet.psn);
         packet.address = request->remote_address;
+        packet.served = __builtin_expect(qp->xrc, 0) ? vw_xrc_mark(qp, packet.psn) : 0;
     }
     if (qp->carriage == VW_ON_DEVICE && (request->flags & IBV_SEND_SIGNALED) &&
         packet.psn + 1 == request->first_psn + request->packets) {
@@ -200,6 +202,7 @@ static enum vw_step transmit(struct vw_qp *qp, struct vw_request *request) {
 VW_APART static enum vw_step remind(struct vw_qp *qp) {
     struct vw_packet reminder = vw_qp_packet(qp, VW_SEND, qp->requester.acked);
     reminder.message_bytes = VW_REMINDER_BYTES;
+    reminder.served = qp->xrc ? vw_xrc_mark(qp, reminder.psn) : 0;
     reminder.flags |= qp->requester.restarting ? VW_RESTART : 0;
     uint8_t *payload = vw_host_reserve(qp, &reminder);
     if (payload == NULL) {
@@ -228,6 +231,9 @@ enum vw_step vw_requester_step(struct vw_qp *qp) {
     if (sends_nothing) {
         run_locally(qp, request);
         return VW_STEP_SENT;
+    }
+    if (__builtin_expect(qp->xrc, 0) && vw_request_leg(qp, request) != qp->peer_qpn && !vw_xrc_turn(qp, request)) {
+        return VW_STEP_IDLE;
     }
     return window_is_open(qp, request) ? transmit(qp, request) : VW_STEP_IDLE;
 }

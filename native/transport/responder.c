@@ -2,6 +2,7 @@
 
 #include "transport/kept.h"
 #include "transport/states.h"
+#include "transport/xrc.h"
 
 // What a failure means to each side. A receive that the message would have used reports it, and then no event does.
 static const struct consequence {
@@ -11,7 +12,7 @@ static const struct consequence {
 } consequences[VW_FAILURE_COUNT] = {
     [VW_FAILURE_MALFORMED] = {VW_NAK_INVALID, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR},
     [VW_FAILURE_MISALIGNED] = {VW_NAK_INVALID, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR},
-    [VW_FAILURE_ACCESS_FLAGS] = {VW_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR},
+    [VW_FAILURE_ACCESS_FLAGS] = {VW_NAK_INVALID, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR},
     [VW_FAILURE_REMOTE_KEY] = {VW_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR},
     [VW_FAILURE_INVALIDATE] = {VW_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR},
     [VW_FAILURE_TOO_LONG] = {VW_NAK_INVALID, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR},
@@ -371,7 +372,7 @@ VW_APART static void take_unreliable(struct vw_qp *qp, const struct vw_packet *r
 
 void vw_responder_take(struct vw_qp *qp, const struct vw_packet *request, const uint8_t *payload) {
     struct vw_responder *responder = &qp->responder;
-    if (__builtin_expect(!vw_state_receives(qp->state), 0)) {
+    if (__builtin_expect(!vw_state_receives(qp->state) || (qp->xrc && !vw_xrc_admits(qp, request)), 0)) {
         if (responder->nak_due == 0) {
             queue_nak(qp, VW_NAK_LOST);
         }

@@ -111,12 +111,13 @@ static void reset_qp(struct vw_qp *qp) {
     memset(qp->responder.atomic_results, 0, sizeof qp->responder.atomic_results);
     qp->responder.receives = receives;
     qp->attributes = (struct ibv_qp_attr){.path_mtu = IBV_MTU_4096};
+    qp->run = (struct vw_run){0};
     qp->halted = false;
     qp->state = IBV_QPS_RESET;
     vw_keys_unbind_from(&qp->transport->keys, qp->qpn);
 }
 
-static void take_attributes(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int mask) {
+void vw_take_attributes(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int mask) {
 #define TAKE(bit, field, value) (kept->field = mask & IBV_QP_##bit ? (value) : kept->field)
     TAKE(ACCESS_FLAGS, qp_access_flags, attr->qp_access_flags & QP_ACCESS);
     TAKE(PKEY_INDEX, pkey_index, attr->pkey_index);
@@ -146,7 +147,10 @@ void vw_qp_change(struct vw_qp *qp, const struct ibv_qp_attr *attr, int mask) {
     if (to == IBV_QPS_RESET) {
         reset_qp(qp);
     }
-    take_attributes(&qp->attributes, attr, mask);
+    vw_take_attributes(&qp->attributes, attr, mask);
+    if ((mask & IBV_QP_DEST_QPN) || to == IBV_QPS_RESET) {
+        qp->peer_qpn = qp->attributes.dest_qp_num;
+    }
     if (mask & IBV_QP_RQ_PSN) {
         qp->responder.expected = qp->attributes.rq_psn;
     }

@@ -7,6 +7,9 @@
 // Makes a change that vw_check_change allows. RESET discards every request without a completion.
 void vw_qp_change(struct vw_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
+// Copies the attributes in `mask`, but for the state.
+void vw_take_attributes(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int mask);
+
 // Moves it to ERR, after raising `event` unless that is VW_NO_EVENT. A QP that is there already is left alone.
 VW_APART void vw_qp_fail(struct vw_qp *qp, enum vw_failure failure, int event);
 

@@ -16,6 +16,8 @@ enum {
     DRAINED = IBV_QP_AV | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | MIGRATION,
     RESPONDING = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
     NOTIFY = IBV_QP_EN_SQD_ASYNC_NOTIFY,
+    // Programs give a QP the flags of their regions, of which it ignores most.
+    UNDEFINED_ACCESS = IBV_ACCESS_OPTIONAL_FIRST - (1 << 10),
     // In SQD a real QP stays in RTS, where these cannot change.
     FIXED_ON_DEVICE = IBV_QP_AV | RETRIES | IBV_QP_MAX_DEST_RD_ATOMIC,
 };
@@ -95,6 +97,10 @@ static const struct transition *find_transition(enum ibv_qp_state from, enum ibv
     return NULL;
 }
 
+int vw_ignored_attributes(const struct vw_qp *qp) {
+    return qp->xrc == VW_XRC_INITIATOR ? RESPONDING : qp->xrc == VW_XRC_LEG ? RETRIES & ~IBV_QP_TIMEOUT : 0;
+}
+
 static int check_mask(const struct vw_qp *qp, enum ibv_qp_state to, int mask, struct vw_refusal *refusal) {
     const struct transition *transition = find_transition(qp->state, to);
     if (transition == NULL) {
@@ -103,21 +109,22 @@ static int check_mask(const struct vw_qp *qp, enum ibv_qp_state to, int mask, st
         return EINVAL;
     }
     const int type = qp->type - IBV_QPT_RC;
-    const int missing = transition->required[type] & ~mask;
+    const int missing = transition->required[type] & ~(mask | vw_ignored_attributes(qp));
     const int extra = mask & ~(IBV_QP_STATE | transition->required[type] | transition->optional[type]);
     if (missing == 0 && (mask & IBV_QP_RATE_LIMIT)) {
         return EOPNOTSUPP;
     }
     if (missing != 0 || extra != 0) {
         say(refusal, "%s to %s on %s QP %s ", state_names[qp->state], state_names[to],
-            (const char *[]){"an RC", "a UC", "a UD"}[type], missing != 0 ? "needs" : "does not take");
+            qp->xrc ? "an XRC" : (const char *[]){"an RC", "a UC", "a UD"}[type],
+            missing != 0 ? "needs" : "does not take");
         say_mask(refusal, (unsigned)(missing != 0 ? missing : extra));
         say(refusal, missing != 0 ? "; add that to attr_mask" : "; leave that out of attr_mask");
         return EINVAL;
     }
-    if (mask & MIGRATION) {
-        say(refusal, "the device has one path; leave out the alternate one");
-        return EOPNOTSUPP;
+    if (mask & IBV_QP_ALT_PATH) {
+        say(refusal, "a RoCE device has one path; leave out the alternate one");
+        return EINVAL;
     }
     if (qp->carriage == VW_ON_DEVICE && qp->state == IBV_QPS_SQD && (mask & FIXED_ON_DEVICE)) {
         say(refusal, "on the NIC path a QP in SQD keeps its address, retries and read depths; reset it to change them");
@@ -147,6 +154,10 @@ static int check_values(const struct ibv_qp_attr *attr, int mask, uint32_t max_r
         RANGE(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
         RANGE(DEST_QPN, dest_qp_num, 0, VW_MULTICAST_QPN),
     };
+    if ((mask & IBV_QP_ACCESS_FLAGS) && (attr->qp_access_flags & UNDEFINED_ACCESS)) {
+        say(refusal, "qp_access_flags has the unknown bits 0x%x", attr->qp_access_flags & UNDEFINED_ACCESS);
+        return EINVAL;
+    }
     for (size_t i = 0; i < sizeof ranges / sizeof ranges[0]; i++) {
         if (ranges[i].value < ranges[i].least || ranges[i].value > ranges[i].most) {
             say(refusal, "%s is %u; use %u", ranges[i].name, ranges[i].value, ranges[i].least);

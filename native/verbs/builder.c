@@ -133,6 +133,10 @@ static void wr_set_ud_addr(struct ibv_qp_ex *verbs, struct ibv_ah *ah, uint32_t 
     wr->wr.ud.remote_qkey = qkey;
 }
 
+static void wr_set_xrc_srqn(struct ibv_qp_ex *verbs, uint32_t srq_number) {
+    builder_of(verbs)->wr.qp_type.xrc.remote_srqn = srq_number;
+}
+
 static void wr_set_sge_list(struct ibv_qp_ex *verbs, size_t count, const struct ibv_sge *sges) {
     struct vw_builder *builder = builder_of(verbs);
     if (count > VW_MAX_SGE) {
@@ -228,6 +232,7 @@ int vw_builder_create(struct vw_verbs_qp *qp) {
                                    .wr_send_imm = wr_send_imm,
                                    .wr_send_inv = wr_send_inv,
                                    .wr_set_ud_addr = wr_set_ud_addr,
+                                   .wr_set_xrc_srqn = wr_set_xrc_srqn,
                                    .wr_set_inline_data = wr_set_inline_data,
                                    .wr_set_inline_data_list = wr_set_inline_data_list,
                                    .wr_set_sge = wr_set_sge,

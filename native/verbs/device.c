@@ -11,6 +11,8 @@
 #include "verbs/qp.h"
 #include "verbs/query.h"
 #include "verbs/srq.h"
+#include "verbs/xrc_target.h"
+#include "verbs/xrcd.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,6 +94,10 @@ static const struct verbs_context operations = {
     .create_cq_ex = vw_create_cq_ex,
     .create_qp_ex = vw_create_qp_ex,
     .create_srq_ex = vw_create_srq_ex,
+    .open_qp = vw_open_qp,
+    .get_srq_num = vw_get_srq_num,
+    .open_xrcd = vw_open_xrcd,
+    .close_xrcd = vw_close_xrcd,
     .sz = sizeof(struct verbs_context),
     .context.ops = {._compat_query_device = ibv_query_device,
                     ._compat_query_port = ibv_query_port,

@@ -3,6 +3,7 @@
 #define VERBWAY_VERBS_OBJECTS_H
 
 #include "session/completions.h"
+#include "session/legs.h"
 #include "verbs/pd.h"
 
 struct vw_channel {
@@ -28,6 +29,8 @@ struct vw_srq {
     struct ibv_srq verbs;
     struct vw_shared_queue shared;
     _Atomic unsigned users; // QPs.
+    uint32_t number;        // These two: for XRC.
+    struct vw_legs legs;
     struct vw_owned owned;
 };
 

@@ -36,7 +36,7 @@ static void to_work_completion(const struct vw_cq_entry *entry, struct ibv_wc *w
                           .vendor_err = vendor_error_of(completion),
                           .byte_len = completion->byte_length,
                           .imm_data = completion->immediate,
-                          .qp_num = entry->qp->qpn,
+                          .qp_num = entry->qp->shown_qpn,
                           .src_qp = completion->source_qpn,
                           .wc_flags = completion->wc_flags,
                           .sl = completion->service_level};
@@ -112,7 +112,7 @@ READER(enum ibv_wc_opcode, read_opcode, entry->completion.opcode)
 READER(uint32_t, read_vendor_err, vendor_error_of(&entry->completion))
 READER(uint32_t, read_byte_len, entry->completion.byte_length)
 READER(__be32, read_imm_data, entry->completion.immediate)
-READER(uint32_t, read_qp_num, entry->qp->qpn)
+READER(uint32_t, read_qp_num, entry->qp->shown_qpn)
 READER(uint32_t, read_src_qp, entry->completion.source_qpn)
 READER(unsigned, read_wc_flags, entry->completion.wc_flags)
 READER(uint8_t, read_sl, entry->completion.service_level)

@@ -131,8 +131,8 @@ VW_PER_MESSAGE int vw_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, st
     }
     int error = EINVAL;
     vw_enter_qp(qp);
-    if (VW_UNLIKELY(core->has_srq || core->state == IBV_QPS_RESET)) {
-        vw_explain("ibv_post_recv: QP %u is in RESET or receives through an SRQ", core->qpn);
+    if (VW_UNLIKELY(core->has_srq || core->xrc || core->state == IBV_QPS_RESET)) {
+        vw_explain("ibv_post_recv: QP %u is in RESET, is for XRC, or receives through an SRQ", core->qpn);
     } else if (core->carriage != VW_ON_DEVICE) {
         error = queue_receives(qp->session, &core->own_receives.queue, &wr, NULL);
     } else {

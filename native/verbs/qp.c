@@ -5,8 +5,9 @@
 #include "transport/queues.h"
 #include "transport/states.h"
 #include "transport/transitions.h"
-#include "verbs/ah.h"
 #include "verbs/builder.h"
+#include "verbs/qp_attributes.h"
+#include "verbs/xrc_target.h"
 
 #include <stdlib.h>
 
@@ -21,13 +22,17 @@ enum {
         IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV | VW_QP_EX_WITH_ATOMIC_WRITE,
 };
 
+static bool is_reliable(enum ibv_qp_type type) {
+    return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
+}
+
 static uint32_t operations_of(enum ibv_qp_type type) {
-    return type == IBV_QPT_RC ? RC_OPERATIONS : type == IBV_QPT_UC ? UC_OPERATIONS : UD_OPERATIONS;
+    return is_reliable(type) ? RC_OPERATIONS : type == IBV_QPT_UC ? UC_OPERATIONS : UD_OPERATIONS;
 }
 
 static uint32_t opcodes_of(enum ibv_qp_type type) {
     const uint32_t opcodes = operations_of(type) & ~(uint32_t)VW_QP_EX_WITH_ATOMIC_WRITE;
-    return type == IBV_QPT_RC ? opcodes | 1U << VW_WR_ATOMIC_WRITE : opcodes;
+    return is_reliable(type) ? opcodes | 1U << VW_WR_ATOMIC_WRITE : opcodes;
 }
 
 static int check_creation(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr) {
@@ -42,7 +47,7 @@ static int check_creation(struct ibv_context *context, const struct ibv_qp_init_
                    limits->max_qp_wr, limits->max_sge);
         return EINVAL;
     }
-    if ((attr->qp_type != IBV_QPT_RC && attr->qp_type != IBV_QPT_UC && attr->qp_type != IBV_QPT_UD) ||
+    if ((!is_reliable(attr->qp_type) && attr->qp_type != IBV_QPT_UC && attr->qp_type != IBV_QPT_UD) ||
         (attr->comp_mask & ~known) || ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags != 0) ||
         ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
          (attr->send_ops_flags & (absent | ~(uint64_t)operations_of(attr->qp_type))))) {
@@ -96,7 +101,7 @@ static int create_in_router(struct ibv_context *context, const struct ibv_qp_ini
                                         .qp_context = attr->qp_context,
                                         .pd = attr->pd,
                                         .send_cq = attr->send_cq,
-                                        .recv_cq = attr->recv_cq,
+                                        .recv_cq = attr->qp_type != IBV_QPT_XRC_SEND ? attr->recv_cq : NULL,
                                         .srq = attr->srq,
                                         .handle = reply.qp,
                                         .qp_num = reply.qp_num,
@@ -111,7 +116,9 @@ static int create_in_router(struct ibv_context *context, const struct ibv_qp_ini
 
 static void count_user(struct ibv_qp *qp, int change) {
     vw_cq_of(qp->send_cq)->users += (unsigned)change;
-    vw_cq_of(qp->recv_cq)->users += (unsigned)change;
+    if (qp->recv_cq != NULL) {
+        vw_cq_of(qp->recv_cq)->users += (unsigned)change;
+    }
     if (qp->srq != NULL) {
         vw_srq_of(qp->srq)->users += (unsigned)change;
     }
@@ -133,7 +140,8 @@ static void host_qp(struct vw_verbs_qp *qp, const struct ibv_qp_init_attr_ex *at
     struct vw_qp *core = &hosted->core;
     core->qpn = verbs->qp_num;
     core->pd = core->own_receives.pd = verbs->pd->handle;
-    core->type = verbs->qp_type;
+    core->xrc = verbs->qp_type == IBV_QPT_XRC_SEND ? VW_XRC_INITIATOR : VW_NOT_XRC;
+    core->type = core->xrc ? IBV_QPT_RC : verbs->qp_type;
     core->carriage = verbs->qp_type == IBV_QPT_UD   ? VW_COPIED
                      : vw_is_on_nic(verbs->context) ? VW_ON_DEVICE
                      : vw_is_mapped(verbs->context) ? VW_REFERENCED
@@ -142,7 +150,7 @@ static void host_qp(struct vw_verbs_qp *qp, const struct ibv_qp_init_attr_ex *at
     core->has_srq = verbs->srq != NULL;
     core->responder.receives = core->has_srq ? &vw_srq_of(verbs->srq)->shared.receives : &core->own_receives;
     hosted->send_cq = &vw_cq_of(verbs->send_cq)->queue;
-    hosted->receive_cq = &vw_cq_of(verbs->recv_cq)->queue;
+    hosted->receive_cq = &vw_cq_of(attr->recv_cq)->queue;
     hosted->subject = vw_subject_in(verbs->context, verbs);
     struct vw_session *session = vw_session_of(verbs->context);
     vw_enter(session);
@@ -151,7 +159,7 @@ static void host_qp(struct vw_verbs_qp *qp, const struct ibv_qp_init_attr_ex *at
     vw_leave(session);
 }
 
-struct ibv_qp *vw_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr) {
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr) {
     int error = check_creation(context, attr);
     if (error != 0) {
         return vw_fail_null(error);
@@ -173,6 +181,25 @@ struct ibv_qp *vw_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
     count_user(&qp->verbs.qp_base, 1);
     host_qp(qp, attr);
     return &qp->verbs.qp_base;
+}
+
+struct ibv_qp *vw_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr) {
+    if (attr->qp_type != IBV_QPT_XRC_SEND) {
+        return attr->qp_type == IBV_QPT_XRC_RECV ? vw_create_target(context, attr) : create_qp(context, attr);
+    }
+    // What it is given for receiving is ignored.
+    struct ibv_qp_init_attr_ex sender = {
+        .comp_mask = attr->comp_mask & ~(uint32_t)IBV_QP_INIT_ATTR_XRCD,
+        .pd = attr->pd,
+        .create_flags = attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? attr->create_flags : 0,
+        .send_ops_flags = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? attr->send_ops_flags : 0};
+    memcpy(&sender, attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+    sender.recv_cq = sender.send_cq;
+    sender.srq = NULL;
+    sender.cap.max_recv_wr = sender.cap.max_recv_sge = 0;
+    struct ibv_qp *qp = create_qp(context, &sender);
+    attr->cap = sender.cap;
+    return qp;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr) {
@@ -201,27 +228,12 @@ static void purge_completions(struct vw_hosted_qp *qp) {
 
 // Fields outside the mask may be uninitialized, and stay in the process.
 static int tell_router(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_qp_state state) {
-    const struct ibv_qp_attr *kept = &qp->hosted.core.attributes;
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a designated initialiser
-#define VALUE(bit, field) .field = mask & IBV_QP_##bit ? attr->field : kept->field
-    struct vw_modify_qp_request request = {.qp = qp->verbs.qp_base.handle,
-                                           .mask = (uint32_t)mask,
-                                           .epoch = (uint8_t)(qp->hosted.epoch + (state == IBV_QPS_RESET)),
-                                           .attr = {.qp_state = state,
-                                                    VALUE(PATH_MTU, path_mtu),
-                                                    VALUE(RQ_PSN, rq_psn),
-                                                    VALUE(SQ_PSN, sq_psn),
-                                                    VALUE(DEST_QPN, dest_qp_num),
-                                                    VALUE(ACCESS_FLAGS, qp_access_flags),
-                                                    VALUE(MAX_QP_RD_ATOMIC, max_rd_atomic),
-                                                    VALUE(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
-                                                    VALUE(MIN_RNR_TIMER, min_rnr_timer),
-                                                    VALUE(TIMEOUT, timeout),
-                                                    VALUE(RETRY_CNT, retry_cnt),
-                                                    VALUE(RNR_RETRY, rnr_retry)}};
-    if (mask & IBV_QP_AV) {
-        request.attr.ah_attr = vw_encode_address(&attr->ah_attr);
-    }
+    struct ibv_qp_attr changed = qp->hosted.core.attributes;
+    vw_take_attributes(&changed, attr, mask);
+    const struct vw_modify_qp_request request = {.qp = qp->verbs.qp_base.handle,
+                                                 .mask = (uint32_t)mask,
+                                                 .epoch = (uint8_t)(qp->hosted.epoch + (state == IBV_QPS_RESET)),
+                                                 .attr = vw_encode_attributes(&changed, state)};
     struct vw_modify_qp_reply reply;
     return VW_COMMAND(qp->verbs.qp_base.context, "ibv_modify_qp", VW_CMD_MODIFY_QP, &request, &reply);
 }
@@ -304,14 +316,18 @@ static int change(struct vw_verbs_qp *qp, const struct ibv_qp_attr *attr, int ma
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask) {
     int error = vw_context_check(qp->context, "ibv_modify_qp");
-    error = error != 0 ? error : change(vw_qp_of(qp), attr, attr_mask);
+    if (error == 0) {
+        error = qp->qp_type == IBV_QPT_XRC_RECV
+                    ? vw_modify_target(qp, attr, attr_mask)
+                    : change(vw_qp_of(qp), attr, attr_mask & ~vw_ignored_attributes(&vw_qp_of(qp)->hosted.core));
+    }
     if (error == 0 && (attr_mask & IBV_QP_STATE)) {
         qp->state = attr->qp_state;
     }
     return error != 0 ? vw_fail(error) : 0;
 }
 
-int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, struct ibv_qp_init_attr *init_attr) {
+static int query(struct ibv_qp *qp, struct ibv_qp_attr *attr) {
     struct vw_hosted_qp *hosted = &vw_qp_of(qp)->hosted;
     const struct vw_qp *core = &hosted->core;
     const struct vw_check_qp_request request = {.qp = qp->handle};
@@ -329,6 +345,14 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, str
     attr->sq_draining = core->state == IBV_QPS_SQD && vw_qp_is_busy(core);
     attr->cap = capacity_of(core);
     vw_leave(hosted->session);
+    return 0;
+}
+
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, struct ibv_qp_init_attr *init_attr) {
+    const int error = qp->qp_type == IBV_QPT_XRC_RECV ? vw_query_target(qp, attr) : query(qp, attr);
+    if (error != 0) {
+        return error;
+    }
     if (attr_mask & IBV_QP_STATE) {
         qp->state = attr->qp_state;
     }
@@ -339,7 +363,7 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask, str
                                                .srq = qp->srq,
                                                .cap = attr->cap,
                                                .qp_type = qp->qp_type,
-                                               .sq_sig_all = core->signals_all};
+                                               .sq_sig_all = vw_qp_of(qp)->hosted.core.signals_all};
     }
     return 0;
 }
@@ -368,6 +392,9 @@ int ibv_destroy_qp(struct ibv_qp *verbs) {
     struct vw_hosted_qp *hosted = &qp->hosted;
     if (vw_session_inherited(hosted->session)) {
         return vw_context_check(verbs->context, "ibv_destroy_qp");
+    }
+    if (verbs->qp_type == IBV_QPT_XRC_RECV) {
+        return vw_close_target(verbs);
     }
     const struct vw_destroy_qp_request request = {.qp = verbs->handle};
     vw_finish_answers(hosted->session);

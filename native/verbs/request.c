@@ -2,7 +2,9 @@
 
 int vw_refuse_send(const struct vw_verbs_qp *qp, const struct ibv_send_wr *wr) {
     const uint32_t qpn = qp->verbs.qp_base.qp_num;
-    if (wr == NULL) {
+    if (qp->verbs.qp_base.qp_type == IBV_QPT_XRC_RECV) {
+        vw_explain("ibv_post_send: QP %u only receives; send on one of type IBV_QPT_XRC_SEND", qpn);
+    } else if (wr == NULL) {
         vw_explain("ibv_post_send: QP %u is not ready to send; move it to RTS first", qpn);
     } else if ((uint32_t)wr->opcode >= 32 || !(qp->opcodes >> wr->opcode & 1)) {
         vw_explain("ibv_post_send: the type of QP %u does not have opcode %d", qpn, wr->opcode);
@@ -40,5 +42,8 @@ void vw_write_particulars(const struct vw_verbs_qp *qp, const struct ibv_send_wr
                                                             .new_key = wr->bind_mw.rkey,
                                                             .access = info->mw_access_flags,
                                                             .window_type = wr->bind_mw.mw->type};
+    }
+    if (qp->hosted.core.xrc) {
+        vw_set_request_srq(request, wr->qp_type.xrc.remote_srqn);
     }
 }

@@ -3,7 +3,7 @@
 #define VERBWAY_VERBS_REQUEST_H
 
 #include "memory/guard.h"
-#include "transport/queues.h"
+#include "transport/xrc.h"
 #include "verbs/objects.h"
 
 enum {
@@ -15,7 +15,7 @@ enum {
 // Explains the refusal of a request, or with NULL that of any, and returns EINVAL.
 __attribute__((cold)) int vw_refuse_send(const struct vw_verbs_qp *qp, const struct ibv_send_wr *wr);
 
-// Writes what only datagrams, atomics and binds have.
+// Writes what only datagrams, atomics, binds and XRC have.
 void vw_write_particulars(const struct vw_verbs_qp *qp, const struct ibv_send_wr *wr, struct vw_request *request);
 
 // With the session's lock: 0 if the QP takes sends. In ERR it does, to flush them.
@@ -66,7 +66,7 @@ static inline int vw_write_request(const struct vw_verbs_qp *qp, const struct ib
                      (is_inline ? IBV_SEND_INLINE : 0) | (core->signals_all ? IBV_SEND_SIGNALED : 0);
     request->status = IBV_WC_SUCCESS;
     request->sge_count = is_inline ? 0 : (uint8_t)sge_count;
-    if (core->type == IBV_QPT_UD || wr->opcode > IBV_WR_RDMA_READ) {
+    if (core->type == IBV_QPT_UD || wr->opcode > IBV_WR_RDMA_READ || core->xrc) {
         vw_write_particulars(qp, wr, request);
     }
     vw_copy_sges((struct vw_sge *)(request + 1), wr->sg_list, request->sge_count);

@@ -97,6 +97,8 @@ export interface Route {
   to: Address | undefined;
   peerQpn: number;
   receivePsn: number;
+  /** `vw_leg` of native/abi/xrc.h, for an XRC leg. Its `qpn` is above the range of QPs. */
+  leg?: { srq: number; targetQpn: number; access: number; minRnrTimer: number } | undefined;
 }
 
 export interface DirectEnd extends ClientRef {

@@ -82,7 +82,11 @@ async function probeQps(calls: NicCalls, device: Real<'device'>): Promise<{ maxI
 function limitsOf(device: NicDescription, port: HostPort, maxInlineData: number): DeviceLimits {
   const soft = SOFT_DEVICE_LIMITS;
   const absent =
-    DeviceCap.SRQ_RESIZE | DeviceCap.MEM_WINDOW | DeviceCap.MEM_WINDOW_TYPE_2B | DeviceCap.MEM_MGT_EXTENSIONS;
+    DeviceCap.XRC |
+    DeviceCap.SRQ_RESIZE |
+    DeviceCap.MEM_WINDOW |
+    DeviceCap.MEM_WINDOW_TYPE_2B |
+    DeviceCap.MEM_MGT_EXTENSIONS;
   const hasSrq = device.maxSrq > 0;
   return {
     ...soft,

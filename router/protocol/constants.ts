@@ -1,6 +1,6 @@
 /** The values of <infiniband/verbs.h> that commands carry. */
 
-export const QpType = { RC: 2, UC: 3, UD: 4 } as const;
+export const QpType = { RC: 2, UC: 3, UD: 4, XRC_SEND: 9 } as const;
 export type QpTypeName = keyof typeof QpType;
 
 export const QpState = { RESET: 0, INIT: 1, RTR: 2, RTS: 3, SQD: 4, SQE: 5, ERR: 6 } as const;
@@ -49,6 +49,7 @@ export const DeviceCap = {
   RC_RNR_NAK_GEN: 1 << 12,
   SRQ_RESIZE: 1 << 13,
   MEM_WINDOW: 1 << 17,
+  XRC: 1 << 20,
   MEM_MGT_EXTENSIONS: 1 << 21,
   MEM_WINDOW_TYPE_2B: 1 << 24,
 } as const;

@@ -3,7 +3,7 @@ import type { Account } from './account.js';
 import type { Amounts } from './resources.js';
 
 /** Users come before what they use, so this is the order of teardown. */
-const KINDS = ['QP', 'MW', 'AH', 'SRQ', 'MR', 'CQ', 'PD'] as const;
+const KINDS = ['QP', 'MW', 'AH', 'SRQ', 'XRCD', 'MR', 'CQ', 'PD'] as const;
 export type Kind = (typeof KINDS)[number];
 
 /** How many objects are torn down in one turn of the scheduler. */

@@ -55,7 +55,13 @@ export class RoutedQp implements PlacedQp {
     this.#switching.channels[this.#spec.type === 'UD' ? 'revoke' : 'forget'](this);
     if (!this.#hasRoute) return;
     this.#hasRoute = false;
-    await this.#switching.engine.removeRoute(this.client.rings, this.qpNum);
+    const { engine } = this.#switching;
+    // A leg's library does not know of the reset, and would go on serving its channel.
+    const isLeg = this.#spec.targetQpn !== undefined;
+    await Promise.all([
+      engine.removeRoute(this.client.rings, this.qpNum),
+      isLeg && engine.postEvent(this.client.rings, QpEvent.SILENT_FAILURE, { qpn: this.qpNum }),
+    ]);
   }
 
   async check(): Promise<void> {}
@@ -82,10 +88,19 @@ export class RoutedQp implements PlacedQp {
   }
 
   #addRoute({ epoch, attr }: QpChange, to: Address | undefined): Promise<void> {
-    const { client, slot, type, pd } = this.#spec;
+    const { client, slot, type, pd, srq, targetQpn } = this.#spec;
+    const { qpAccessFlags: access, minRnrTimer } = attr;
+    const leg = srq && targetQpn !== undefined ? { srq: srq.handle, targetQpn, access, minRnrTimer } : undefined;
     this.#switching.channels.revoke(this);
     this.#hasRoute = true;
     const ends = { qpn: this.qpNum, to, peerQpn: attr.destQpNum, receivePsn: attr.rqPsn & 0xffffff };
-    return this.#switching.engine.addRoute(client.rings, { ...ends, type: QpType[type], pd: pd.handle, slot, epoch });
+    return this.#switching.engine.addRoute(client.rings, {
+      ...ends,
+      leg,
+      type: QpType[type],
+      pd: pd.handle,
+      slot,
+      epoch,
+    });
   }
 }

@@ -58,6 +58,8 @@ export interface QpSpec {
   readonly pd: Domain;
   readonly srq: SharedQueue | undefined;
   readonly cap: QpCapacity;
+  /** Makes it a leg of this XRC target, to `srq`. */
+  readonly targetQpn?: number;
 }
 
 export interface QpChange {

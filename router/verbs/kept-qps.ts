@@ -16,13 +16,21 @@ export interface KeptQp {
   peer?: KeptPeer | undefined;
 }
 
-interface Keeping {
+export interface Keeping {
   numbers: { claim(qpNum: number): boolean; release(qpNum: number): void };
   engine: Pick<Engine, 'awaitQps'>;
   tenants: { numberOf(tenant: string): number; report(change: Promise<unknown>): void };
 }
 
 const unclaimed = new WeakMap<Client, { qps: Map<number, KeptQp>; hasSlots: boolean }>();
+
+export function keptPeerOf(
+  client: Client,
+  { tenant, ip, endpointId, host, sourceIp }: Target,
+  qpNum: number,
+): KeptPeer {
+  return { tenant, ip, endpointId, host, sourceIp, isLocal: host === client.endpoint.host, qpNum };
+}
 
 export function keptQpKey(handle: number): string {
   return `qp/${handle}`;

@@ -57,6 +57,11 @@ export function checkLimit(name: string, value: number | bigint, most: number): 
   });
 }
 
+export function checkXrc({ capabilities }: DeviceLimits): void {
+  if (capabilities & DeviceCap.XRC) return;
+  throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path has no XRC; use dataPath: soft', { quiet: true });
+}
+
 export function checkPort(portNum: number, options?: { quiet: boolean }): void {
   if (portNum === PORT_NUMBER) return;
   throw new Refusal('EINVAL', 'bad_port', `the device has no port ${portNum}; use port ${PORT_NUMBER}`, options);

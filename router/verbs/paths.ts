@@ -37,7 +37,7 @@ function sourceOf(endpoint: Endpoint, { isGlobal, portNum, sgidIndex }: AddressV
   const table = gidTableOf(endpoint);
   const chosen = table[sgidIndex];
   if (chosen === undefined) {
-    throw new Refusal('EINVAL', 'bad_gid_index', `GID index ${sgidIndex} is empty; use 0 to ${table.length - 1}`);
+    throw new Refusal('ENODATA', 'bad_gid_index', `GID index ${sgidIndex} is empty; use 0 to ${table.length - 1}`);
   }
   const fits = isIpv6(chosen) === isIpv6(destination) && !isLoopback(chosen);
   return fits ? chosen : sourceAddressFor(endpoint, destination);
@@ -110,7 +110,15 @@ export class Paths {
     return { address: { endpoint: endpointKey(target.endpointId), link }, target };
   }
 
-  checkSameDataPath(endpoint: Endpoint, target: Target): void {
+  /** `find`, for a connected QP. */
+  async connect(endpoint: Endpoint, vector: AddressVector, lookUp?: LookUp): Promise<Required<Path>> {
+    const { address, target } = await this.find(endpoint, vector, lookUp);
+    if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');
+    this.#checkSameDataPath(endpoint, target);
+    return { address, target };
+  }
+
+  #checkSameDataPath(endpoint: Endpoint, target: Target): void {
     const theirs = target.local?.dataPath ?? this.#registry.tenant(target.tenant)?.settings.dataPath ?? 'soft';
     if (theirs === endpoint.dataPath) return;
     const message =

@@ -10,7 +10,7 @@ import {
 import { nameOf, QpType } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { CommandTable } from '../sessions/table.js';
-import { checkLimit, type DeviceLimits } from './limits.js';
+import { checkLimit, checkXrc, type DeviceLimits } from './limits.js';
 import { ProtectionDomain } from './memory.js';
 import type { Multicast } from './multicast.js';
 import type { Paths } from './paths.js';
@@ -38,17 +38,18 @@ export function addQpCommands(table: CommandTable, qps: QpTable, paths: Paths, m
   table.add(createQp, async (request, { context }) => {
     const type = nameOf(QpType, request.qpType);
     if (!type) {
-      const message = `QP type ${request.qpType} is not supported; use RC, UC or UD`;
+      const message = `QP type ${request.qpType} is not supported; use RC, UC, UD or XRC`;
       throw new Refusal('EOPNOTSUPP', 'unsupported', message, { quiet: true });
     }
     const pd = context.get(ProtectionDomain, request.pd);
+    if (type === 'XRC_SEND') checkXrc(pd.plane.limits);
     const settings = {
       type,
       pd,
       sendCq: context.get(CompletionQueue, request.sendCq),
       recvCq: context.get(CompletionQueue, request.recvCq),
       srq: request.srq === 0 ? undefined : context.get(SharedReceiveQueue, request.srq),
-      cap: grantCapacity(request.cap, request.srq !== 0, pd.plane.limits),
+      cap: grantCapacity(request.cap, request.srq !== 0 || type === 'XRC_SEND', pd.plane.limits),
     };
     const qp = await context.add(new QueuePair(settings, paths, qps));
     return { qp: qp.handle, qpNum: qp.qpNum, slot: qp.slot, cap: qp.settings.cap };

@@ -3,13 +3,13 @@ import { cuts, partyOf } from '../registry/policy.js';
 import type { Endpoint, Registry, Target } from '../registry/registry.js';
 import type { RefusalLog } from '../sessions/refusal-log.js';
 import type { Multicast } from './multicast.js';
-import type { QpObserver, QpSummary, QueuePair } from './queue-pair.js';
+import { type ListedQp, type QpObserver, type QpSummary, QueuePair } from './queue-pair.js';
 
 /** The QPs of all clients. It cuts those that policy no longer allows. */
 export class QpTable implements QpObserver {
-  readonly #byNumber = new Map<number, QueuePair>();
+  readonly #byNumber = new Map<number, ListedQp>();
   /** Those that a change of policy could concern. */
-  readonly #policed = new Set<QueuePair>();
+  readonly #policed = new Set<ListedQp>();
   readonly #registry: Registry;
   readonly #refusals: RefusalLog;
   readonly #multicast: Multicast;
@@ -22,28 +22,28 @@ export class QpTable implements QpObserver {
     registry.on('endpoint-readdressed', (endpoint, lost) => this.#cutFrom(endpoint, lost));
   }
 
-  added(qp: QueuePair): void {
+  added(qp: ListedQp): void {
     this.#byNumber.set(qp.qpNum, qp);
   }
 
-  checkAim({ client }: QueuePair, { endpointId, ip }: Target, qpNum: number): void {
+  checkAim({ client }: ListedQp, { endpointId, ip }: Target, qpNum: number): void {
     if (endpointId !== client.endpointId || this.find(endpointId, qpNum)) return;
     const mistake = this.#registry.resolver.mistakenFor(client.endpoint, ip);
     if (mistake) throw new Refusal('EHOSTUNREACH', mistake.reason, mistake.message);
   }
 
-  aimed(qp: QueuePair): void {
+  aimed(qp: ListedQp): void {
     const isPoliced = qp.target && (qp.target.tenant !== qp.client.tenant || this.#registry.policy.followsPods);
     this.#policed[isPoliced ? 'add' : 'delete'](qp);
   }
 
-  removed(qp: QueuePair): void {
-    this.#multicast.detachAll(qp);
+  removed(qp: ListedQp): void {
+    if (qp instanceof QueuePair) this.#multicast.detachAll(qp);
     this.#policed.delete(qp);
     this.#byNumber.delete(qp.qpNum);
   }
 
-  find(endpointId: string, qpNum: number): QueuePair | undefined {
+  find(endpointId: string, qpNum: number): ListedQp | undefined {
     const qp = this.#byNumber.get(qpNum);
     return qp?.client.endpointId === endpointId ? qp : undefined;
   }
@@ -64,9 +64,12 @@ export class QpTable implements QpObserver {
   /** The engine reports that a QP has gone to ERR by itself. */
   failed(ringsId: number, qpNum: number, reason: string): void {
     const qp = this.#byNumber.get(qpNum);
-    if (qp?.client.rings.id !== ringsId) return;
+    if (qp?.client.rings.id === ringsId) this.stopped(qp, reason);
+  }
+
+  stopped(qp: ListedQp, reason: string): void {
     qp.stop();
-    this.#record(qp, 'workRequest', new Refusal('EIO', 'qp_error', `QP ${qpNum} went to ERR: ${reason}`));
+    this.#record(qp, 'workRequest', new Refusal('EIO', 'qp_error', `QP ${qp.qpNum} went to ERR: ${reason}`));
   }
 
   #applyPolicy(): void {
@@ -94,7 +97,7 @@ export class QpTable implements QpObserver {
     }
   }
 
-  #record({ client }: QueuePair, command: string, refusal: Refusal): void {
+  #record({ client }: ListedQp, command: string, refusal: Refusal): void {
     this.#refusals.record({ tenant: client.tenant, endpoint: client.endpointId, command }, refusal);
   }
 }

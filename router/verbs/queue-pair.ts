@@ -3,10 +3,11 @@ import type { QpCapacity } from '../protocol/commands/verbs.js';
 import { nameOf, QpMask, QpState, type QpTypeName } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Target } from '../registry/registry.js';
+import type { Client } from '../sessions/client.js';
 import type { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
 import type { PlacedQp, QpChange, QpPath } from './data-plane.js';
-import { claimKeptQp, type KeptPeer, type KeptQp, keptQpKey } from './kept-qps.js';
+import { claimKeptQp, type KeptPeer, type KeptQp, keptPeerOf, keptQpKey } from './kept-qps.js';
 import type { ProtectionDomain } from './memory.js';
 import { VerbsObject } from './object.js';
 import type { Path, Paths } from './paths.js';
@@ -26,7 +27,7 @@ export interface QpSummary {
   endpoint: string;
   tenant: string;
   client: number;
-  type: 'RC' | 'UC' | 'UD';
+  type: QpTypeName | 'XRC_RECV';
   state: 'RESET' | 'INIT' | 'RTR' | 'RTS' | 'SQD' | 'SQE' | 'ERR';
   /** What its requests take now. */
   path: QpPath;
@@ -34,14 +35,36 @@ export interface QpSummary {
   peer?: { address: string; qpNum: number; endpoint: string; tenant: string };
 }
 
+/** A QP as policy and the operator see it: a `QueuePair`, or an XRC target. */
+export interface ListedQp {
+  readonly qpNum: number;
+  readonly client: Client;
+  readonly target: Target | undefined;
+  readonly isUsable: boolean;
+  fail(): void;
+  stop(): void;
+  summary(): QpSummary;
+}
+
 /** Follows the QPs of all clients. */
 export interface QpObserver {
-  added(qp: QueuePair): void;
+  added(qp: ListedQp): void;
   /** Its `target` has changed. */
-  aimed(qp: QueuePair): void;
-  removed(qp: QueuePair): void;
+  aimed(qp: ListedQp): void;
+  removed(qp: ListedQp): void;
   /** Throws if the QP is about to be aimed at its own endpoint, when another with that address was meant. */
-  checkAim(qp: QueuePair, target: Target, qpNum: number): void;
+  checkAim(qp: ListedQp, target: Target, qpNum: number): void;
+}
+
+export function summaryOf(
+  { qpNum, client }: ListedQp,
+  status: Pick<QpSummary, 'type' | 'state' | 'path'>,
+  peer: { target: Target; qpNum: number } | undefined,
+): QpSummary {
+  const summary = { qpNum, endpoint: client.endpointId, tenant: client.tenant, client: client.id, ...status };
+  if (!peer) return summary;
+  const { ip: address, endpointId: endpoint, tenant } = peer.target;
+  return { ...summary, peer: { address, qpNum: peer.qpNum, endpoint, tenant } };
 }
 
 /** The permission to reach one peer, or for UD to send and receive at all. Its queues and its state are the library's. */
@@ -138,14 +161,9 @@ export class QueuePair extends VerbsObject<PlacedQp> {
 
   /** The state and the path are as its library says, so they are for display only. */
   summary(): QpSummary {
-    const { qpNum, client } = this;
-    const shown = nameOf(QpState, client.board.qpStatus(this.slot).state);
+    const shown = nameOf(QpState, this.client.board.qpStatus(this.slot).state);
     const state = (this.#standing !== 'cut' && shown) || 'ERR';
-    const owner = { endpoint: client.endpointId, tenant: client.tenant, client: client.id };
-    const summary = { qpNum, ...owner, type: this.settings.type, state, path: this.active.path };
-    if (!this.#peer) return summary;
-    const { ip: address, endpointId: endpoint, tenant } = this.#peer.target;
-    return { ...summary, peer: { address, qpNum: this.#peer.qpNum, endpoint, tenant } };
+    return summaryOf(this, { type: this.settings.type, state, path: this.active.path }, this.#peer);
   }
 
   override deactivate(): Promise<void> {
@@ -171,7 +189,6 @@ export class QueuePair extends VerbsObject<PlacedQp> {
       return outside.connect();
     }
     const { address, target } = await this.#findPath(change);
-    if (!target) throw new Refusal('EINVAL', 'bad_attribute', 'only a UD QP can send to a multicast GID');
     if (!this.isUsable) throw new Refusal('EINVAL', 'bad_transition', 'the QP has failed; move it to RESET first');
     this.#observer.checkAim(this, target, change.attr.destQpNum);
     this.#peer = { target, qpNum: change.attr.destQpNum };
@@ -180,7 +197,7 @@ export class QueuePair extends VerbsObject<PlacedQp> {
     await active.connect(change, target, address);
   }
 
-  async #findPath({ attr: { ahAttr, destQpNum } }: QpChange): Promise<Path> {
+  async #findPath({ attr: { ahAttr, destQpNum } }: QpChange): Promise<Required<Path>> {
     const { endpoint, isReturning } = this.client;
     const kept = this.#keptPeer;
     if (kept && isReturning && kept.qpNum === destQpNum && kept.ip === ipOfGid(ahAttr.dgid)) {
@@ -190,9 +207,7 @@ export class QueuePair extends VerbsObject<PlacedQp> {
         throw error;
       });
     }
-    const path = await this.#paths.find(endpoint, ahAttr, { withoutLink: this.active.path === 'nic' });
-    if (path.target) this.#paths.checkSameDataPath(endpoint, path.target);
-    return path;
+    return this.#paths.connect(endpoint, ahAttr, { withoutLink: this.active.path === 'nic' });
   }
 
   #save(): void {
@@ -203,9 +218,6 @@ export class QueuePair extends VerbsObject<PlacedQp> {
   }
 
   #describePeer(): KeptPeer | undefined {
-    if (!this.#peer) return this.#keptPeer;
-    const { tenant, ip, endpointId, host, sourceIp } = this.#peer.target;
-    const isLocal = host === this.client.endpoint.host;
-    return { tenant, ip, endpointId, host, sourceIp, isLocal, qpNum: this.#peer.qpNum };
+    return this.#peer ? keptPeerOf(this.client, this.#peer.target, this.#peer.qpNum) : this.#keptPeer;
   }
 }

@@ -42,18 +42,24 @@ export class SharedReceiveQueue extends VerbsObject {
   }
 }
 
+/** The arguments for a `SharedReceiveQueue`. */
+export function grantSrq(
+  pd: ProtectionDomain,
+  asked: { maxWr: number; maxSge: number },
+): [ProtectionDomain, number, number] {
+  checkLimit('max_wr', asked.maxWr, pd.plane.limits.maxSrqDepth);
+  checkLimit('max_sge', asked.maxSge, pd.plane.limits.maxSrqSge);
+  return [pd, asked.maxWr, Math.max(asked.maxSge, 1)];
+}
+
 export function addQueueCommands(table: CommandTable): void {
   table.add(createCq, async (_, { client, context }) => ({
     cq: (await context.add(new CompletionQueue(client))).handle,
   }));
   table.add(destroyCq, ({ cq }, { context }) => context.destroy(CompletionQueue, cq));
 
-  table.add(createSrq, async ({ pd, maxWr, maxSge }, { context }) => {
-    const domain = context.get(ProtectionDomain, pd);
-    const { limits } = domain.plane;
-    checkLimit('max_wr', maxWr, limits.maxSrqDepth);
-    checkLimit('max_sge', maxSge, limits.maxSrqSge);
-    const srq = new SharedReceiveQueue(domain, maxWr, Math.max(maxSge, 1));
+  table.add(createSrq, async (request, { context }) => {
+    const srq = new SharedReceiveQueue(...grantSrq(context.get(ProtectionDomain, request.pd), request));
     await context.add(srq);
     return { srq: srq.handle, maxWr: srq.maxWr, maxSge: srq.maxSge };
   });

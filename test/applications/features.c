@@ -260,6 +260,35 @@ static void type_2_window(void) {
     CHECK_EQ(succeeded(&far).opcode, IBV_WC_LOCAL_INV);
 }
 
+static void xrc(void) {
+    CONNECT(0);
+    struct ibv_xrcd *domain = ibv_open_xrcd(far.context, &(struct ibv_xrcd_init_attr){3, -1, O_CREAT});
+    UNLESS_REFUSED(domain);
+    struct ibv_srq_init_attr_ex srq = {.attr = {1, 1, 0},
+                                       .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                                    IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                                       .srq_type = IBV_SRQT_XRC,
+                                       .pd = far.pd,
+                                       .xrcd = domain,
+                                       .cq = far.cq};
+    struct ibv_qp_init_attr_ex target = {
+        .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
+    CHECK((far.srq = ibv_create_srq_ex(far.context, &srq)) && (far.qp = ibv_create_qp_ex(far.context, &target)));
+    peer_to_init(&far);
+    near.options.type = IBV_QPT_XRC_SEND;
+    peer_new_qp(&near);
+    near.options.type = IBV_QPT_RC;
+    OK(peer_to_rtr(&far, peer_card(&near)) || peer_to_rtr(&near, peer_card(&far)));
+    peer_to_rts(&near);
+    post_receive(&far, 0, 0, BYTES);
+    struct ibv_sge range = peer_range(&near, 0, BYTES);
+    struct ibv_send_wr request = peer_request(&near, IBV_WR_SEND, &range, 0);
+    OK(ibv_get_srq_num(far.srq, &request.qp_type.xrc.remote_srqn));
+    post_request(&near, request);
+    succeeded(&near);
+    CHECK(succeeded(&far).byte_len == BYTES && has_pattern(far.memory, BYTES, 1));
+}
+
 // For these it is enough to ask: the table says "no" everywhere, so success would be news.
 #define ASK(name, call)                                                                                                \
     static void name(void) {                                                                                           \
@@ -268,7 +297,6 @@ static void type_2_window(void) {
     }
 ASK(dmabuf, ibv_reg_dmabuf_mr(near.pd, 0, 0, 0, -1, 0))
 ASK(device_memory, ibv_alloc_dm(near.context, &(struct ibv_alloc_dm_attr){.length = 64}))
-ASK(xrc, ibv_open_xrcd(near.context, &(struct ibv_xrcd_init_attr){3, -1, O_CREAT}))
 ASK(raw_packet, create_qp(IBV_QPT_RAW_PACKET, 0) || ibv_create_flow(near.qp, &(struct ibv_flow_attr){0}))
 ASK(tag_matching, ibv_create_srq_ex(near.context, &(struct ibv_srq_init_attr_ex){
                                                       .comp_mask = 3, .srq_type = IBV_SRQT_TM, .pd = near.pd}))

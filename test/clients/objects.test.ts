@@ -113,7 +113,7 @@ describe.runIf(needs('userns'))('verbs commands', () => {
       ['no state', { qpState: 9 }, 'EINVAL', /qpState is 9/],
       ['a QP number of over 24 bits', { destQpNum: 1 << 24 }, 'EINVAL', /destQpNum is 16777216/],
       ['no GRH', { ahAttr: { portNum: 1 } }, 'EINVAL', /no GRH given.*pass a GID index/],
-      ['an empty GID index', { ahAttr: { ...rtr.ahAttr, sgidIndex: 4 } }, 'EINVAL', /use 0 to 3/],
+      ['an empty GID index', { ahAttr: { ...rtr.ahAttr, sgidIndex: 4 } }, 'ENODATA', /use 0 to 3/],
       ['an unknown address', { ahAttr: vectorTo('10.9.9.9') }, 'EHOSTUNREACH', /10\.9\.9\.9/],
       ['a multicast address', { ahAttr: vectorTo('ff0e::1') }, 'EINVAL', /only a UD QP/],
     ])('explains %s, and stays as it was', async (_, change, errno, explanation) => {

@@ -19,6 +19,12 @@ export const PINGPONG_CASES = [
   'ibv_rc_pingpong -g 0 -N',
 ];
 
+/** The NIC path has no XRC. */
+export const XRC_CASES = [
+  ...product(['ibv_xsrq_pingpong -g 0 -n 1000'], ['', '-e']),
+  ...product([...perftest(EVERY, ['bw']), 'ib_send_lat'], ['-c XRC']),
+];
+
 export const PERFTEST_CASES = [
   ...product(perftest(EVERY, BOTH), ['', '-x 3', '-R']),
   ...product(perftest(EVERY, ['bw']), ['-b', '-q 16']),
@@ -35,7 +41,7 @@ export async function runCase(pair: SitePair, command: string, timeoutMs?: numbe
   if (argv[0].startsWith('ibv_')) {
     const output = await runPair(pair, argv, timeoutMs);
     for (const text of [output.server, output.client]) {
-      assert.match(text, /1000 iters in/);
+      assert.match(text, argv[0].includes('xsrq') ? /^success$/m : /1000 iters in/);
       assert.doesNotMatch(text, /invalid data/);
     }
     return;

@@ -39,7 +39,7 @@ CASE(transitions_refuse_values_out_of_range) {
     REFUSE_CHANGE(&peer, to_rtr, change.attr.qp_state = 9, EINVAL);
     REFUSE_CHANGE(&peer, to_rtr, change.mask &= ~IBV_QP_DEST_QPN, EINVAL);
     REFUSE_CHANGE(&peer, to_rtr, change.mask |= IBV_QP_QKEY, EINVAL);
-    REFUSE_CHANGE(&peer, to_rtr, change.mask |= IBV_QP_ALT_PATH, EOPNOTSUPP);
+    REFUSE_CHANGE(&peer, to_rtr, change.mask |= IBV_QP_ALT_PATH, EINVAL);
     REFUSE_CHANGE(&peer, to_rtr, change.attr.path_mtu = 6, EINVAL);
     REFUSE_CHANGE(&peer, to_rtr, change.attr.max_dest_rd_atomic = device.max_qp_rd_atom + 1, EINVAL);
     REFUSE_CHANGE(&peer, to_rtr, change.attr.min_rnr_timer = 32, EINVAL);

@@ -12,6 +12,17 @@ const ACKS_ARE_THE_DEVICES = Object.fromEntries(
     "The device acknowledges, with no help from the library's thread.",
   ]),
 );
+const NO_XRC = Object.fromEntries(
+  [
+    'xrc_carries_every_operation',
+    'an_xrc_target_serves_the_srqs_of_two_processes_in_order',
+    'an_xrc_target_outlives_its_creator_while_another_process_holds_it',
+    'an_xrc_srq_that_has_gone_fails_only_what_is_sent_to_it',
+    'an_xrc_target_reaches_no_srq_of_another_domain',
+    'a_refused_xrc_request_fails_the_target_which_works_again_after_a_reset',
+    'xrc_domains_open_and_close_as_the_kernels_do',
+  ].map((name) => [name, 'The NIC path has no XRC, and does not advertise it.']),
+);
 const MAPPED = {
   a_shared_mapping_registers: 'Replacing shared pages would end their sharing, so such a range is refused.',
   a_range_unmapped_since_registration_gives_an_error_and_no_crash:
@@ -32,6 +43,7 @@ export const EXCEPTIONS: Record<Configuration, Record<string, string>> = {
   nic: {
     ...MAPPED,
     ...ACKS_ARE_THE_DEVICES,
+    ...NO_XRC,
     ...Object.fromEntries(LARGE_CASES.map((name) => [name, TOO_LARGE])),
     keys_follow_no_pattern: "The keys are the device's.",
     a_type_1_window_opens_its_range_only: NO_WINDOWS,

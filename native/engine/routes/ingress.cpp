@@ -1,6 +1,7 @@
 #include "engine/routes/ingress.h"
 
 #include "engine/routes/mapped.h"
+#include "engine/routes/xrc.h"
 
 namespace verbway {
 
@@ -21,7 +22,11 @@ Taken Ingress::take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos
         return Taken::kDone;
     }
     packet.flags = (packet.flags & ~(VW_UNRELIABLE | VW_SERVED)) | (route->spec.type == IBV_QPT_UC ? VW_UNRELIABLE : 0);
-    packet.served = 0;
+    if (route->spec.xrc == VW_XRC_INITIATOR && lane == VW_LANE_REQUESTS) [[unlikely]] {
+        xrc::aim(*route, packet.destination_qpn);
+    } else {
+        packet.served = 0;
+    }
     if (route->is_datagram()) {
         return lane == VW_LANE_DATAGRAMS && packet.type == VW_DATAGRAM
                    ? take_datagram(*route, packet, payload, usage, waiter)

@@ -61,6 +61,9 @@ void Switch::write_owed(Route &route) {
 }
 
 void Switch::tell(Route &route, uint8_t type, uint8_t code, uint32_t psn, uint32_t immediate) {
+    if (code == VW_NAK_LOST && route.spec.xrc == VW_XRC_INITIATOR) {
+        route.datagram_peers.clear(); // its library gives up the grants of all its legs
+    }
     owe(route.owed, kind_of(type, code), {psn, immediate, code});
     write_owed(route);
 }
@@ -160,7 +163,7 @@ void Switch::add_route(Client &client, const RouteSpec &spec) {
     if (Route *old = client.find(spec.qpn); old != nullptr && old->spec.epoch == spec.epoch) {
         serving = std::move(old->serving); // only its address changes
     }
-    if (!serving && client.mapped && spec.type != IBV_QPT_UD) {
+    if (!serving && client.mapped && spec.type != IBV_QPT_UD && spec.xrc == VW_NOT_XRC) {
         serving = std::make_unique<Serving>(Serving{spec.receive_psn, spec.receive_psn});
     }
     remove_route(client, spec.qpn);
@@ -253,7 +256,10 @@ bool Switch::go_direct(DirectEnd from, DirectEnd to, uint32_t channel, uint32_t 
     const bool agree = is_datagram ? to.route.is_datagram() && handle != from.route.client.address_handles.end() &&
                                          handle->second.pd == from.route.spec.pd &&
                                          find_local(handle->second.address.to, to.route.spec.qpn) == &to.route
-                                   : peer_of(from.route) == &to.route && peer_of(to.route) == &from.route;
+                                   : peer_of(to.route) == &from.route &&
+                                         (from.route.spec.xrc == VW_XRC_INITIATOR
+                                              ? find_local(from.route.spec.to, to.route.spec.qpn) == &to.route
+                                              : peer_of(from.route) == &to.route);
     if (!agree || !from.route.client.port.has_room_for(2) || !to.route.client.port.has_room_for(2)) {
         from.route.requests = 0;
         from.route.datagram_peers.erase(to.route.spec.qpn);

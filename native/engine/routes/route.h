@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "abi/xrc.h"
 #include "engine/ports/port.h"
 #include "engine/routes/arrivals.h"
 #include "engine/routes/endpoint.h"
@@ -25,6 +26,8 @@ struct RouteSpec {
     Destination to; // these three: for RC and UC
     uint32_t peer_qpn = 0;
     uint32_t receive_psn = 0;
+    vw_xrc_role xrc = VW_NOT_XRC; // with the type RC
+    vw_leg leg{};
 };
 
 struct Client;
@@ -115,6 +118,7 @@ struct Route {
     bool has_sent = false;
     bool has_failed = false;
     bool has_overanswered = false;
+    bool is_unannounced = spec.xrc == VW_XRC_LEG;
     bool is_paused = false; // its peer's process is behind, on another host
 
     Hold inbound;  // refused by its own port
@@ -129,7 +133,7 @@ struct Route {
         uint32_t address_handle;
         uint32_t until_busy;
     };
-    std::unordered_map<uint32_t, DatagramPeer> datagram_peers; // on this host, by QP number
+    std::unordered_map<uint32_t, DatagramPeer> datagram_peers; // on this host, by QP number; or XRC legs
 };
 
 struct Client {

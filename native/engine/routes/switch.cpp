@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/routes/mapped.h"
+#include "engine/routes/xrc.h"
 
 namespace verbway {
 
@@ -51,7 +52,7 @@ bool hears(const Route &route, const Frame &frame, LinkId link) {
         return route.is_datagram() && packet.type == VW_DATAGRAM;
     }
     return frame.source == route.spec.to.endpoint && link == route.spec.to.link &&
-           packet.source_qpn == route.spec.peer_qpn &&
+           (packet.source_qpn == route.spec.peer_qpn || xrc::is_answer_from_leg(route, packet)) &&
            (packet.type == VW_NAK || ((packet.flags & VW_UNRELIABLE) == 0) == (route.spec.type == IBV_QPT_RC));
 }
 
@@ -264,7 +265,11 @@ bool Switch::deliver_request(Route &to, const Parcel &parcel) {
         return serve_mapped(to, parcel, bytes);
     }
     Port &port = to.client.port;
-    const Admission admission = port.admit(request, parcel.waiter);
+    Admission admission = port.admit(request, parcel.waiter);
+    if (to.is_unannounced && admission == Admission::kGo) [[unlikely]] {
+        xrc::announce(to);
+        admission = port.admit(request, parcel.waiter);
+    }
     if (admission != Admission::kGo) {
         if (admission == Admission::kRefuse) {
             to.inbound.refuse(request, &port);
@@ -282,7 +287,8 @@ bool Switch::deliver_request(Route &to, const Parcel &parcel) {
     to.response_bytes_allowed =
         std::min(to.response_bytes_allowed + response_bytes,
                  kMostResponseBytes + (to.spec.to.link != kThisHost ? VW_LINK_WINDOW_BYTES : 0));
-    if (parcel.from != nullptr && parcel.from->requests < kBusyRequests && ++parcel.from->requests == kBusyRequests) {
+    if (parcel.from != nullptr && (to.spec.xrc == VW_XRC_LEG || (parcel.from->requests < kBusyRequests &&
+                                                                 ++parcel.from->requests == kBusyRequests))) {
         count_busy(*parcel.from, to, 0);
     }
     return true;
@@ -367,7 +373,7 @@ void Switch::count_busy(Route &from, const Route &to, uint32_t address_handle) {
         return;
     }
     try {
-        if (from.is_datagram()) {
+        if (from.is_datagram() || from.spec.xrc == VW_XRC_INITIATOR) {
             auto place = from.datagram_peers.find(to.spec.qpn);
             if (place == from.datagram_peers.end()) {
                 if (from.datagram_peers.size() == kMostDatagramPeers) {

@@ -16,8 +16,15 @@ import {
 import { memoryCommands, memoryConstants } from './memory.js';
 import { DataPath, declaration, Lifeline, MemoryMode, sessionCommands } from './session.js';
 import { verbsCommands } from './verbs.js';
+import { xrcCommands } from './xrc.js';
 
-export const allCommands: readonly Command[] = [...sessionCommands, ...verbsCommands, ...cmCommands, ...memoryCommands];
+export const allCommands: readonly Command[] = [
+  ...sessionCommands,
+  ...verbsCommands,
+  ...xrcCommands,
+  ...cmCommands,
+  ...memoryCommands,
+];
 
 /** Records that travel outside commands. */
 export const sharedStructs: readonly Struct<unknown>[] = [cmEvent, declaration];

@@ -1,5 +1,5 @@
 /**
- * Verbs commands: codes 16 to 63. Enumerations, flags and masks have the values of <infiniband/verbs.h>.
+ * Verbs commands: codes 16 to 55. Enumerations, flags and masks have the values of <infiniband/verbs.h>.
  * A handle is never zero, is unique in its connection whatever its kind, and works only in its own context.
  */
 import { bool, bytes, struct, u8, u16, u32, u64, type ValueOf } from '../layout.js';
@@ -30,7 +30,7 @@ const qpCapacity = struct('qp_capacity', {
 });
 
 /** What the router or a device needs of `ibv_qp_attr`. The library keeps the rest, and checks the transition. */
-const qpAttributes = struct('qp_attributes', {
+export const qpAttributes = struct('qp_attributes', {
   qpState: u32({ max: 6 }),
   pathMtu: u32(),
   rqPsn: u32(),
