@@ -23,6 +23,7 @@ for job in "$@"; do
         packages+=(openssh-server openssh-client libcap2-bin valgrind)
         packages+=(python3-pyverbs rdma-core iperf3 libfabric-bin ucx-utils openmpi-bin)
         conda_environments+=('fabrics ucx=1.22.0 libfabric=2.6.0')
+        conda_environments+=('openmpi openmpi=5.0.11 ucx=1.22.0' 'mpich mpich=5.0.2 ucx=1.22.0' 'osu --no-deps mvapich=4.1')
         build_flags+=(--sanitized)
         ;;
     long)
@@ -32,7 +33,7 @@ for job in "$@"; do
         ;;
     lint) packages+=(clang-format clang-tidy) ;;
     bench)
-        packages+=(iperf3 sockperf ucx-utils openmpi-bin etcd-server runc runsc busybox-static)
+        packages+=(iperf3 sockperf ucx-utils openmpi-bin openssh-server openssh-client etcd-server runc runsc busybox-static)
         conda_environments+=("kubernetes ${kubernetes[*]}")
         ;;
     hardware) packages+=(qemu-system-x86 busybox-static cpio kmod xz-utils etcd-server runc podman ibverbs-providers) ;;

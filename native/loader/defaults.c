@@ -8,8 +8,10 @@ static const char *const defaults[] = {
     // Empty means every component. Debian's openmpi-mca-params.conf excludes UCX.
     "OMPI_MCA_pml=",
     "OMPI_MCA_osc=",
-    // With its newer protocols, UCX fences by a READ with a key that only mlx5 has.
-    "UCX_PROTO_ENABLE=n",
+    // UCX's strong fence is a READ with a key that only mlx5 has. The weak one orders each connection.
+    "UCX_FENCE_MODE=weak",
+    // For its atomics, MPICH would rank libfabric's sockets provider above verbs.
+    "MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS=0",
     // The device cannot reach GPU memory, whatever modules the host has loaded.
     "NCCL_NET_GDR_LEVEL=LOC",
     "UCX_IB_GPU_DIRECT_RDMA=no",

@@ -3,7 +3,6 @@ import { beforeAll, describe, expect, it } from 'vitest';
 import { finishPair } from '../programs/pair.js';
 import {
   built,
-  eventually,
   needs,
   oneHost,
   pairWith,
@@ -13,8 +12,9 @@ import {
   tool,
   twoHosts,
 } from '../support/index.js';
+import { SSHD } from '../support/sshd.js';
 import { suiteScope } from '../support/vitest.js';
-import { allReduce } from './mpi.js';
+import { expectRight, type MpiRun, mpiHosts, SYSTEM_OPEN_MPI } from './mpi.js';
 
 // conda-forge's libfabric comes without programs, so Debian's fi_pingpong is made to load it.
 const LIBFABRICS = [
@@ -105,24 +105,18 @@ describe.each(SETUPS.filter(({ way }) => way !== 'two hosts' || needs('etcd')))(
     });
   });
 
-  describe.runIf(needs('root', 'mpirun', built('all-reduce'))).each(memories)('Open MPI, %s', (memory) => {
-    it.each([
-      ['UCX', '--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self'],
-      ['libfabric', '--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm'],
-    ])('all-reduces over %s', async (_, transport) => {
-      const tenant = tenantFor(memory);
-      const posted = () =>
-        Promise.all(
-          [pair.server, pair.client].map(({ router }) =>
-            router.metric('verbway_tenant_posted_bytes_total', { tenant }),
-          ),
-        );
-      const before = await posted();
-      const output = await allReduce(scope, pairWith(pair, { memory, tenant }), transport.split(' '));
-      expect(output.trim().split('\n').sort()).toEqual([0, 1, 2, 3].map((rank) => `rank ${rank} of 4 is right`));
-      // Four vectors of 1 MiB must have left each host, and MPI must not have found another way for them.
-      await eventually(async () => (await posted()).every((bytes, index) => bytes - before[index] > 4 << 20));
+  describe.runIf(needs('root', 'mpirun', SSHD, built('mpi-checks'))).each(memories)('Open MPI, %s', (memory) => {
+    let sites: SitePair;
+    let mpirun: MpiRun;
+    beforeAll(async () => {
+      sites = memory === 'staged' ? resident : pairWith(pair, { memory, tenant: tenantFor(memory) });
+      mpirun = await mpiHosts(scope, sites);
     });
+
+    it.each([
+      ['as it comes', []],
+      ['over libfabric', '--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm'.split(' ')],
+    ])('%s', (_, flags) => expectRight(sites, 2, () => mpirun(SYSTEM_OPEN_MPI, [...flags, built('mpi-checks')])));
   });
 
   it.each(memories)('a program that works as NCCL does, %s', async (memory) => {

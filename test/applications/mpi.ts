@@ -1,37 +1,78 @@
-import { writeFileSync } from 'node:fs';
+import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { built, type Scope, type Site, type SitePair, VERBWAY } from '../support/index.js';
+import { eventually, type RunOptions, run, type Scope, Site, type SitePair, tool } from '../support/index.js';
+import { Ssh } from '../support/sshd.js';
 
-const quoted = (argv: string[]) => argv.map((word) => `'${word.replaceAll("'", `'\\''`)}'`).join(' ');
-
-/** What stands in for ssh: runs a shell command at a site, under `verbway run` and a host name of its own. */
-function remoteShell(site: Site, name: string) {
-  const memory = ['--memory', site.options.memory ?? 'staged', '--tenant', site.options.tenant ?? 'default'];
-  const verbwayRun = ['env', `VERBWAY_RUN_DIR=${site.router.runDir}`, ...VERBWAY, 'run', ...memory, '--'];
-  const named = ['unshare', '--uts', 'sh', '-c', `hostname ${name} && exec "$@"`, 'sh'];
-  return `${site.address}) shift; exec ${quoted(site.namespace.command([...named, ...verbwayRun]))} sh -c "$*" ;;`;
+/** An MPI library, and the flags that say no more than where the ranks run. */
+export interface Mpi {
+  launcher: string;
+  placing(hosts: string[]): string[];
 }
 
-/** Runs a job with some ranks at each site, and gives what they print. */
-export function mpirun(scope: Scope, pair: SitePair, argv: string[], ranksPerSite: number, timeoutMs?: number) {
-  const directory = scope.directory();
-  const agent = join(directory, 'remote-shell');
-  const cases = [remoteShell(pair.server, 'first'), remoteShell(pair.client, 'second')];
-  writeFileSync(agent, `#!/bin/sh\ncase $1 in\n${cases.join('\n')}\nesac\n`, { mode: 0o755 });
-  const launch = [
-    ...['--allow-run-as-root', '--bind-to', 'none', '--mca', 'plm_rsh_agent', agent],
-    ...[
-      '--host',
-      `${pair.server.address}:${ranksPerSite},${pair.client.address}:${ranksPerSite}`,
-      '-n',
-      String(2 * ranksPerSite),
-    ],
-  ];
-  // mpirun sits at the server's address, and starts that site's ranks itself.
-  return pair.server.start(['mpirun', ...launch, ...argv], { env: { TMPDIR: directory } }).succeeded(timeoutMs);
+// Both hosts have the same cores, so no rank is bound.
+const openMpi = (launcher: string): Mpi => ({
+  launcher,
+  placing: (hosts) => ['--allow-run-as-root', '--bind-to', 'none', '--host', hosts.join(',')],
+});
+export const SYSTEM_OPEN_MPI = openMpi('mpirun');
+export const OPEN_MPI = openMpi(tool('openmpi', 'bin/mpirun'));
+export const MPICH: Mpi = { launcher: tool('mpich', 'bin/mpiexec'), placing: (hosts) => ['-hosts', hosts.join(',')] };
+
+/** Builds mpi-checks.c against one of conda-forge's libraries. */
+export async function buildChecks(scope: Scope, { launcher }: Mpi) {
+  const [prefix, program] = [join(launcher, '../..'), join(scope.directory(), 'mpi-checks')];
+  const library = [`-I${prefix}/include`, `-L${prefix}/lib`, `-Wl,-rpath,${prefix}/lib`, '-lmpi'];
+  await run(['cc', '-O1', '-o', program, join(import.meta.dirname, 'mpi-checks.c'), ...library]);
+  return program;
 }
 
-/** all-reduce.c, with two ranks at each site. */
-export function allReduce(scope: Scope, pair: SitePair, transport: string[]) {
-  return mpirun(scope, pair, [...transport, built('all-reduce')], 2);
+/** A site that passes for a machine of its own: UCX shares memory within an IPC namespace, and MPI within a host name. */
+export class Machine extends Site {
+  constructor(private readonly site: Site) {
+    super(site.router, site.namespace, site.options);
+  }
+
+  override start(argv: string[], options?: RunOptions) {
+    const named = ['sh', '-c', `hostname ${this.address} && exec "$@"`, 'sh'];
+    return this.site.start(['unshare', '--uts', '--ipc', ...named, ...argv], options);
+  }
+}
+
+/** Gives what `action` does, once the counters of the sites' routers show `bytes` more. */
+export async function throughVerbway<T>({ server, client }: SitePair, bytes: number, action: () => Promise<T>) {
+  const labels = { tenant: server.options.tenant ?? 'default' };
+  const posted = async () => {
+    const routers = [...new Set([server.router, client.router])];
+    const totals = await Promise.all(
+      routers.map((router) => router.metric('verbway_tenant_posted_bytes_total', labels)),
+    );
+    return totals.reduce((sum, total) => sum + total);
+  };
+  const before = await posted();
+  const result = await action();
+  await eventually(async () => {
+    const moved = (await posted()) - before;
+    assert.ok(moved >= bytes, `only ${moved} bytes went through Verbway`);
+  }, 10_000);
+  return result;
+}
+
+/** Starts sshd at the client's site. Gives the function that runs a job from the server's, with ranks at both. */
+export async function mpiHosts(scope: Scope, pair: SitePair) {
+  const ssh = await Ssh.create(scope);
+  await ssh.serve(new Machine(pair.client));
+  const env = { TMPDIR: scope.directory(), PATH: `${ssh.binDirectory}:${process.env.PATH}` };
+  return (mpi: Mpi, argv: string[], ranksPerSite = 1, timeoutMs?: number) => {
+    const hosts = [pair.server, pair.client].map(({ address }) => `${address}:${ranksPerSite}`);
+    const launch = [mpi.launcher, ...mpi.placing(hosts), '-n', String(2 * ranksPerSite)];
+    return new Machine(pair.server).start([...launch, ...argv], { env }).succeeded(timeoutMs);
+  };
+}
+export type MpiRun = Awaited<ReturnType<typeof mpiHosts>>;
+
+/** For a job of mpi-checks. Between the sites it sends and reduces 8 MiB each, and 6 MiB go through windows. */
+export async function expectRight(pair: SitePair, ranks: number, job: () => Promise<string>) {
+  const output = await throughVerbway(pair, 20 << 20, job);
+  const verdicts = Array.from({ length: ranks }, (_, rank) => `rank ${rank} of ${ranks} is right`);
+  assert.deepEqual(output.trim().split('\n').sort(), verdicts);
 }

@@ -14,6 +14,7 @@ import { Traffic } from '../traffic/index.js';
 import { DEVICES, type Fabric, ON_NIC, packetsReceived, realObjects, startFabric, takeDeviceDown } from './fabric.js';
 import { defineOutsideCases } from './outside.js';
 import { finishOverCm, PERFTESTS, PINGPONGS, runPerftest, runPingpong } from './programs.js';
+import './verbs-walks.js';
 
 const LARGEST_MTU = 4096;
 const PATIENCE_MS = 120_000;

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
-import { mpirun } from '../applications/mpi.js';
+import { mpiHosts, SYSTEM_OPEN_MPI } from '../applications/mpi.js';
 import { freshPort } from '../cm/shell.js';
 import { Random } from '../hostile/random.js';
 import { aided, listening } from '../programs/stock-aid.js';
@@ -84,8 +84,8 @@ async function churn(pair: SitePair): Promise<Workload> {
 async function allReduce(scope: Scope, pair: SitePair): Promise<Workload> {
   const [rounds, stop] = ['rounds', 'stop'].map((name) => join(scope.directory(), name));
   writeFileSync(rounds, Buffer.alloc(8));
-  const transport = '--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self'.split(' ');
-  const job = mpirun(scope, pair, [...transport, built('all-reduce-loop'), rounds, stop], 1, TIMEOUT_MS);
+  const mpirun = await mpiHosts(scope, pair);
+  const job = mpirun(SYSTEM_OPEN_MPI, [built('all-reduce-loop'), rounds, stop], 1, TIMEOUT_MS);
   job.catch(() => {});
   const count = () => readFileSync(rounds).readUInt32LE();
   return {
