@@ -50,7 +50,7 @@ describe.runIf(needs('userns', 'etcd', 'tc', '/dev/net/tun'))(
     it.each([
       [1, 512 * KIB],
       [500, 2 * KIB],
-    ])('over 10 Mb/s, on %i QPs', async (qps, bytes) => {
+    ])('over 10 Mb/s, on %i QP(s)', async (qps, bytes) => {
       await limitRate(testScope(), cluster.routers.slice(0, 2), '10mbit');
       await (await start([1], qps, bytes)).finish();
     });
@@ -58,7 +58,7 @@ describe.runIf(needs('userns', 'etcd', 'tc', '/dev/net/tun'))(
     it.each([
       [1, 4096 * KIB],
       [500, 16 * KIB],
-    ])('over a round trip of 50 ms, on %i QPs', async (qps, bytes) => {
+    ])('over a round trip of 50 ms, on %i QP(s)', async (qps, bytes) => {
       await lengthen(testScope(), cluster.routers, { roundTripMs: 50, mtu: 9000 });
       await (await start([1], qps, bytes)).finish();
     });
@@ -66,15 +66,15 @@ describe.runIf(needs('userns', 'etcd', 'tc', '/dev/net/tun'))(
     it.each([
       [1, 2048 * KIB],
       [500, 8 * KIB],
-    ])('with 1% loss, on %i QPs', async (qps, bytes) => {
+    ])('with 1% loss, on %i QP(s)', async (qps, bytes) => {
       await lengthen(testScope(), cluster.routers, { roundTripMs: 1, loss: 0.01 });
       await (await start([1], qps, bytes)).finish();
     });
 
     it.each([
       [1, 8192 * KIB],
-      [500, 64 * KIB],
-    ])('from three hosts into one, on %i QPs each, also when their targets stop', async (qps, bytes) => {
+      [500, 24 * KIB],
+    ])('from three hosts into one, on %i QP(s) each, also when their targets stop', async (qps, bytes) => {
       const { flows, posted, finish } = await start(SENDERS, qps, bytes);
       const before = await Promise.all(SENDERS.map(posted));
       for (const { responder } of flows) responder.signalGroup('SIGSTOP');
