@@ -1,10 +1,24 @@
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
+import { Image } from '../cdi/image.js';
+import { Podman } from '../cdi/podman.js';
 import { runPair } from '../programs/pair.js';
 import { routersOf, stopRoutersLater } from '../run/auto-started.js';
-import { eventually, type Namespace, namespacePair, needs, ROOT, run, type Site } from '../support/index.js';
-import { suiteScope } from '../support/vitest.js';
+import {
+  built,
+  eventually,
+  type Namespace,
+  namespacePair,
+  needs,
+  type Program,
+  ROOT,
+  Router,
+  run,
+  type Site,
+} from '../support/index.js';
+import { suiteScope, testScope } from '../support/vitest.js';
+import { Traffic } from '../traffic/index.js';
 
 const BUILD_TIMEOUT_MS = 900_000;
 
@@ -47,10 +61,14 @@ describe.runIf(needs('userns', 'npm', 'git', 'ccache', 'ibv_devinfo', 'ib_write_
     await run(['cp', '-a', '--parents', ...present, prefix], { cwd: ROOT });
   });
 
-  async function install(source: string, variables: Record<string, string> = {}) {
+  function uninstall() {
     for (const path of ['node_modules/verbway', 'node_modules/.bin/verbway', 'node_modules/.package-lock.json']) {
       rmSync(join(prefix, path), { recursive: true, force: true });
     }
+  }
+
+  async function install(source: string, variables: Record<string, string> = {}) {
+    uninstall();
     const { dependencies } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
     writeFileSync(join(prefix, 'package.json'), JSON.stringify({ dependencies }));
     const npm = ['npm', 'install', '--offline', '--no-package-lock', '--no-audit', '--no-fund', source];
@@ -79,6 +97,52 @@ describe.runIf(needs('userns', 'npm', 'git', 'ccache', 'ibv_devinfo', 'ib_write_
     expect(['test', 'build/complete'].map((path) => existsSync(installed(path)))).toEqual([false, true]);
     await expectMainJob();
   });
+
+  it.runIf(needs('root', 'podman', 'runc', 'busybox'))(
+    'is upgraded under running containers, and none notices',
+    {
+      timeout: 2 * BUILD_TIMEOUT_MS,
+    },
+    async () => {
+      const scope = testScope();
+      const router = await Router.start(scope, { installation: { command: [verbway()], prefix: [] } });
+      const podman = await Podman.create(scope, router.namespace);
+      await router.cli(['cdi', 'generate', '--output', `${podman.root}/run/cdi/verbway.json`]).succeeded();
+      // The switch carries the traffic, so that it depends on the router.
+      await router.api('PUT', '/v1/tenants/default', { direct: false });
+      const image = new Image(scope, ['ibv_devinfo', built('checked-traffic')]);
+      const start = (flags: string[], argv: string[]) =>
+        podman.start(image, ['--device=verbway.dev/rdma=default', ...flags], [basename(argv[0]), ...argv.slice(1)]);
+      const [server, client] = ['server', 'client'].map(
+        (name) => ({ start: (argv) => start([`--name=${name}`], argv) }) as Site,
+      );
+      const traffic = await Traffic.start({ server, client });
+      const versionOf = async (program: Program) => (await program.succeeded()).match(/fw_ver:\s+(\S+)/)?.[1];
+      const versions = async () => [
+        await versionOf(start([], ['ibv_devinfo'])),
+        await versionOf(podman.call('exec', 'server', 'ibv_devinfo')),
+        await versionOf(podman.call('exec', 'client', 'env', '-i', '/bin/ibv_devinfo')),
+      ];
+      const doctor = async () => (await router.cli(['doctor']).finished()).stdout;
+
+      const newer = scope.directory();
+      const change = `tar xf "$1"; sed -i 's/fw_ver = "1.0.0"/fw_ver = "1.0.1"/' package/native/verbs/query.c; tar czf new.tgz package`;
+      await run(['sh', '-ec', change, 'sh', tarball], { cwd: newer });
+      uninstall();
+      expect(await versions()).toEqual(['1.0.0', '1.0.0', '1.0.0']);
+      await install(join(newer, 'new.tgz'), { npm_config_ignore_scripts: 'false' });
+      await traffic.advances();
+      expect(await doctor()).toMatch(/WARN +container files: the package has changed/);
+
+      await router.cli(['drain', '--timeout', '1m']).succeeded();
+      await router.cli(['restart']).succeeded();
+      await traffic.advances(10);
+      expect(await versions()).toEqual(['1.0.1', '1.0.1', '1.0.1']);
+      expect(await doctor()).toMatch(/^(ok .*\n)+$/);
+      await traffic.finish();
+      expect(traffic.requester.stderr + traffic.responder.stderr).not.toMatch(/verbway|error/i);
+    },
+  );
 
   it('builds on first use from a git URL, and names what the build lacks', {
     timeout: 2 * BUILD_TIMEOUT_MS,
