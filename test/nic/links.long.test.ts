@@ -89,6 +89,12 @@ describe.runIf(needs('etcd', SANITIZED_BUILD))('RDMA links', () => {
     await comesTo('a0');
   });
 
+  it("come back after a router's restart", async () => {
+    await hosts.routers[1].program.stop();
+    await hosts.routers[1].launch();
+    await comesTo('a0');
+  });
+
   it('spread over both NICs, and lose no byte in all this', async () => {
     await fabric.act('up', 'b1');
     await hosts.routers[0].api('PUT', '/v1/tenants/second', {});
