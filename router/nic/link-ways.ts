@@ -13,6 +13,7 @@ const PROBE_MS = 1000;
 const PROBE_BYTES = 16384;
 const FIRST_REVIEW_MS = 1000;
 const LONGEST_REVIEW_MS = 30_000;
+const CALM_MS = 4 * LONGEST_REVIEW_MS;
 
 export const nameOfWay = ({ rail, theirs }: Way): string => `${rail.name} to ${theirs.rail}`;
 
@@ -25,6 +26,7 @@ export class LinkWays {
   readonly #failed = new Map<string, string>();
   #timer: NodeJS.Timeout | undefined;
   #delayMs = FIRST_REVIEW_MS;
+  #troubledAt = 0;
   #lastReview: Promise<void> = Promise.resolve();
   #closed = false;
 
@@ -77,7 +79,9 @@ export class LinkWays {
 
   #reviewLater(): undefined {
     if (this.#closed || this.#timer) return;
-    // A way that works only now and then is tried ever less often.
+    // A way that works only now and then is tried ever less often, until there has been a long calm.
+    if (performance.now() - this.#troubledAt > CALM_MS) this.#delayMs = FIRST_REVIEW_MS;
+    this.#troubledAt = performance.now();
     this.#timer = setTimeout(() => this.#review(), this.#delayMs).unref();
     this.#delayMs = Math.min(2 * this.#delayMs, LONGEST_REVIEW_MS);
   }

@@ -114,6 +114,7 @@ private:
     Nanoseconds now_ = 1;
     Timers timers_;
     List<Port> active_;
+    List<Client> behind_;
     std::shared_ptr<uint8_t> memory_ = pages(VW_PORT_BYTES);
     vw_ring inbound_{};
     uint32_t psn_ = 0;
@@ -128,7 +129,7 @@ public:
     qos::Scheduler scheduler;
     Tenant tenant{1, scheduler};
     Endpoint endpoint{*this, tenant, 1, nullptr};
-    Client client{*this, active_, endpoint, 1, true, {memory_, {}}};
+    Client client{*this, active_, behind_, endpoint, 1, true, {memory_, {}}};
     Offload offload{*this, scheduler, client};
     std::vector<ibv_send_wr> sends; // what the provider was handed
     std::vector<uint64_t> receives;
