@@ -61,6 +61,8 @@ static void show_address(struct cm_id *id, const struct vw_cm_address *wire, str
 void cm_apply_local_route(struct cm_id *id, const struct vw_cm_route *route) {
     struct rdma_addr *addresses = &id->public.route.addr;
     show_address(id, &route->local, &addresses->src_storage);
+    if (addresses->dst_addr.sa_family == AF_UNSPEC)
+        addresses->dst_addr.sa_family = addresses->src_addr.sa_family;
     // A wildcard has no GID, and no device yet.
     static const uint8_t no_gid[sizeof route->local_gid];
     if (memcmp(route->local_gid, no_gid, sizeof no_gid) == 0)

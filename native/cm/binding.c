@@ -16,6 +16,7 @@ int cm_describe_binding(struct cm_id *id, const struct sockaddr *address, struct
         id->scope = link_local->sin6_scope_id;
         binding->in_namespace = cm_interface_with(&link_local->sin6_addr, id->scope) != 0;
     }
+    id->family = address->sa_family;
     if (!id->chose_family_only)
         id->family_only = address->sa_family == AF_INET || cm_binds_ipv6_only();
     binding->port_space = id->public.ps;

@@ -14,8 +14,9 @@
 // Events of RDMACM_1.4, which older headers lack.
 enum { CM_EVENT_ADDRINFO_RESOLVED = 16, CM_EVENT_ADDRINFO_ERROR = 17, CM_EVENT_USER = 18 };
 
-// The router's limits: the kernel's for a backlog, and the InfiniBand CM's for a request's private data.
-enum { CM_MAX_BACKLOG = 1024, CM_REQUEST_DATA_BYTES = 56 };
+// The router's limits: the kernel's for a backlog, and the InfiniBand CM's for the private data of a request, and of
+// a datagram lookup's answer.
+enum { CM_MAX_BACKLOG = 1024, CM_REQUEST_DATA_BYTES = 56, CM_ANSWER_DATA_BYTES = 136 };
 
 enum { CM_PORT = 1, CM_HOP_LIMIT = 64, CM_DEFAULT_PKEY = 0xffff, CM_MAX_RETRIES = 7 };
 
@@ -64,9 +65,12 @@ struct cm_id {
     bool has_failed;  // Its attempt is known to have ended.
     bool names_port;  // So another process may be waiting to bind it.
     bool seen_disconnected;
+    bool seen_established;
+    bool has_disconnected; // By its own call.
     bool reuse_address;
     bool family_only;
     bool chose_family_only; // Otherwise the address and a sysctl decide.
+    sa_family_t family;     // As the program bound it, which for a mapped address is not how it is shown.
     uint32_t scope;         // The interface of its link-local addresses.
     uint8_t type_of_service;
     uint8_t ack_timeout;
@@ -126,6 +130,11 @@ static inline struct cm_channel *cm_channel_of(struct rdma_event_channel *channe
 
 static inline bool cm_is_datagram(const struct cm_id *id) {
     return id->public.qp_type == IBV_QPT_UD;
+}
+
+// As far as the program knows.
+static inline bool cm_has_ended(const struct cm_id *id) {
+    return id->has_failed || id->seen_disconnected || id->has_disconnected;
 }
 
 // librdmacm's convention, from an errno or zero.

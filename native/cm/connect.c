@@ -49,6 +49,7 @@ static int offer(struct cm_id *id, const struct rdma_conn_param *wishes, struct 
         .flow_control = wishes->flow_control,
         .retry_count = retries(wishes->retry_count),
         .rnr_retry_count = retries(wishes->rnr_retry_count),
+        .traffic_class = id->type_of_service,
         .srq = qp ? qp->srq != NULL : wishes->srq != 0,
     };
     id->qp_num = parameters->qp_num;
@@ -84,11 +85,19 @@ int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *conn_param) {
     if (!(id->handle & VW_CM_INCOMING_ID_BIT) || id->accepted)
         return cm_result(EINVAL);
     struct vw_cm_accept_request request = {.id = id->handle};
+    const bool datagram = cm_is_datagram(id);
+    // The kernel ends the attempt for that.
+    if (conn_param && conn_param->private_data &&
+        conn_param->private_data_len > (datagram ? CM_ANSWER_DATA_BYTES : sizeof request.parameters.private_data)) {
+        vw_explain("rdma_accept: %u bytes of private data are too many", conn_param->private_data_len);
+        (void)cm_qp_fail(id);
+        (void)rdma_reject(public, NULL, 0);
+        return cm_result(EINVAL);
+    }
     int error = offer(id, conn_param, &request.parameters);
     if (error)
         return cm_result(error);
     request.parameters.retry_count = 0;
-    const bool datagram = cm_is_datagram(id);
     const bool synchronous = id->synchronous;
     id->accepted = true;
     if (!datagram)
@@ -137,23 +146,30 @@ int cm_establish(struct cm_id *id) {
 }
 
 int rdma_establish(struct rdma_cm_id *id) {
-    return cm_result(id->qp ? EINVAL : cm_establish(cm_id_of(id)));
+    const bool is_in_turn = !id->qp && !(cm_id_of(id)->handle & VW_CM_INCOMING_ID_BIT) && !cm_id_of(id)->established;
+    return cm_result(is_in_turn && !cm_has_ended(cm_id_of(id)) ? cm_establish(cm_id_of(id)) : EINVAL);
 }
 
-int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event) {
-    return cm_result(event == IBV_EVENT_COMM_EST ? cm_establish(cm_id_of(id)) : EINVAL);
+int rdma_notify(struct rdma_cm_id *public, enum ibv_event_type event) {
+    struct cm_id *id = cm_id_of(public);
+    if (event != IBV_EVENT_COMM_EST || cm_is_datagram(id) || cm_has_ended(id))
+        return cm_result(EINVAL);
+    if (id->established || id->seen_established)
+        return cm_result(EISCONN);
+    return cm_result(id->accepted ? cm_establish(id) : EINVAL);
 }
 
 int rdma_disconnect(struct rdma_cm_id *public) {
     struct cm_id *id = cm_id_of(public);
-    if (id->progress < CM_CONNECTING || cm_is_datagram(id))
-        return cm_result(EINVAL);
+    int error = cm_qp_fail(id);
+    if (error || id->progress < CM_LISTENING || !public->verbs)
+        return cm_result(error ? error : EINVAL);
+    if (id->progress == CM_LISTENING || cm_is_datagram(id))
+        return 0;
+    id->has_disconnected = id->established || id->accepted;
     const bool awaits = id->synchronous && !id->seen_disconnected;
     const struct vw_cm_disconnect_request request = {.id = id->handle};
     struct vw_cm_disconnect_reply reply;
-    int error = cm_qp_fail(id);
-    if (error)
-        return cm_result(error);
     if (!awaits)
         return cm_result(cm_tell(id, "rdma_disconnect", VW_CMD_CM_DISCONNECT, &request, sizeof request, true));
     error = cm_command(id, "rdma_disconnect", VW_CMD_CM_DISCONNECT, &request, sizeof request, &reply, sizeof reply);

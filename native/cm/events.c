@@ -51,12 +51,13 @@ static int take_request(struct cm_event *event) {
     struct cm_id *listener = event->owner;
     struct cm_id *id = cm_id_of(event->public.id);
     id->public.context = listener->public.context;
-    id->type_of_service = listener->type_of_service;
+    id->type_of_service = event->record.parameters.traffic_class;
     id->ack_timeout = listener->ack_timeout;
     id->retry_count = event->record.parameters.retry_count;
     learn_peer(id, &event->record);
     cm_apply_route(id, &event->record.route);
-    cm_fill_path(id);
+    if (!cm_is_datagram(id))
+        cm_fill_path(id);
 
     // Half a backlog at a time, so that there is always room for the next.
     cm_report_seen_requests(listener, (listener->backlog + 1) / 2);
@@ -118,6 +119,9 @@ static bool take(struct cm_event *event) {
         cm_apply_route(id, &event->record.route);
         id->progress = CM_ADDRESS_RESOLVED;
         return true;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        cm_fill_path(id);
+        return true;
     case RDMA_CM_EVENT_ADDR_ERROR:
         id->progress = CM_BOUND;
         return true;
@@ -127,6 +131,7 @@ static bool take(struct cm_event *event) {
         take_response(event);
         return true;
     case RDMA_CM_EVENT_ESTABLISHED:
+        id->seen_established = true;
         if (cm_is_datagram(id))
             take_datagram_answer(event);
         return true;

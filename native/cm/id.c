@@ -144,6 +144,11 @@ static int report_resolved(struct cm_id *id, const struct vw_cm_route *route) {
     return cm_report(id, event);
 }
 
+static int refuse_mixed_families(void) {
+    vw_explain("rdma_resolve_addr: the source and the destination must be of one address family");
+    return cm_result(EINVAL);
+}
+
 int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, struct sockaddr *dst_addr, int timeout_ms) {
     struct cm_id *id = cm_id_of(public);
     const enum cm_progress before = id->progress;
@@ -157,6 +162,10 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
         return cm_result(error);
     const struct sockaddr_storage wildcard = {.ss_family = dst_addr->sa_family};
     const bool has_source = src_addr && src_addr->sa_family != AF_UNSPEC;
+    if (request.bind && has_source && src_addr->sa_family != dst_addr->sa_family)
+        return rdma_bind_addr(public, src_addr) ? -1 : refuse_mixed_families();
+    if (!request.bind && id->family != dst_addr->sa_family)
+        return refuse_mixed_families();
     if (request.bind)
         error = cm_describe_binding(id, has_source ? src_addr : (const struct sockaddr *)&wildcard, &request.binding);
     else
@@ -170,6 +179,7 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
         id->scope = cm_link_local(dst_addr)->sin6_scope_id;
 
     // Set first, and not touched after: another thread may handle the event before the command returns.
+    const struct sockaddr_storage peer_before = public->route.addr.dst_storage;
     memmove(&public->route.addr.dst_storage, dst_addr, cm_address_size(dst_addr));
     id->progress = CM_RESOLVING;
     id->names_port |= request.binding.local.port != 0;
@@ -181,6 +191,7 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr, stru
     if (!error)
         return synchronous ? cm_await(id) : 0;
     id->progress = before;
+    public->route.addr.dst_storage = peer_before;
     note_known_to_router(id, before == CM_BOUND);
     return cm_result(error);
 }
@@ -191,7 +202,6 @@ int rdma_resolve_route(struct rdma_cm_id *public, int timeout_ms) {
     struct cm_id *id = cm_id_of(public);
     if (id->progress != CM_ADDRESS_RESOLVED)
         return cm_result(EINVAL);
-    cm_fill_path(id);
     id->progress = CM_ROUTE_RESOLVED;
     return cm_report(id, cm_event_new(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0));
 }

@@ -10,7 +10,7 @@ enum {
 };
 
 static unsigned remote_access(const struct cm_id *id) {
-    if (id->progress != CM_PEER_KNOWN)
+    if (id->progress < CM_CONNECTING)
         return 0;
     const unsigned reads = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     return IBV_ACCESS_REMOTE_WRITE | (id->responder_resources ? reads : 0);
@@ -59,6 +59,8 @@ static int send_attributes(const struct cm_id *id, enum ibv_qp_type type, struct
 static int attributes_for(const struct cm_id *id, enum ibv_qp_type type, enum ibv_qp_state state,
                           struct ibv_qp_attr *attr) {
     *attr = (struct ibv_qp_attr){.qp_state = state};
+    if (type != IBV_QPT_UD && (cm_has_ended(id) || id->progress == CM_LISTENING))
+        return 0;
     if (state == IBV_QPS_INIT)
         return IBV_QP_STATE | init_attributes(id, type, attr);
     if (type != IBV_QPT_UD && id->progress != CM_PEER_KNOWN)
@@ -71,7 +73,15 @@ static int attributes_for(const struct cm_id *id, enum ibv_qp_type type, enum ib
 int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask) {
     if (!id->verbs || !qp_attr || !qp_attr_mask)
         return cm_result(EINVAL);
-    *qp_attr_mask = attributes_for(cm_id_of(id), id->qp_type, qp_attr->qp_state, qp_attr);
+    // The kernel gives those of INIT for any state until there is a connection, and access flags for INIT alone.
+    const enum ibv_qp_state asked = qp_attr->qp_state;
+    const bool is_early = cm_is_datagram(cm_id_of(id)) || cm_id_of(id)->progress < CM_CONNECTING;
+    *qp_attr_mask = attributes_for(cm_id_of(id), id->qp_type, is_early ? IBV_QPS_INIT : asked, qp_attr);
+    qp_attr->qp_state = asked;
+    if (!is_early && asked != IBV_QPS_INIT) {
+        *qp_attr_mask &= ~IBV_QP_ACCESS_FLAGS;
+        qp_attr->qp_access_flags = 0;
+    }
     return cm_result(*qp_attr_mask ? 0 : EINVAL);
 }
 

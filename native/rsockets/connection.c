@@ -17,6 +17,9 @@ static int start_connecting(struct rs_socket *socket, const struct sockaddr_in6 
         return error;
     struct sockaddr_storage plain;
     rs_plain_address(address, &plain);
+    // An id that is bound to the IPv6 wildcard takes IPv4 in its mapped form.
+    if (stream->is_bound && !rs_is_ipv4(&stream->bound))
+        memcpy(&plain, address, sizeof *address);
     if (rdma_resolve_addr(stream->id, NULL, (struct sockaddr *)&plain, RESOLVE_TIMEOUT_MS)) {
         const int refusal = errno;
         rs_stream_reset(socket);

@@ -89,7 +89,12 @@ export class Incoming {
     const id = listener && this.#hold(listener, { local, peer, connection, psn: request.psn }, parameters);
     const backlog = listener?.backlog;
     if (!id || !backlog) {
-      turnAway({ message: 'refusal', reason: listener ? RejectReason.noResources : RejectReason.noListener });
+      // The kernel listens by port, and then turns away what is for another address.
+      const isPortServed = endpoint.addresses
+        .concat('0.0.0.0', '::')
+        .some((ip) => this.#listenerAt(endpoint, request.portSpace, { ip, port: target.port }, datagram));
+      const unheard = isPortServed ? RejectReason.consumer : RejectReason.noListener;
+      turnAway({ message: 'refusal', reason: listener ? RejectReason.noResources : unheard });
       return;
     }
 

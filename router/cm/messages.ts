@@ -19,6 +19,7 @@ const Parameters = Type.Object({
   retryCount: upTo(7),
   rnrRetryCount: upTo(7),
   srq: Type.Boolean(),
+  trafficClass: Type.Optional(upTo(255)),
   /** Base64. */
   privateData: Type.String({ maxLength: Math.ceil(CM_MAX_PRIVATE_DATA / 3) * 4 }),
 });
@@ -80,5 +81,5 @@ const NO_PARAMETERS: Parameters = {
 export function parametersToWire(parameters: Parameters | undefined, fieldBytes: number): WireParameters {
   const given = parameters ?? NO_PARAMETERS;
   const privateData = Buffer.from(given.privateData, 'base64').subarray(0, fieldBytes);
-  return { ...given, privateData, privateDataBytes: fieldBytes };
+  return { trafficClass: 0, ...given, privateData, privateDataBytes: fieldBytes };
 }

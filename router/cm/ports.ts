@@ -8,7 +8,8 @@ const MAX_IDS_PER_PORT = 1024;
 export interface Binding {
   readonly endpointId: string;
   readonly portSpace: number;
-  readonly ip: string;
+  /** Resolving narrows a wildcard to the source address. */
+  ip: string;
   port: number;
   familyOnly: boolean;
   /** Ids that all allow it may share a port, as long as none of them listens. */

@@ -80,6 +80,7 @@ export function resolveAddress(
   const loopback = isIpv6(remote.ip) ? '::1' : LOOPBACK_ADDRESS;
   const ip = isWildcard(remote.ip) ? loopback : remote.ip;
   const tie = ({ sourceIp, host, tenant, endpointId }: Target, input: 'known' | 'found'): void => {
+    if (id.binding) id.binding.ip = sourceIp;
     id.local = { ip: sourceIp, port: id.local.port };
     id.peer = { host, tenant, endpointId, ip, port: remote.port };
     connections.feed(id, input);

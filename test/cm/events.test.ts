@@ -65,8 +65,8 @@ describe.runIf(needs('userns', 'etcd')).each(Object.entries(LAYOUTS))('rdma_cm o
     const port = freshPort();
     const listener = await server.listen(port);
     const active = await client.route(ip, port);
-    expect(await client.attempt('attributes', active, '', QP_STATE.rtr)).toEqual({ error: 'EINVAL' });
     await client.call('connect', active, '', 1, 111);
+    expect(await client.attempt('attributes', active, '', QP_STATE.rtr)).toEqual({ error: 'EINVAL' });
     const { slot: passive } = await server.event('CONNECT_REQUEST', { qpNum: 111 });
     const toClient = await server.call('attributes', passive, '', QP_STATE.rtr);
     expect(toClient).toMatchObject({ destQpNum: 111, dgid: `::ffff:${hosts.client.address}` });

@@ -57,7 +57,7 @@ describe.runIf(needs('userns'))('rdma_cm and the network namespace', () => {
     const [silent, chosen] = [freshPort(), freshPort()];
     await server.listen(silent);
     await client.dial(hosts.server.address, silent);
-    await client.event('REJECTED', { status: 8 });
+    await client.event('REJECTED', { status: 28 });
     const slot = await server.create();
     await server.call('bind', slot, '::', chosen);
     await server.call('option', slot, '', 0, OPTION.familyOnly);

@@ -195,6 +195,13 @@ CASE(addresses_and_ports) {
     const int fd = connected(SOCK_STREAM, &ipv6);
     MUST(rgetpeername(fd, &peer.any, &size) == 0 && memcmp(&peer, &ipv6, size) == 0);
 
+    union address mapped = {.ipv6 = {.sin6_family = AF_INET6}};
+    const int both = bound(SOCK_STREAM, &mapped);
+    mapped.ipv6.sin6_port = ipv4.ipv4.sin_port;
+    mapped.ipv6.sin6_addr.s6_addr16[5] = 0xffff;
+    mapped.ipv6.sin6_addr.s6_addr32[3] = ipv4.ipv4.sin_addr.s_addr;
+    MUST(rconnect(both, &mapped.any, sizeof mapped) == 0);
+
     const int narrow = rsocket(AF_INET6, SOCK_STREAM, 0);
     set_number(narrow, IPPROTO_IPV6, IPV6_V6ONLY, 1);
     MUST(rlisten(narrow, 1) == 0 && rgetsockname(narrow, &peer.any, &size) == 0);

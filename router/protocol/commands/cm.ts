@@ -50,6 +50,8 @@ const parameters = struct('cm_parameters', {
   retryCount: u8({ max: 7 }),
   rnrRetryCount: u8({ max: 7 }),
   srq: bool(),
+  /** The active side's holds for both directions. */
+  trafficClass: u8(),
   privateDataBytes: u8(),
   privateData: bytes(CM_MAX_PRIVATE_DATA),
 });
