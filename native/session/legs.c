@@ -12,9 +12,11 @@ struct leg {
     struct vw_hosted_qp hosted;
 };
 
-#define EACH_LEG(name, legs)                                                                                           \
-    for (struct leg * (name) = (struct leg *)(legs)->all.next, *following;                                             \
-         &(name)->node != &(legs)->all && (following = (struct leg *)(name)->node.next) != NULL; (name) = following)
+// The leg after `leg`, or the first after NULL.
+static struct leg *next_leg(const struct vw_legs *legs, const struct leg *leg) {
+    struct vw_node *next = leg != NULL ? leg->node.next : legs->all.next;
+    return next != &legs->all ? (struct leg *)next : NULL;
+}
 
 static bool has_completion(const struct vw_cq *cq, const struct vw_qp *qp) {
     for (uint32_t index = cq->taken; index != cq->written; index++) {
@@ -32,7 +34,8 @@ static void sweep_legs(struct vw_legs *legs) {
     }
     struct vw_legs ended;
     vw_node_init(&ended.all);
-    EACH_LEG(leg, legs) {
+    for (struct leg *leg = next_leg(legs, NULL), *following; leg != NULL; leg = following) {
+        following = next_leg(legs, leg);
         struct vw_hosted_qp *qp = &leg->hosted;
         if (qp->core.state == IBV_QPS_ERR && !qp->is_busy && !vw_node_is_linked(&qp->responder.node) &&
             !has_completion(legs->cq, &qp->core)) {
@@ -103,19 +106,20 @@ bool vw_take_leg(struct vw_session *session, struct vw_hosted_qp *known, const s
 }
 
 void vw_evict_legs(struct vw_legs *legs) {
-    EACH_LEG(leg, legs) {
+    for (struct leg *leg = NULL; (leg = next_leg(legs, leg)) != NULL;) {
         vw_evict_qp(&leg->hosted);
     }
 }
 
 void vw_purge_legs(struct vw_legs *legs) {
-    EACH_LEG(leg, legs) {
+    for (struct leg *leg = NULL; (leg = next_leg(legs, leg)) != NULL;) {
         vw_cq_purge(legs->cq, &leg->hosted.core);
     }
 }
 
 void vw_free_legs(struct vw_legs *legs) {
-    EACH_LEG(leg, legs) {
+    for (struct leg *leg = next_leg(legs, NULL), *following; leg != NULL; leg = following) {
+        following = next_leg(legs, leg);
         free(leg);
     }
     vw_node_init(&legs->all);

@@ -106,11 +106,13 @@ describe.each(SETUPS.filter(({ way }) => way !== 'two hosts' || needs('etcd')))(
   });
 
   describe.runIf(needs('root', 'mpirun', SSHD, built('mpi-checks'))).each(memories)('Open MPI, %s', (memory) => {
+    // Each has port 22 in turn.
+    const ownScope = suiteScope();
     let sites: SitePair;
     let mpirun: MpiRun;
     beforeAll(async () => {
       sites = memory === 'staged' ? resident : pairWith(pair, { memory, tenant: tenantFor(memory) });
-      mpirun = await mpiHosts(scope, sites);
+      mpirun = await mpiHosts(ownScope, sites);
     });
 
     it.each([

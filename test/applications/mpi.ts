@@ -60,7 +60,8 @@ export async function throughVerbway<T>({ server, client }: SitePair, bytes: num
 /** Starts sshd at the client's site. Gives the function that runs a job from the server's, with ranks at both. */
 export async function mpiHosts(scope: Scope, pair: SitePair) {
   const ssh = await Ssh.create(scope);
-  await ssh.serve(new Machine(pair.client));
+  const sshd = await ssh.serve(new Machine(pair.client));
+  scope.defer(() => sshd.stop());
   const env = { TMPDIR: scope.directory(), PATH: `${ssh.binDirectory}:${process.env.PATH}` };
   return (mpi: Mpi, argv: string[], ranksPerSite = 1, timeoutMs?: number) => {
     const hosts = [pair.server, pair.client].map(({ address }) => `${address}:${ranksPerSite}`);

@@ -13,8 +13,8 @@ const UCP_TESTS = [
   ...['tag', 'tag_sync', 'ucp_put', 'stream', 'ucp_am'].flatMap((kind) => [`${kind}_lat`, `${kind}_bw`]),
   ...['get', 'add', 'fadd', 'swap', 'cswap'].map((operation) => `ucp_${operation}`),
 ];
-/** The target of a one-sided operation gets no event from any RDMA device, so there only the requester sleeps. */
-const sleeping = (test: string) => `${test} -E sleep -I${/^ucp_(?!am)/.test(test) ? ' -o' : ''}`;
+/** The target of a put or get has no event from any RDMA device, so there only the requester sleeps. */
+const sleeping = (test: string) => `${test} -E sleep -I${/put|get/.test(test) ? ' -o' : ''}`;
 const OSU = tool('osu', 'libexec/osu-micro-benchmarks/mpi');
 const OSU_BENCHMARKS = [
   ...['latency', 'bibw'].map((name) => `pt2pt/osu_${name}`),

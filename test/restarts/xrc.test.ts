@@ -20,5 +20,5 @@ it.runIf(needs('userns'))('a restart is a pause for an XRC domain that two proce
   }
   ticker.child.stdin?.end();
   await ticker.succeeded();
-  await eventually(async () => expect(await usageOf(router, 'default')).toMatchObject({ qps: 0, srqs: 0, pds: 0 }));
+  await eventually(async () => expect(await usageOf(router, 'default')).toEqual({}));
 });
