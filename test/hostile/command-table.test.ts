@@ -54,6 +54,15 @@ const LIFETIMES = {
   ahs: ['createAh', 'destroyAh'],
 };
 
+/** The commands that count as those do. */
+const COUNTS_AS: Record<string, string> = {
+  openXrcd: 'allocPd',
+  closeXrcd: 'deallocPd',
+  createXrcSrq: 'createSrq',
+  openXrcTarget: 'createQp',
+  closeXrcTarget: 'destroyQp',
+};
+
 describe('the decoder', () => {
   it('takes only the exact size, and otherwise refuses', { timeout: FUZZ_TIMEOUT_MS }, () => {
     const cases = fc.constantFrom(...allCommands).chain((command) => {
@@ -104,12 +113,17 @@ describe.runIf(needs('userns'))('the command table', () => {
             expect([answer?.body.length, answer?.fds.length]).toEqual([command.reply.size, command.descriptors.length]);
             const leased =
               command === leaseRegions && leaseRegions.request.read(packet, requestHeader.size, '').regions === 1;
-            const name = leased ? 'regMr' : command.name;
-            successes[name] = (successes[name] ?? 0) + 1;
+            for (const name of new Set([command.name, leased ? 'regMr' : (COUNTS_AS[command.name] ?? command.name)])) {
+              successes[name] = (successes[name] ?? 0) + 1;
+            }
           }
           const usage = await usageOf(fixture.router, tenant);
           for (const [resource, [make, end]] of Object.entries(LIFETIMES)) {
-            expect(usage[resource] ?? 0, resource).toBe((successes[make] ?? 0) - (successes[end] ?? 0));
+            // An XRC target and an SRQ have a leg, if they share a domain and both are still there.
+            const mostLegs = resource === 'qps' ? (successes.openXrcTarget ?? 0) * (successes.createXrcSrq ?? 0) : 0;
+            const beyond = (usage[resource] ?? 0) - ((successes[make] ?? 0) - (successes[end] ?? 0));
+            expect(beyond, resource).toBeGreaterThanOrEqual(0);
+            expect(beyond, resource).toBeLessThanOrEqual(mostLegs);
           }
         } finally {
           device.close();

@@ -41,7 +41,7 @@ int main(void) {
     const int file = memfd_create("domain", 0);
     int to_parent[2], to_child[2];
     struct way ways[2];
-    OK(pipe(to_parent) || pipe(to_child));
+    CHECK(pipe(to_parent) == 0 && pipe(to_child) == 0);
     if (fork() == 0) {
         close(to_child[1]);
         enter_domain(file, &ways[1]);

@@ -336,8 +336,8 @@ CASE(an_xrc_target_reaches_no_srq_of_another_domain) {
 
 CASE(a_refused_xrc_request_fails_the_target_which_works_again_after_a_reset) {
     struct member *member = requester ? NULL : receiver(-1);
-    struct peer *peer = requester ? initiator() : &member->peer;
-    struct srq_card srq = requester ? (struct srq_card){0} : card_of(member);
+    struct peer *peer = member ? &member->peer : initiator();
+    struct srq_card srq = member ? card_of(member) : (struct srq_card){0};
     trade(&srq, sizeof srq);
     if (requester)
         earn_channel_to(peer, srq);
