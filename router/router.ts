@@ -212,6 +212,7 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   });
   // gRPC is slow to load, and a router that stands alone does not need it.
   const joinCluster = config.store === 'file' ? undefined : (await import('./cluster/cluster.js')).startCluster;
+  await store.warmUp?.();
 
   // Programs may be waiting from here on, so all that is slow has come before.
   await succession.takeOver();

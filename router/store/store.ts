@@ -78,6 +78,8 @@ export interface Store {
   readonly kind: 'file' | 'etcd' | 'kubernetes';
   readonly namespaces?: Namespaces;
 
+  /** Connects ahead of `open`, and changes nothing. It never rejects. */
+  warmUp?(): Promise<void>;
   /** Fills the cache and publishes this host. The addresses of its previous run stay until they are withdrawn. */
   open(self: HostRecord): Promise<void>;
   /**

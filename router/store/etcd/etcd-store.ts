@@ -61,6 +61,11 @@ export class EtcdStore extends LeasedStore implements Store {
     this.#ownership = new Ownership(records.addressKey, log);
   }
 
+  async warmUp(): Promise<void> {
+    const key = Buffer.from(records.hostKey(''));
+    await this.#members.call((etcd, options) => etcd.kv.range({ key }, options), BRIEFLY_MS).catch(() => {});
+  }
+
   async open(self: HostRecord): Promise<void> {
     this.#self = self;
     for (const giveUpAt = Date.now() + START_PATIENCE_MS; ; await sleep(250)) {
