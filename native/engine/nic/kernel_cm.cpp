@@ -22,11 +22,12 @@ constexpr int kBacklog = 128;
 
 struct CmLibrary {
     void *library = load_library("librdmacm.so.1");
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define VW_FIND(name)                                                                                                  \
     decltype(&rdma_##name) name = reinterpret_cast<decltype(name)>(find_symbol(library, "rdma_" #name));
     VW_CM_FUNCTIONS(VW_FIND)
 #undef VW_FIND
+    // NOLINTEND(bugprone-macro-parentheses)
 };
 
 const CmLibrary &cm() {
