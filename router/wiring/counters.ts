@@ -11,6 +11,8 @@ import { LIVE_COUNTERS } from './counter-files.js';
 
 /** The pause between updates: at least this long, and that many times what the last one took. */
 const WHILE_OPEN = { shortestMs: 1000, factor: 200 };
+const WHILE_STILL = { shortestMs: 5000, factor: 200 };
+const STILL_AFTER_MS = 30_000;
 const AFTER_EXIT = { shortestMs: 10, factor: 20 };
 const LONGEST_PAUSE_MS = 15_000;
 
@@ -36,6 +38,7 @@ export class SysfsCounters {
   readonly #log: Logger;
   #next: { at: number; timer: NodeJS.Timeout } | undefined;
   #last = { at: Number.NEGATIVE_INFINITY, tookMs: 0 };
+  #stirredAt = 0;
 
   constructor(registry: Pick<Registry, 'attachments'>, sources: CounterSources, log: Logger) {
     this.#registry = registry;
@@ -45,7 +48,8 @@ export class SysfsCounters {
 
   /** Call when a process opens the device. */
   follow(client: { onClose(cleanUp: () => void): unknown }): void {
-    this.#plan(performance.now(), WHILE_OPEN);
+    this.#stirredAt = performance.now();
+    this.#plan(this.#stirredAt, WHILE_OPEN);
     client.onClose(() => this.#plan(this.#last.at, AFTER_EXIT));
   }
 
@@ -65,13 +69,16 @@ export class SysfsCounters {
       const traffic = new Map((await this.#sources.traffic()).map(({ id, totals }) => [id, totals]));
       for (const attachment of this.#registry.attachments()) {
         const totals = traffic.get(attachment.endpoint?.id ?? '');
-        if (totals && this.#write(attachment, totals)) await nextTurn();
+        if (!totals || !this.#write(attachment, totals)) continue;
+        this.#stirredAt = performance.now();
+        await nextTurn();
       }
     } catch (error) {
       this.#log.debug(`no counters: ${messageOf(error)}`);
     }
     this.#last = { at: performance.now(), tookMs: performance.eventLoopUtilization(before).active };
-    if (this.#sources.hasClients()) this.#plan(this.#last.at, WHILE_OPEN);
+    const isStill = this.#last.at - this.#stirredAt > STILL_AFTER_MS;
+    if (this.#sources.hasClients()) this.#plan(this.#last.at, isStill ? WHILE_STILL : WHILE_OPEN);
   }
 
   /** Returns whether anything had moved. */
