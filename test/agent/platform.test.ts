@@ -2,6 +2,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { checkPlatform, obstaclesOf } from '../../agent/kubelet/platform.js';
+import { Serving } from '../../agent/kubelet/serving.js';
 import { agentFindingsPath } from '../../src/common/paths.js';
 import { needs, Router } from '../support/index.js';
 import { testScope } from '../support/vitest.js';
@@ -42,6 +43,13 @@ it("names SELinux's module until it is loaded", async () => {
   expect(
     await check({}, { securityLabel, relabel: () => Promise.reject(new Error('Invalid argument')) }),
   ).toMatchObject([{ subject: 'SELinux', fix: expect.stringContaining('semodule -i') }]);
+});
+
+it("tells a pod's author what is in the way", async () => {
+  const events: string[] = [];
+  const pods = { warn: async (_, message: string) => events.push(message) };
+  new Serving({ metadata: {} }, { pods, obstacles: await check({ 'my files': 'xfs noexec' }) });
+  expect(events).toEqual([expect.stringMatching(/is mounted noexec.*set the chart's filesDir/)]);
 });
 
 describe.runIf(needs('userns'))('doctor', () => {
