@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { restart, type Way } from '../../restarts/restart.js';
 import { eventually, oneHost, type Router, type SitePair, twoHosts } from '../../support/index.js';
 import { Traffic } from '../../traffic/index.js';
@@ -6,6 +7,13 @@ import { probe, type Row, type Suite } from '../row.js';
 
 const now = () => Number(process.hrtime.bigint()) / 1e9;
 
+/** The status will not do: it counts the QPs that are only reserved for a process. */
+async function connectedQps(router: Router) {
+  await sleep(200);
+  const { connections } = await router.api('GET', '/v1/traffic');
+  return connections.reduce((sum: number, { qps }: { qps: number }) => sum + qps, 0);
+}
+
 /** Restarts the router under small writes through the switch. Times are CLOCK_MONOTONIC seconds. */
 async function pauseOf(pair: SitePair, router: Router, way: Way, qps: number) {
   await router.api('PUT', '/v1/tenants/default', { direct: false });
@@ -13,7 +21,7 @@ async function pauseOf(pair: SitePair, router: Router, way: Way, qps: number) {
   const since = now();
   await restart(router, way);
   const ready = now();
-  await eventually(async () => (await router.api('GET', '/v1/status')).qps >= qps, 120_000);
+  if (qps > 0) await eventually(async () => (await connectedQps(router)) >= qps, 120_000);
   const allBack = now();
   await traffic.advances(50);
   await traffic.finish();
