@@ -39,7 +39,7 @@ for job in "$@"; do
     hardware) packages+=(qemu-system-x86 busybox-static cpio kmod xz-utils etcd-server runc podman ibverbs-providers) ;;
     kubernetes)
         packages+=(containerd runc busybox-static)
-        packages+=(podman debootstrap debian-archive-keyring dnsmasq-base)
+        packages+=(podman debootstrap debian-archive-keyring)
         conda_environments+=("kubernetes ${kubernetes[*]}" "$node_24")
         ;;
     *)

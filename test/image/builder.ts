@@ -1,7 +1,6 @@
-/** Builds the real Containerfiles without a registry. Bases and layers are kept between runs, beside the tools. */
+/** Builds the real Containerfile without a registry. Bases and layers are kept between runs, beside the tools. */
 import { copyFileSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { STOCK_AID } from '../programs/stock-aid.js';
 import { Program, ROOT, run, tool } from '../support/index.js';
 
 const PATIENCE_MS = 1_200_000;
@@ -88,19 +87,5 @@ async function save(image: string, archive: string) {
 export async function buildVerbwayImage(image: string, archive: string) {
   await makeNode();
   await build(image, ROOT, `--file=${join(ROOT, 'deploy/Containerfile')}`, `--build-arg=BASE=${DEBIAN_WITH_NODE}`);
-  await save(image, archive);
-}
-
-/** Writes the image of deploy/examples/Containerfile, with a last layer that keeps perftest's calibration from failing. */
-export async function buildExamplesImage(image: string, archive: string) {
-  await makeDebian();
-  const plain = 'localhost/examples:plain';
-  await build(plain, join(ROOT, 'deploy/examples'), `--build-arg=BASE=${DEBIAN}`);
-  const directory = `${archive}.parts`;
-  mkdirSync(directory);
-  copyFileSync(STOCK_AID, join(directory, 'aid.so'));
-  writeFileSync(join(directory, 'Containerfile'), `FROM ${plain}\nCOPY aid.so /\nENV LD_PRELOAD=/aid.so`);
-  await build(image, directory);
-  rmSync(directory, { recursive: true });
   await save(image, archive);
 }

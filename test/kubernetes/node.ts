@@ -54,9 +54,6 @@ const KUBELET_CONFIG = {
   failSwapOn: false,
   oomScoreAdj: 0,
   resolvConf: '',
-  // Where the case that needs names runs a server.
-  clusterDNS: ['10.90.0.254'],
-  clusterDomain: 'cluster.local',
   makeIPTablesUtilChains: false,
   localStorageCapacityIsolation: false,
   imageGCHighThresholdPercent: 100,
