@@ -12,6 +12,7 @@ import { CASES, SemanticsRunner } from '../semantics/runner.js';
 import { built, eventually, pairWith, Scope, withScope } from '../support/index.js';
 import { Traffic } from '../traffic/index.js';
 import { DEVICES, type Fabric, ON_NIC, packetsReceived, realObjects, startFabric, takeDeviceDown } from './fabric.js';
+import { describeKernelPeers } from './kernel-peers.js';
 import { defineOutsideCases } from './outside.js';
 import { finishOverCm, PERFTESTS, PINGPONGS, runPerftest, runPingpong } from './programs.js';
 import './verbs-walks.js';
@@ -211,6 +212,8 @@ describe('RDMA links', () => {
 });
 
 describe('peers outside Verbway', () => defineOutsideCases(scope, () => fabric));
+
+describeKernelPeers();
 
 describe('pass-through', () => {
   it('gives a container with no RDMA libraries the real device, by the generated spec alone', async () => {

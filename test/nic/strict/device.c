@@ -14,17 +14,21 @@
 enum { COMPLETION_VECTORS = 4, PAGE = 4096, LARGE_REGION_BYTES = 16 << 20 };
 
 static struct ibv_device listed[MAX_DEVICES];
+static char visible[256];
 
 __attribute__((constructor)) static void attach(void) {
-    if (getenv("STRICT_FABRIC") == NULL || getenv("STRICT_DEVICES") == NULL)
+    const char *folder = getenv("STRICT_FABRIC");
+    const char *names = getenv("STRICT_DEVICES");
+    if (folder == NULL || names == NULL)
         errx(1, "the strict test device needs STRICT_FABRIC and STRICT_DEVICES");
-    attach_fabric(strdup(getenv("STRICT_FABRIC")), false);
+    snprintf(visible, sizeof visible, "%s", names);
+    attach_fabric(folder, false);
 }
 
 struct ibv_device **ibv_get_device_list(int *count) {
     LOCKED;
     struct ibv_device **list = calloc(MAX_DEVICES + 1, sizeof(void *));
-    char *const names = strdup(getenv("STRICT_DEVICES"));
+    char *const names = strdup(visible);
     int found = 0;
     for (char *rest = names, *name; (name = strsep(&rest, ","));) {
         const struct device *device = device_named(name);

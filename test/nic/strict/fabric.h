@@ -154,7 +154,7 @@ extern pid_t own_pid;
 void attach_fabric(const char *folder, bool create);
 int lock_fabric(void);
 void unlock_fabric(const int *unused);
-#define LOCKED __attribute__((cleanup(unlock_fabric))) const int locked = lock_fabric()
+#define LOCKED __attribute__((cleanup(unlock_fabric), unused)) const int locked = lock_fabric()
 struct device *device_named(const char *name);
 // Gives a descriptor to read from, and the id to write to.
 int open_mailbox(uint32_t *id);
