@@ -78,6 +78,16 @@ TEST_CASE("link: many QPs fill a slow path in turn, send nothing twice, and let 
     }
 }
 
+TEST_CASE("link: QPs that keep sending small messages do not starve those that were refused") {
+    constexpr double kRate = 10 * kMegabit;
+    Rig rig;
+    Path path(rig, kRate, kMillisecond);
+    const auto pairs = connect_many(rig, rig.start(rig.here, kChunk), rig.start(rig.there, kChunk), 100);
+    // Each may have 16 KiB out, which makes 1.3 s for all.
+    use_of_path(rig, path, kRate, pairs, {IBV_WR_RDMA_WRITE, 2048}, 4000 * kMillisecond, 5 * kMillisecond);
+    CHECK(std::ranges::none_of(pairs, [](const Connection &pair) { return pair.from.sent.empty(); }));
+}
+
 TEST_CASE("link: a stopped process is sent a bounded amount, and nothing twice") {
     for (const uint8_t opcode : kBothWays) {
         for (const bool stops_target : {false, true}) {

@@ -4,17 +4,32 @@ namespace verbway {
 
 namespace {
 constexpr uint32_t kLeastShareBytes = VW_CHUNK_BYTES / 4;
+// A packet that moves no more than this may pass those that wait for the window.
+constexpr uint64_t kPassingBytes = sizeof(vw_packet) + sizeof(vw_envelope) + VW_MTU_BYTES;
 constexpr double kShareStep = 9.0 / 8;
 // The first may have begun before the READ, and the second covers a responder that had to be woken.
 constexpr uint32_t kIdleRoundsOfAClaim = 3;
 } // namespace
 
-Exit::Room Gate::room(const vw_packet & /*packet*/) {
+// While others wait, small packets that pass them get half of what drains. With more, the window would never open.
+Exit::Room Gate::room(const vw_packet &packet) {
     if (is_ample()) {
         return Room::kFree;
     }
     was_full_ = true;
-    return is_within_reserve() ? Room::kReserved : Room::kFull;
+    if (!is_within_reserve()) {
+        return Room::kFull;
+    }
+    const uint64_t bytes =
+        uint64_t{packet.type == VW_READ ? packet.message_bytes : packet.payload_bytes} + sizeof packet;
+    if (bytes > kPassingBytes) {
+        return Room::kReserved;
+    }
+    if (has_waiters() && bytes > small_allowance_) {
+        return Room::kFull;
+    }
+    small_allowance_ -= std::min(small_allowance_, bytes);
+    return Room::kFree;
 }
 
 void Gate::set_window(uint32_t bytes) {
@@ -34,6 +49,7 @@ void Gate::release(uint64_t bytes) {
         return;
     }
     used_ -= std::min(used_, bytes);
+    small_allowance_ = std::min<uint64_t>(small_allowance_ + bytes / 2, VW_CHUNK_BYTES);
     if ((released_ += bytes) >= window_ / 4) {
         const bool is_short = std::exchange(was_full_, false) || has_waiters();
         const double least = kLeastShareBytes / static_cast<double>(window_);

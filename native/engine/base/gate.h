@@ -34,7 +34,7 @@ public:
     ~Gate() override { reset(); }
 
     void set_window(uint32_t bytes);
-    // While the link's own queue is long, half the window is enough to keep it busy.
+    // While the link's own queue is long, less than the window keeps it busy.
     void set_backed_up(bool is_backed_up);
     void take(uint64_t bytes) { used_ += bytes; }
     void release(uint64_t bytes);
@@ -55,14 +55,15 @@ private:
     int calls_at_once() override { return 1 + static_cast<int>((limit() - used_) / VW_CHUNK_BYTES); }
     void on_waiter() override { loop_.defer(owner_); }
     // The extra quarter is for what has arrived and is not reported yet.
-    [[nodiscard]] uint64_t limit() const { return is_backed_up_ ? window_ / 2 : window_ + window_ / 4; }
+    [[nodiscard]] uint64_t limit() const { return is_backed_up_ ? window_ - window_ / 8 : window_ + window_ / 4; }
 
     Task &owner_;
     List<Claim> claims_;
     uint64_t window_ = 0;
     uint64_t used_ = 0;
     uint64_t released_ = 0; // since the share was last adjusted
-    double share_ = 1;      // of the window
+    uint64_t small_allowance_ = 0;
+    double share_ = 1; // of the window
     bool was_full_ = false;
     bool is_backed_up_ = false;
 };
