@@ -10,6 +10,10 @@ void vw_note_own_signal(void) {
     atomic_fetch_add_explicit(&own_signals, 1, memory_order_relaxed);
 }
 
+unsigned vw_client_own_signals(void) {
+    return atomic_load_explicit(&own_signals, memory_order_relaxed);
+}
+
 // gVisor does not restart recv after a handler, whatever SA_RESTART says.
 ssize_t vw_client_peek(int fd) {
     for (;;) {

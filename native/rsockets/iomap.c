@@ -14,19 +14,19 @@ static struct rs_socket *enter_connection(int fd) {
     return NULL;
 }
 
-// The list is in the order of the indexes, so the first gap is the lowest free one.
-static int insert(struct rs_flow *flow, struct rs_offer *offer, bool is_for_peer) {
+// The list is in the order of the indexes, so the first gap is the lowest free one. False if there is none.
+static bool insert(struct rs_flow *flow, struct rs_offer *offer, bool is_for_peer) {
     struct rs_offer **link = &flow->offers;
     offer->index = is_for_peer ? 0 : -1;
     for (; is_for_peer && *link && (*link)->index <= offer->index; link = &(*link)->next)
         offer->index += (*link)->index == offer->index;
     if (is_for_peer && (uint32_t)offer->index >= flow->peer_mappings)
-        return ENOMEM;
+        return false;
     offer->is_announced = !is_for_peer;
     flow->unannounced_offers += is_for_peer;
     offer->next = *link;
     *link = offer;
-    return 0;
+    return true;
 }
 
 static int add_offer(struct rs_socket *socket, void *buffer, size_t length, bool is_for_peer, uint64_t offset) {
@@ -37,11 +37,11 @@ static int add_offer(struct rs_socket *socket, void *buffer, size_t length, bool
     offer->offset = offset;
     const int access = is_for_peer ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0;
     offer->mr = ibv_reg_mr(socket->queues.qp->pd, buffer, length, access);
-    const int error = offer->mr ? insert(flow, offer, is_for_peer) : errno;
-    if (!error) {
+    if (offer->mr && insert(flow, offer, is_for_peer)) {
         rs_outflow_announce(socket, flow);
         return 0;
     }
+    const int error = offer->mr ? ENOMEM : errno;
     if (offer->mr)
         ibv_dereg_mr(offer->mr);
     free(offer);

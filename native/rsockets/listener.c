@@ -53,6 +53,8 @@ static void admit(struct rs_socket *socket) {
     struct rs_stream *listener = rs_stream_of(socket);
     while (listener->held > 0 && listener->admitted < listener->backlog) {
         struct rs_socket *request = *first_in(listener, RS_HELD);
+        if (!request)
+            return;
         rs_lock(request);
         request->options = socket->options;
         rs_stream_of(request)->phase = RS_ACCEPTING;

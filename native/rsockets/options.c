@@ -209,6 +209,7 @@ int rgetsockopt(int socket, int level, int optname, void *optval, socklen_t *opt
 int rfcntl(int socket, int cmd, ...) {
     va_list arguments;
     va_start(arguments, cmd);
+    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): clang-tidy 14 misses the va_start.
     const int flags = cmd == F_SETFL || cmd == F_SETFD ? va_arg(arguments, int) : 0;
     va_end(arguments);
     struct rs_socket *entered = rs_enter(socket);

@@ -2,8 +2,6 @@
 
 #include <rdma/rsocket.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 enum { ON_THE_STACK = 64 };
 
@@ -26,10 +24,10 @@ static int poll_plain(struct pollfd **plain, nfds_t count) {
     struct pollfd fds[ON_THE_STACK];
     for (nfds_t index = 0; index < count; index++)
         fds[index] = *plain[index];
-    const long ready = count > 0 ? syscall(SYS_ppoll, fds, count, &(struct timespec){0}, NULL, 0) : 0;
+    const int ready = count > 0 ? rs_poll_plain(fds, count, 0) : 0;
     for (nfds_t index = 0; ready > 0 && index < count; index++)
         plain[index]->revents = fds[index].revents;
-    return ready < 0 ? -errno : (int)ready;
+    return ready < 0 ? -errno : ready;
 }
 
 static int look(void *argument, struct rs_sleeper *sleeper) {
@@ -74,8 +72,7 @@ static int poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline) {
     if (has_sockets(fds, count))
         return (int)rs_result(rs_await(look, &(struct poll_set){fds, count}, deadline));
     // librspreload.so sends every select here.
-    struct timespec timeout;
-    return ppoll(fds, count, rs_time_until(deadline, &timeout), NULL);
+    return rs_poll_plain(fds, count, deadline);
 }
 
 int rpoll(struct pollfd *fds, nfds_t nfds, int timeout) {

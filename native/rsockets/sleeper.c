@@ -7,6 +7,7 @@
 
 #include "client/clock.h"
 #include "client/disarm.h"
+#include "client/peek.h"
 
 enum { SECOND_NS = 1000000000 };
 
@@ -32,6 +33,16 @@ const struct timespec *rs_time_until(uint64_t deadline, struct timespec *left) {
     const uint64_t nanoseconds = deadline > now ? deadline - now : 0;
     *left = (struct timespec){(time_t)(nanoseconds / SECOND_NS), (long)(nanoseconds % SECOND_NS)};
     return deadline == RS_FOREVER ? NULL : left;
+}
+
+int rs_poll_plain(struct pollfd *fds, nfds_t count, uint64_t deadline) {
+    for (;;) {
+        const unsigned before = vw_client_own_signals();
+        struct timespec timeout = {0};
+        const int ready = ppoll(fds, count, deadline == 0 ? &timeout : rs_time_until(deadline, &timeout), NULL);
+        if (ready >= 0 || errno != EINTR || vw_client_own_signals() == before)
+            return ready;
+    }
 }
 
 static bool make_room(struct rs_sleeper *sleeper) {
@@ -86,8 +97,7 @@ void rs_sleeper_watch(struct rs_sleeper *sleeper, struct rs_socket *socket) {
 int rs_sleeper_sleep(struct rs_sleeper *sleeper, uint64_t deadline) {
     if (sleeper->lacks_memory)
         return ENOMEM;
-    struct timespec timeout;
-    if (ppoll(sleeper->fds, sleeper->count, rs_time_until(deadline, &timeout), NULL) < 0)
+    if (rs_poll_plain(sleeper->fds, sleeper->count, deadline) < 0)
         return errno;
     uint64_t wake_ups = 0;
     if (sleeper->count > 0 && sleeper->fds[0].revents)

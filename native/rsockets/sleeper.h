@@ -9,6 +9,9 @@
 
 struct rs_sleeper;
 
+// ppoll, except that the signals with which `mapped` memory pauses threads do not interrupt it.
+int rs_poll_plain(struct pollfd *fds, nfds_t count, uint64_t deadline);
+
 // Gives ppoll's timeout: `left`, or NULL for no deadline.
 const struct timespec *rs_time_until(uint64_t deadline, struct timespec *left);
 

@@ -188,7 +188,7 @@ static int make(enum call call, struct slot *slot, bool is_wild) {
     case OPTION:
         return set_option(id);
     case CREATE_QP:
-        return rdma_create_qp(id, NULL, &(struct ibv_qp_init_attr){.cap = {1, 1, 1, 1}, .qp_type = id->qp_type});
+        return rdma_create_qp(id, NULL, &(struct ibv_qp_init_attr){.cap = {1, 1, 1, 1, 0}, .qp_type = id->qp_type});
     case ATTRIBUTES:
         return print_attributes(id);
     case NOTIFY:

@@ -44,7 +44,7 @@ static struct sockaddr *address_of(const struct arguments *given) {
     if (inet_pton(AF_INET, given->text, &ipv4.sin_addr) == 1)
         return (struct sockaddr *)&ipv4;
     char text[TEXT_BYTES];
-    char *interface = strcpy(text, given->text);
+    char *interface = memcpy(text, given->text, sizeof text);
     strsep(&interface, "%");
     ipv6.sin6_scope_id = interface ? if_nametoindex(interface) : 0;
     return inet_pton(AF_INET6, text, &ipv6.sin6_addr) == 1 ? (struct sockaddr *)&ipv6 : NULL;

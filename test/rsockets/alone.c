@@ -3,6 +3,7 @@
 
 #include "client/client.h"
 #include "client/disarm.h"
+#include "client/peek.h"
 #include "rsockets/socket.h"
 
 // Shows a test that the program's calls came here.
@@ -14,6 +15,10 @@ __attribute__((destructor)) static void say_if_used(void) {
 bool vw_client_disarm(struct ibv_cq *cq) {
     (void)cq;
     return false;
+}
+
+unsigned vw_client_own_signals(void) {
+    return 0;
 }
 
 void vw_explain(const char *format, ...) {

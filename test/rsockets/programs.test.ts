@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { eventually, needs, oneHost, ResidentSite, type SitePair, twoHosts } from '../support/index.js';
@@ -8,7 +8,7 @@ import { freshPort, RSPRELOAD, runIperf, runStream, serve } from './programs.js'
 
 const LAYOUTS = { 'one host': oneHost, 'two hosts': twoHosts };
 const MIB = 2 ** 20;
-const isRunnable = needs('userns', 'etcd', 'rstream', 'iperf3', RSPRELOAD);
+const isRunnable = needs('userns', 'etcd', 'rstream', 'iperf3', RSPRELOAD, '/etc/rdma');
 
 describe.runIf(isRunnable).each(Object.entries(LAYOUTS))('rsocket programs on %s', (_, layout) => {
   const scope = suiteScope();
@@ -61,6 +61,16 @@ describe.runIf(isRunnable).each(Object.entries(LAYOUTS))('rsocket programs on %s
     expect(end.sender_tcp_congestion).toBe('rdma');
     expect(end.sum_received.bytes).toBeGreaterThan(0);
     expect(end.sum_received_bidir_reverse.bytes).toBeGreaterThan(0);
+  });
+
+  it.runIf(layout === oneHost)('takes defaults from /etc/rdma/rsocket, as editors save them', async () => {
+    const folder = scope.directory();
+    mkdirSync(join(folder, 'rsocket'));
+    writeFileSync(join(folder, 'rsocket/mem_default'), '\ufeff 65536\r\n');
+    writeFileSync(join(folder, 'rsocket/wmem_default'), '64k\n');
+    const withFolder = ['unshare', '--mount', 'sh', '-c', 'mount --bind "$0" /etc/rdma && exec "$@"', folder];
+    const { start } = await runIperf(pair, '-n 1', [[], withFolder]);
+    expect(start).toMatchObject({ rcvbuf_actual: 65536, sndbuf_actual: 512 * 1024 });
   });
 
   it('iperf3 under librspreload.so, with datagrams', async () => {

@@ -168,7 +168,7 @@ CASE(callers_beyond_the_backlog_wait_their_turn) {
         MUST(rfcntl(fd, F_GETFL) == O_RDWR && rsend(fd, &peer.ipv4.sin_port, 2, 0) == 2 && rclose(fd) == 0);
     }
     for (int index = 0; index < CALLERS; index++) {
-        union address own;
+        union address own = {0};
         uint16_t port = 0;
         MUST(events_of(callers[index], POLLIN, PATIENCE_MS) == POLLIN && rrecv(callers[index], &port, 2, 0) == 2);
         MUST(rgetsockname(callers[index], &own.any, &(socklen_t){sizeof own}) == 0 && own.ipv4.sin_port == port);
@@ -187,7 +187,7 @@ CASE(addresses_and_ports) {
     struct sockaddr_in foreign = {AF_INET, ipv4.ipv4.sin_port, {inet_addr("203.0.113.9")}, {0}};
     FAILS(rbind(other, (struct sockaddr *)&foreign, sizeof foreign), EADDRNOTAVAIL);
 
-    union address peer;
+    union address peer = {.ipv6 = {0}};
     socklen_t size = sizeof peer;
     MUST(rconnect(other, &ipv4.any, sizeof ipv4) == 0 && raccept(listener, &peer.any, &size) >= 0);
     MUST(size == sizeof peer.ipv6 && IN6_IS_ADDR_V4MAPPED(&peer.ipv6.sin6_addr));
