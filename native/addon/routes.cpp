@@ -156,6 +156,23 @@ Napi::Value excuse_link(Binding &binding, const Info &info) {
                         });
 }
 
+// Every thread is told, whichever the link's datagrams arrive on.
+Napi::Value set_senders(Binding &binding, const Napi::CallbackInfo &info) {
+    const LinkId link = to_u32(info[0]);
+    LinkSenders allowed{{}, field(info[1], "multicast").ToBoolean()};
+    const auto list = field(info[1], "senders").As<Napi::Array>();
+    for (uint32_t index = 0; index < list.Length(); ++index) {
+        allowed.senders.push_back({to_u64(field(list[index], "endpoint")), to_gid(field(list[index], "gid"))});
+    }
+    Napi::Array promises = Napi::Array::New(info.Env());
+    for (uint32_t thread = 0; thread < binding.thread_count(); ++thread) {
+        promises[thread] =
+            binding.call(info.Env(), thread, [=](Shard &shard) { shard.forwarding().senders.set(link, allowed); });
+    }
+    const Napi::Value promise = info.Env().Global().Get("Promise");
+    return field(promise, "all").As<Napi::Function>().Call(promise, {promises});
+}
+
 } // namespace
 
 void define_routes(Binding &binding, Napi::Object &engine) {
@@ -169,6 +186,7 @@ void define_routes(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "wake", wake);
     binding.define(engine, "catchUp", catch_up);
     binding.define(engine, "postEvent", post_event);
+    binding.define(engine, "setSenders", set_senders);
     binding.define(engine, "setMulticastGroup", set_multicast_group);
     binding.define(engine, "setGroupSenders", set_group_senders);
 }

@@ -15,7 +15,7 @@ import { Mesh } from './mesh.js';
 import { listenForPeers } from './peer-server.js';
 import type { Peers } from './peers.js';
 import { followRefusedHosts } from './refused-hosts.js';
-import type { SenderParts } from './senders.js';
+import { restrictSenders, type SenderParts } from './senders.js';
 
 export interface ClusterParts extends Pick<LinkParts, 'tenantNumber' | 'chooseCarrier'> {
   config: Pick<
@@ -67,6 +67,7 @@ export async function startCluster(parts: ClusterParts): Promise<Cluster> {
   });
   mesh = new Mesh({ ...parts, identity, isRefused: (host) => refused?.value.has(host) ?? false });
   const links = new Links({ ...parts, security: config.linkSecurity, member: (host) => mesh.member(host) });
+  restrictSenders({ ...parts, links });
   peers.onHostLost((host) => hosting.forget(host));
   // Pods have addresses of their own, and there no node may make another's ambiguous.
   if (config.store === 'etcd') exchangeDuplicates(peers, parts.store, parts.duplicates);

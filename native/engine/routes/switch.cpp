@@ -208,13 +208,27 @@ void Switch::receive(TenantId tenant, LinkId link, const Frame &frame, const uin
         return;
     }
     if (place == tenants.end()) {
-        return lose(frame, link, kThisHost);
+        // Not for an answer, whose loss would be told to a QP here on the far host's word alone.
+        return vw_is_request(frame.packet.type) ? lose(frame, link, kThisHost) : void();
+    }
+    if (frame.packet.type == VW_DATAGRAM && !senders.allows(link, frame, payload)) {
+        return senders.hold(tenant, link, frame, payload);
     }
     Route *to = frame.packet.type != VW_DATAGRAM ? find_route(place->second, frame.packet.destination_qpn) : nullptr;
     if (to != nullptr && to->client.endpoint.key == frame.destination && hears(*to, frame, link)) {
         take_from_link(*to, frame, payload);
     } else {
         arrive(place->second, link, {frame, payload, nullptr, nullptr, nullptr});
+    }
+}
+
+void Switch::settle_held(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, bool allowed) {
+    const auto place = tenants.find(tenant);
+    const auto receiver = endpoints.find(frame.destination);
+    if (place != tenants.end() && allowed) {
+        arrive(place->second, link, {frame, payload, nullptr, nullptr, nullptr});
+    } else if (receiver != endpoints.end() && receiver->second.tenant.id == tenant) {
+        ++receiver->second.counters.datagrams_dropped;
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/routes/absences.h"
 #include "engine/routes/route.h"
+#include "engine/routes/senders.h"
 
 namespace verbway {
 
@@ -25,7 +26,9 @@ struct DirectEnd {
 
 class Switch final : public FrameSink {
 public:
-    Switch(Loop &loop, Neighbours &neighbours) : loop_(loop), neighbours_(neighbours), scratch_(VW_CHUNK_BYTES) {}
+    Switch(Loop &loop, Neighbours &neighbours)
+        : senders(loop, std::bind_front(&Switch::settle_held, this)), loop_(loop), neighbours_(neighbours),
+          scratch_(VW_CHUNK_BYTES) {}
 
     // Replaces any that the QP has.
     void add_route(Client &client, const RouteSpec &spec);
@@ -64,6 +67,7 @@ public:
 
     std::unordered_map<TenantId, Tenant> tenants;
     std::unordered_map<EndpointKey, Endpoint> endpoints;
+    Senders senders;
     List<Client> behind; // with frames kept for them, and new room
     Absences absences;
 
@@ -83,6 +87,7 @@ private:
     bool send_impaired(Endpoint &from, const Destination &to, const Parcel &parcel);
     bool forward(Tenant &from, const Destination &to, const Parcel &parcel);
     bool carry(Carrier &carrier, const Parcel &parcel);
+    void settle_held(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload, bool allowed);
     bool arrive(Tenant &tenant, LinkId link, const Parcel &parcel);
     void take_from_link(Route &to, const Frame &frame, const uint8_t *payload);
     bool keep(Route &to, const Frame &frame, const uint8_t *payload);
