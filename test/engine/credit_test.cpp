@@ -83,8 +83,8 @@ TEST_CASE("link: QPs that keep sending small messages do not starve those that w
     Rig rig;
     Path path(rig, kRate, kMillisecond);
     const auto pairs = connect_many(rig, rig.start(rig.here, kChunk), rig.start(rig.there, kChunk), 100);
-    // Each may have 16 KiB out, which makes 1.3 s for all.
-    use_of_path(rig, path, kRate, pairs, {IBV_WR_RDMA_WRITE, 2048}, 4000 * kMillisecond, 5 * kMillisecond);
+    // A turn may take the 64 KiB that one report frees, which makes 5 s for all. The rest is for the first window.
+    use_of_path(rig, path, kRate, pairs, {IBV_WR_RDMA_WRITE, 2048}, 8000 * kMillisecond, 5 * kMillisecond);
     CHECK(std::ranges::none_of(pairs, [](const Connection &pair) { return pair.from.sent.empty(); }));
 }
 

@@ -25,7 +25,8 @@ Exit::Room Gate::room(const vw_packet &packet) {
     if (bytes > kPassingBytes) {
         return Room::kReserved;
     }
-    if (has_waiters() && bytes > small_allowance_) {
+    // One that its sender has gone back to has already waited.
+    if (has_waiters() && bytes > small_allowance_ && (packet.flags & VW_RESTART) == 0) {
         return Room::kFull;
     }
     small_allowance_ -= std::min(small_allowance_, bytes);
