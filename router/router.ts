@@ -107,6 +107,7 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
       xrc.failed(event.qpn, event.reason) || qps.failed(event.client, event.qpn, event.reason);
     else if (event.kind === 'busy') soft.qpsAreBusy(event.client, event.qpn, event.peerQpn, event.addressHandle);
     else if (event.kind === 'clientFailed') rings.failed(event.client, event.reason);
+    else if (event.kind === 'linkBusy') cluster?.links.stripes.open(event.link);
     else if (event.kind === 'linkDown') cluster?.links.down(event.link, event.reason);
   });
   defer(() => engine.stop());

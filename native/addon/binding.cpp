@@ -9,8 +9,9 @@ namespace {
 Napi::Object to_js(Napi::Env env, const Event &event) {
     Napi::Object object = Napi::Object::New(env);
     object["reason"] = event.reason;
-    object[event.kind == Event::Kind::kLinkDown ? "link" : "client"] = event.subject;
-    constexpr std::array kNames{"qpError", "clientFailed", "linkDown", "busy"};
+    object[event.kind == Event::Kind::kLinkDown || event.kind == Event::Kind::kLinkBusy ? "link" : "client"] =
+        event.subject;
+    constexpr std::array kNames{"qpError", "clientFailed", "linkDown", "busy", "linkBusy"};
     object["kind"] = kNames.at(static_cast<size_t>(event.kind));
     object["qpn"] = event.qpn;
     object["peerQpn"] = event.peer_qpn;

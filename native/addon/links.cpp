@@ -48,32 +48,60 @@ link::StreamMaker maker_of(const Napi::Value &value) {
     return [](Loop &loop, Descriptor socket) { return std::make_unique<link::TcpStream>(loop, std::move(socket)); };
 }
 
-Napi::Value connect_link(Binding &binding, const Napi::CallbackInfo &info) {
-    const TenantId tenant = u32(info[0], "tenant");
-    const Napi::Value connection = info[1];
-    const auto dscp = static_cast<uint8_t>(u32(connection, "dscp"));
+// Takes over a LinkConnection. What it returns makes the stream, on an engine thread.
+std::function<std::unique_ptr<link::Stream>(Loop &)> take_connection(const Napi::Value &connection) {
     const auto socket = std::make_shared<Descriptor>(
         checked(fcntl(to_fd(field(connection, "fd")), F_DUPFD_CLOEXEC, 0), "take over a link's socket"));
     const link::StreamMaker make_stream = maker_of(field(connection, "stream"));
     const Napi::Value tls = field(connection, "tls");
     const SharedSession session = tls.IsUndefined() ? nullptr : std::move(session_of(tls));
-    return for_client(binding, info, [=](Shard &shard, LinkId id) {
-        std::unique_ptr<link::Stream> stream = make_stream(shard, std::move(*socket));
-        if (session) {
-            stream = std::make_unique<link::TlsStream>(std::move(stream), session);
-        }
+    return [=](Loop &loop) -> std::unique_ptr<link::Stream> {
+        std::unique_ptr<link::Stream> stream = make_stream(loop, std::move(*socket));
+        return session ? std::make_unique<link::TlsStream>(std::move(stream), session) : std::move(stream);
+    };
+}
+
+Napi::Value connect_link(Binding &binding, const Napi::CallbackInfo &info) {
+    const TenantId tenant = u32(info[0], "tenant");
+    const auto dscp = static_cast<uint8_t>(u32(info[1], "dscp"));
+    const uint64_t path = to_u64(info[2]);
+    return for_client(binding, info, [=, make_stream = take_connection(info[1])](Shard &shard, LinkId id) {
+        std::unique_ptr<link::Stream> stream = make_stream(shard);
         if (find_link(shard, id) == nullptr) {
             shard.forwarding().set_link(id, std::make_unique<link::Link>(shard, shard.forwarding(), id, tenant));
         }
-        find_link(shard, id)->connect(std::move(stream));
-        find_link(shard, id)->set_dscp(dscp);
+        link::Link &found = *find_link(shard, id);
+        found.connect(std::move(stream));
+        found.pace(shard.network(), path);
+        found.set_dscp(dscp);
+    });
+}
+
+Napi::Value add_stripe(Binding &binding, const Napi::CallbackInfo &info) {
+    const auto conduit = std::make_shared<link::Conduit>(field(info[2], "isOutgoing").ToBoolean());
+    conduit->dscp = u32(info[1], "dscp");
+    binding.start(info.Env(), u32(info[2], "thread"),
+                  [=, make_stream = take_connection(info[1])](Shard &shard, Reply reply) {
+                      try {
+                          link::Pump::start(shard.pumps(), shard, make_stream(shard), conduit);
+                      } catch (const std::exception &error) {
+                          conduit->fail(error.what());
+                      }
+                      reply.resolve();
+                  });
+    return for_client(binding, info, [=, stripe = u32(info[2], "id")](Shard &shard, LinkId id) {
+        if (link::Link *found = find_link(shard, id)) {
+            found->add_stripe(stripe, conduit);
+        } else {
+            conduit->abandon();
+        }
     });
 }
 
 Napi::Value mark_link(Binding &binding, const Napi::CallbackInfo &info) {
     const auto dscp = static_cast<uint8_t>(to_u32(info[1]));
     return for_client(binding, info, [=](Shard &shard, LinkId id) {
-        if (const link::Link *found = find_link(shard, id)) {
+        if (link::Link *found = find_link(shard, id)) {
             found->set_dscp(dscp);
         }
     });
@@ -100,6 +128,8 @@ void define_link_security(Napi::Object &exports) {
 
 void define_links(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "connectLink", connect_link);
+    engine["threads"] = binding.thread_count();
+    binding.define(engine, "addStripe", add_stripe);
     binding.define(engine, "markLink", mark_link);
     binding.define(engine, "linkRoundTrip", link_round_trip);
     binding.define(engine, "closeLink", close_link);

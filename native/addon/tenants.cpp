@@ -26,7 +26,8 @@ qos::Limits to_limits(const Napi::Value &object) {
 Napi::Value set_tenant(Binding &binding, const Info &info) {
     const TenantId tenant = to_u32(info[0]);
     const qos::Policy policy{to_limits(info[1]), optional_u32(info[1], "weight").value_or(1),
-                             field(info[1], "latencyPriority").ToBoolean()};
+                             field(info[1], "latencyPriority").ToBoolean(), amount(info[1], "leastBytesPerSecond"),
+                             amount(info[1], "ingressBytesPerSecond")};
     return binding.call(info.Env(), tenant, [=](Shard &shard) { shard.set_tenant(tenant, policy); });
 }
 

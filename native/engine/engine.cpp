@@ -34,7 +34,7 @@ void Engine::stop() {
 EngineThread::EngineThread(Engine &engine, std::optional<int> busy_poll_cpu)
     : engine_(engine), busy_poll_cpu_(busy_poll_cpu),
       bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")),
-      shard_(std::make_unique<Shard>(static_cast<Surroundings &>(*this), read_clock())) {
+      shard_(std::make_unique<Shard>(static_cast<Surroundings &>(*this), read_clock(), engine.network_)) {
     checked(shard_->watch(bell_.get(), EPOLLIN, *this) ? 0 : -1, "watch an eventfd");
     shard_->forwarding().absences.link_grace = 1000 * kMillisecond;
 }

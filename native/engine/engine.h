@@ -76,6 +76,7 @@ private:
     friend class EngineThread;
 
     std::function<void(Event)> on_event_;
+    std::shared_ptr<qos::Network> network_ = std::make_shared<qos::Network>();
     // Which thread holds an endpoint. Threads cache it, so packets do not take the lock.
     std::shared_mutex directory_lock_;
     std::unordered_map<EndpointKey, EngineThread *> directory_;

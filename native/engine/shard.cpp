@@ -12,8 +12,9 @@ constexpr uint32_t kBytesPerMessage = 512;
 constexpr uint32_t kTurnsPerRound = 64;
 } // namespace
 
-Shard::Shard(Surroundings &surroundings, Nanoseconds now)
-    : surroundings_(surroundings), epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+Shard::Shard(Surroundings &surroundings, Nanoseconds now, std::shared_ptr<qos::Network> network)
+    : surroundings_(surroundings), network_(std::move(network)),
+      epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       alarm_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "create a timer")), now_(now),
       switch_(*this, surroundings) {
     epoll_event interest{EPOLLIN | EPOLLET, {.ptr = &alarm_}};

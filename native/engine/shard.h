@@ -5,7 +5,9 @@
 #include <sys/epoll.h>
 
 #include "engine/base/system.h"
+#include "engine/link/pump.h"
 #include "engine/nic/offload.h"
+#include "engine/qos/network.h"
 #include "engine/routes/ingress.h"
 
 namespace verbway {
@@ -52,7 +54,9 @@ struct Process {
 
 class Shard final : public Loop {
 public:
-    Shard(Surroundings &surroundings, Nanoseconds now);
+    // `network` is the same for all shards of a host.
+    Shard(Surroundings &surroundings, Nanoseconds now,
+          std::shared_ptr<qos::Network> network = std::make_shared<qos::Network>());
     ~Shard() override; // NOLINT(bugprone-exception-escape)
 
     // Control calls (shard_objects.cpp), between rounds.
@@ -69,6 +73,9 @@ public:
     void set_group(TenantId tenant_id, const Gid &gid, MulticastMembers members);
     [[nodiscard]] ThreadCounters counters();
     Switch &forwarding() { return switch_; }
+    qos::Network &network() { return *network_; }
+    // The stripes that it runs for other threads' links.
+    std::list<link::Pump> &pumps() { return pumps_; }
 
     // Rounds (shard.cpp).
     void set_time(Nanoseconds now) { now_ = now; }
@@ -107,6 +114,7 @@ private:
     void run_turns();
 
     Surroundings &surroundings_;
+    std::shared_ptr<qos::Network> network_;
     Descriptor epoll_;
     std::array<epoll_event, 64> ready_{};
     int ready_count_ = 0;
@@ -118,6 +126,7 @@ private:
     qos::Scheduler scheduler_;
     List<Port> active_;
     List<Task> turns_;
+    std::list<link::Pump> pumps_;
     Switch switch_;
     std::unordered_map<ClientId, std::unique_ptr<Process>> processes_;
 };

@@ -28,13 +28,15 @@ void absorb_counters(Client &client) {
 } // namespace
 
 Tenant &Shard::tenant(TenantId id) {
-    Tenant &found = switch_.tenants.try_emplace(id, id, scheduler_).first->second;
+    Tenant &found = switch_.tenants.try_emplace(id, *this, id, scheduler_).first->second;
     found.removed = false;
     return found;
 }
 
 void Shard::set_tenant(TenantId id, const qos::Policy &policy) {
     tenant(id).share.set_policy(policy, static_cast<qos::Nanos>(now_));
+    tenant(id).intake.set_rate(policy.ingress_bytes_per_second);
+    network().set_policy(id, policy, static_cast<qos::Nanos>(now_));
 }
 
 void Shard::remove_tenant(TenantId id) {
@@ -45,6 +47,7 @@ void Shard::remove_tenant(TenantId id) {
     place->second.removed = true;
     if (place->second.endpoints == 0) {
         switch_.tenants.erase(place);
+        network().remove_tenant(id);
     }
 }
 

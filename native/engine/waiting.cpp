@@ -60,7 +60,7 @@ Waiting::Waiting(Shard &shard, bool busy_poll) : shard_(shard), busy_poll_(busy_
 
 void Waiting::before_round() {
     const Nanoseconds now = shard_.now();
-    if (now - polled_at_ >= (shard_.forwarding().has_links() ? 1 : kPollInterval)) {
+    if (now - polled_at_ >= (shard_.forwarding().has_links() || !shard_.pumps().empty() ? 1 : kPollInterval)) {
         polled_at_ = now;
         shard_.poll();
     }

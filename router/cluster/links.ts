@@ -4,12 +4,14 @@ import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
 import type { TenantSpec } from '../../src/common/schemas.js';
 import { enforceableSpec } from '../../src/common/stored-tenant.js';
+import { endpointKey } from '../engine/addon.js';
 import type { LinkCalls, LinkRef, StreamMaker } from '../engine/links.js';
 import { mayTalk, type PeersOf } from '../registry/policy.js';
 import type { HostRecord, Store } from '../store/store.js';
 import { acceptConnection, type OpenConnection, openConnection, type Pass } from './link-opening.js';
 import { askToDial, type Ends, issueProbeTicket, issueTicket, type LinkSecurity, Passes } from './link-passes.js';
 import type { Peers } from './peers.js';
+import { Stripes } from './stripes.js';
 
 const FIRST_CONNECTION_WAIT_MS = 3000;
 const RETRY_MS = 100;
@@ -85,6 +87,7 @@ interface LinkRun {
  * first dials, and dials again when the connection breaks.
  */
 export class Links {
+  readonly stripes: Stripes;
   readonly #parts: LinkParts;
   readonly #byEnds = new Map<string, Link>();
   readonly #byId = new Map<number, Link>();
@@ -98,6 +101,7 @@ export class Links {
     this.#parts = parts;
     const { peers, store } = parts;
     this.#passes = new Passes(peers.self, parts.security);
+    this.stripes = new Stripes({ ...parts, dial: (host, takePass, use) => this.#dial(host, takePass, use) });
     peers.handle(issueTicket, async (request, from) => {
       const link = await this.#admit(request, from);
       try {
@@ -184,6 +188,7 @@ export class Links {
 
   /** For the listener: a connection has shown this ticket. */
   accept(ticket: string, socket: Socket): void {
+    if (this.stripes.accept(ticket, socket)) return;
     const { holder, pass } = this.#passes.redeem(ticket) ?? {};
     if (holder === undefined || !pass) {
       this.#parts.log.debug({ from: socket.remoteAddress }, 'refused a link without a valid ticket');
@@ -271,6 +276,7 @@ export class Links {
     run?.onConnected();
     run?.onDown?.();
     this.#passes.revoke(link);
+    this.stripes.follow(link.id, undefined);
     // It can only fail because the engine has stopped.
     if (ref) this.#parts.engine.closeLink(ref).catch(() => {});
   }
@@ -348,8 +354,10 @@ export class Links {
     const { carrier = 'tcp', stream } = (await chooseCarrier?.(made, ref, target)) ?? {};
     if (!run || link.run !== run) throw new Error('the link was closed meanwhile');
     link.ref = ref;
-    const { fd, tls } = made;
-    await engine.connectLink(ref, { fd, tls, stream, dscp: this.#dscp(link) });
+    const { fd, tls, ticket } = made;
+    const dscp = (): number => this.#dscp(link);
+    this.stripes.follow(id, carrier === 'tcp' ? { ref, ticket, host: target.host, dscp } : undefined);
+    await engine.connectLink(ref, { fd, tls, stream, dscp: dscp() }, endpointKey(target.host));
     if (link.run !== run) throw new Error('the link was closed meanwhile');
     Object.assign(health, { state: 'up', carrier, connections: health.connections + 1 });
     log.info({ tenant, host: target.host, carrier, security }, 'a link is up');

@@ -27,9 +27,20 @@ export interface LinkConnection {
   stream?: StreamMaker | undefined;
 }
 
+export interface Stripe {
+  /** The same at both ends, and not 0. */
+  id: number;
+  /** It runs on this engine thread, modulo their number. */
+  thread: number;
+  isOutgoing: boolean;
+}
+
 export interface LinkCalls {
-  /** Gives a link, which it creates if need be, a connection in place of any earlier one. */
-  connectLink(link: LinkRef, connection: LinkConnection): Promise<void>;
+  readonly threads: number;
+  /** Gives a link, which it creates if need be, a connection in place of any earlier one. `path` names the other host. */
+  connectLink(link: LinkRef, connection: LinkConnection, path: bigint): Promise<void>;
+  /** It goes with the link's present connection. */
+  addStripe(link: LinkRef, connection: LinkConnection, stripe: Stripe): Promise<void>;
   markLink(link: LinkRef, dscp: number): Promise<void>;
   /** In seconds, as last measured; 0 before that. */
   linkRoundTrip(link: LinkRef): Promise<number>;

@@ -2,7 +2,7 @@
  * States, types, access flags, statuses and event types have the values of <infiniband/verbs.h>. */
 
 export interface EngineOptions {
-  /** Engine threads, 1 to 64. Tenant `n` lives on thread `n % threads`. */
+  /** Engine threads, 1 to 64. Tenant `n` lives on thread `n % threads`, and its links' stripes on the others. */
   threads?: number;
   /** One thread pinned to each of these CPUs, which never sleeps. Overrides `threads`. */
   busyPollCpus?: number[];
@@ -15,6 +15,8 @@ export interface RateLimits {
 }
 
 export interface TenantQos extends RateLimits {
+  leastBytesPerSecond?: number;
+  ingressBytesPerSecond?: number;
   weight?: number;
   latencyPriority?: boolean;
 }
@@ -146,5 +148,7 @@ export type EngineEvent =
   | { kind: 'busy'; client: number; qpn: number; peerQpn: number; addressHandle: number }
   /** A corrupt ring, or no memory: the engine no longer serves the client. Close it. */
   | { kind: 'clientFailed'; client: number; reason: string }
+  /** A link sends enough to be worth stripes. */
+  | { kind: 'linkBusy'; link: number }
   /** A link lost its connection. */
   | { kind: 'linkDown'; link: number; reason: string };

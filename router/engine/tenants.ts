@@ -36,8 +36,7 @@ export class EngineTenants {
 
   setTenant({ name, settings: { qos } }: Tenant): void {
     this.#existing.add(name);
-    const { bytesPerSecond, messagesPerSecond, weight } = qos;
-    const settings = { bytesPerSecond, messagesPerSecond, weight, latencyPriority: qos.priority === 'latency' };
+    const settings = { ...qos, latencyPriority: qos.priority === 'latency' };
     this.report(this.#engine.setTenant(this.numberOf(name), settings));
   }
 

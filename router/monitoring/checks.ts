@@ -14,6 +14,7 @@ import type { Attachment, Endpoint } from '../registry/registry.js';
 import { RESOURCES } from '../sessions/resources.js';
 import { readAgentFindings } from './agent.js';
 import { type CertificateState, readCertificates } from './certificates.js';
+import { checkGuarantees, outletOf } from './guarantees.js';
 import { checkLink, checkLinksInUse, describePeers } from './link-health.js';
 import { checkNamespaces } from './network-policy.js';
 import type { ObservedParts } from './parts.js';
@@ -129,6 +130,8 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
   const isOverdue = ({ endpoint, createdAt }: Attachment): boolean =>
     !endpoint && Date.now() - Date.parse(createdAt) > config.pendingTimeout * 1000;
   const overdue = registry.attachments().filter(isOverdue).length;
+  const names = new Set(registry.endpoints().map(({ tenant }) => tenant));
+  const present = registry.tenants.list().filter(({ name }) => names.has(name));
   return [
     control.isDraining()
       ? fault('router', 'is draining, so it refuses new clients', 'restart it, or run "verbway drain --cancel"')
@@ -142,6 +145,7 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
     ...(await readCertificates(config)).map(checkCertificate),
     ...(await checkPeers(parts)),
     ...checkTenants(parts),
+    ...checkGuarantees(present, await outletOf(config.advertise)),
     ...checkNamespaces(parts),
     ...(await readAgentFindings(config.runDir)),
     ...(overdue > 0

@@ -1,6 +1,7 @@
 import { readdir } from 'node:fs/promises';
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { PeerView, TrafficTotals } from '../../src/common/report-schemas.js';
+import type { QosSettings } from '../../src/common/tenant.js';
 import { RESOURCES } from '../sessions/resources.js';
 import { QP_PATHS } from '../verbs/data-plane.js';
 import { readCertificates } from './certificates.js';
@@ -72,7 +73,7 @@ function addTenants(page: Page, { registry, control }: ObservedParts, tenants: T
       const values = control[amounts](labels.tenant);
       return RESOURCES.map((resource) => [{ ...labels, resource }, values[resource]]);
     });
-  const limit = (field: 'bytesPerSecond' | 'messagesPerSecond'): Sample[] =>
+  const limit = (field: keyof QosSettings & `${string}PerSecond`): Sample[] =>
     each((labels) => {
       const value = registry.tenant(labels.tenant)?.settings.qos[field];
       return value ? [[labels, value]] : [];
@@ -96,6 +97,8 @@ function addTenants(page: Page, { registry, control }: ObservedParts, tenants: T
     'The message rate limit, where set',
     limit('messagesPerSecond'),
   );
+  page.gauge('tenant_min_rate_bytes_per_second', 'The guarantee, where set', limit('leastBytesPerSecond'));
+  page.gauge('tenant_ingress_limit_bytes_per_second', 'The ingress cap, where set', limit('ingressBytesPerSecond'));
   const refusals = each((labels) => spread(labels, 'reason', control.refusalCounts(labels.tenant)));
   page.counter('tenant_refusals_total', 'Commands refused', refusals);
 }

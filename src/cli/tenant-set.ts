@@ -6,7 +6,7 @@ import { truthOf } from '../common/validate.js';
 import { edit } from './edit.js';
 import { keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js';
 
-type QosFlag = 'rateLimit' | 'messageRate' | 'weight' | 'priority' | 'dscp';
+type QosFlag = 'rateLimit' | 'messageRate' | 'minRate' | 'ingressRateLimit' | 'weight' | 'priority' | 'dscp';
 
 export type SetFlags = Partial<Record<QosFlag | 'dataPath' | 'direct', string>> &
   Partial<Record<'quota' | 'peers' | 'addPeer' | 'removePeer' | 'cidrs', string[]>>;
@@ -45,6 +45,8 @@ export async function setTenant(client: RestClient, name: string, flags: SetFlag
     qos: {
       rateLimit: setting(flags.rateLimit, textOrNone),
       messageRate: setting(flags.messageRate, numberOrNone),
+      minRate: setting(flags.minRate, textOrNone),
+      ingressRateLimit: setting(flags.ingressRateLimit, textOrNone),
       weight: setting(flags.weight, numberOrNone),
       priority: setting(flags.priority, choice),
       dscp: setting(flags.dscp, numberOrNone),

@@ -21,6 +21,8 @@ function formatTenants(tenants: TenantView[]): string {
     NAME: ({ name }) => name,
     RATE: ({ qos }) => qos?.rateLimit,
     'MSG/S': ({ qos }) => qos?.messageRate,
+    MIN: ({ qos }) => qos?.minRate,
+    INGRESS: ({ qos }) => qos?.ingressRateLimit,
     WEIGHT: ({ qos }) => qos?.weight ?? 1,
     PRIORITY: ({ qos }) => qos?.priority ?? 'bulk',
     DSCP: ({ qos }) => qos?.dscp,
@@ -112,6 +114,8 @@ export function define(command: Command): void {
     .description(`create a tenant, or change some of its settings; the value "${NONE}" clears one`)
     .option('--rate-limit <rate>', 'cap on the bytes it posts on each host, such as 10Gbps')
     .option('--message-rate <n>', 'cap on its operations a second on each host')
+    .option('--min-rate <rate>', 'what it can send from each host, whatever the others do')
+    .option('--ingress-rate-limit <rate>', 'cap on the bytes it receives on each host')
     .option('--weight <n>', 'its share of a busy engine or link, 1 to 1000')
     .option('--priority <class>', 'bulk or latency')
     .option('--dscp <n>', 'marks its traffic on the wire, 0 to 63')

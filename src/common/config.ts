@@ -1,4 +1,4 @@
-import { hostname } from 'node:os';
+import { availableParallelism, hostname } from 'node:os';
 import * as read from './config-values.js';
 import { invalidField, quote, VerbwayError } from './errors.js';
 import { defaultRunDir, defaultStateDir } from './paths.js';
@@ -19,6 +19,9 @@ function optional<T>(reader: read.ValueReader<T>, placeholder: string, help: str
 function preset<T>(reader: read.ValueReader<T>, placeholder: string, help: string, fallback: NoInfer<T>): Setting<T> {
   return { read: reader, placeholder, help, fallback };
 }
+
+/** The other CPUs are for the programs, which spin. */
+const ENGINE_THREADS = Math.min(Math.ceil(availableParallelism() / 4), 8);
 
 const port = read.integer(0, 65535);
 
@@ -49,7 +52,12 @@ export const SETTINGS = {
   rdmaDscp: optional(read.integer(0, 63), 'N', "the DSCP of traffic on the host's devices, for tenants that set none"),
   serviceLevel: optional(read.integer(0, 15), 'N', "the service level of traffic on the host's devices"),
   partition: optional(read.partitionKey, 'PKEY', "the InfiniBand partition of traffic on the host's devices"),
-  engineThreads: preset(read.integer(1, 64), 'N', 'data-plane threads', 1),
+  engineThreads: preset(
+    read.integer(1, 64),
+    'N',
+    'data-plane threads; one for every four CPUs, up to 8',
+    ENGINE_THREADS,
+  ),
   busyPoll: optional(read.cpuList, 'CPUS', 'dedicate these cores to the engine, one thread each'),
   maxSharedBytes: optional(
     read.size,

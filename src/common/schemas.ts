@@ -1,5 +1,5 @@
 // Loading typebox takes a noticeable time: commands that only need the types use `import type`.
-import { type Static, type TProperties, type TSchema, Type } from 'typebox';
+import { type Static, type TProperties, type TSchema, type TString, Type } from 'typebox';
 import { DEVICE_NAME_PATTERN, LIMITS, NAME_PATTERN, NAME_RULE } from './limits.js';
 import { PodIdentity } from './pod-identity.js';
 import { NOTATIONS, type Notation } from './schema-node.js';
@@ -34,15 +34,11 @@ function writtenAs<Schema extends TSchema>(notation: Notation, schema: Schema): 
 
 export const Name = Type.String({ pattern: NAME_PATTERN, ...expecting(`a name of ${NAME_RULE}`) });
 export const IpAddress = Type.String({ maxLength: 45, ...expecting('an IPv4 or IPv6 address') });
-const Rate = writtenAs(
-  'rate',
-  Type.String({
-    maxLength: 40,
-    description: 'Bytes of every operation posted, READs included',
-    ...expecting('a rate with its unit, such as "10Gbps" or "1.5GB/s"'),
-    ...strictest('8kbps'),
-  }),
-);
+function rate(description: string, options: object = strictest('8kbps')): TString {
+  const expected = expecting('a rate with its unit, such as "10Gbps" or "1.5GB/s"');
+  return writtenAs('rate', Type.String({ maxLength: 40, description, ...expected, ...options }));
+}
+const Rate = rate('Bytes of every operation posted, READs included');
 const Size = writtenAs(
   'size',
   Type.Union([Type.String({ maxLength: 40 }), Type.Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER })], {
@@ -73,6 +69,8 @@ export type MemoryMode = Static<typeof MemoryMode>;
 export const Qos = Strict({
   rateLimit: Optional(Rate),
   messageRate: Optional(MessageRate),
+  minRate: Optional(rate('What it can send from each host, whatever the others do', {})),
+  ingressRateLimit: Optional(rate('Bytes that it receives on each host, READ responses included')),
   weight: Optional(Type.Integer({ minimum: 1, maximum: LIMITS.weight, description: 'Share of a busy host' })),
   priority: Optional(Type.Enum(['bulk', 'latency'])),
   dscp: Optional(Type.Integer({ minimum: 0, maximum: 63 })),

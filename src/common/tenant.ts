@@ -9,6 +9,8 @@ export interface RateLimits {
 }
 
 export interface QosSettings extends RateLimits {
+  leastBytesPerSecond: number;
+  ingressBytesPerSecond: number;
   weight: number;
   priority: 'bulk' | 'latency';
   dscp: number;
@@ -50,9 +52,13 @@ export interface TenantSettings {
   readonly direct: boolean;
 }
 
+function rateOrZero(text: string | undefined, field: string): number {
+  return text === undefined ? 0 : parseRate(text, field);
+}
+
 export function rateLimitsOf(qos: EndpointQos = {}, field = 'qos.rateLimit'): RateLimits {
   return {
-    bytesPerSecond: qos.rateLimit === undefined ? 0 : parseRate(qos.rateLimit, field),
+    bytesPerSecond: rateOrZero(qos.rateLimit, field),
     messagesPerSecond: qos.messageRate ?? 0,
   };
 }
@@ -70,7 +76,14 @@ export function settingsOf({
 }: TenantSpec): TenantSettings {
   const { registeredBytes = DEFAULT_QUOTA.registeredBytes, sharedBytes = DEFAULT_QUOTA.sharedBytes, ...counts } = quota;
   return {
-    qos: { ...rateLimitsOf(qos), weight: qos.weight ?? 1, priority: qos.priority ?? 'bulk', dscp: qos.dscp ?? 0 },
+    qos: {
+      ...rateLimitsOf(qos),
+      leastBytesPerSecond: rateOrZero(qos.minRate, 'qos.minRate'),
+      ingressBytesPerSecond: rateOrZero(qos.ingressRateLimit, 'qos.ingressRateLimit'),
+      weight: qos.weight ?? 1,
+      priority: qos.priority ?? 'bulk',
+      dscp: qos.dscp ?? 0,
+    },
     quota: {
       ...DEFAULT_QUOTA,
       ...counts,

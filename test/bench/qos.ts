@@ -8,7 +8,7 @@ import { latencyProbes } from './shapes.js';
 let tenants = 0;
 
 /** The same two sites, for a new tenant with this QoS, which only the switch enforces. */
-async function asTenant(pair: SitePair, qos: object) {
+export async function asTenant(pair: SitePair, qos: object) {
   const tenant = `bench-${tenants++}`;
   await pair.client.router.api('PUT', `/v1/tenants/${tenant}`, { qos, direct: false });
   return pairWith(pair, { tenant });
@@ -53,9 +53,9 @@ function weightRow(sites: SitePair, weight: number): Row {
 }
 
 /** With what the bulk tenant moves meanwhile, by the router's count. */
-async function latencyBesideBulk(sites: SitePair, qos: object) {
+async function latencyBesideBulk(sites: SitePair, qos: object, iterations: number) {
   const bulkPair = await asTenant(sites, {});
-  const bulk = await startPair(bulkPair, `ib_write_bw -s ${MIB} -D 300`.split(' '));
+  const bulk = await startPair(bulkPair, 'ib_write_bw -t 16 -Q 1 -D 300'.split(' '));
   const posted = async () => ({
     bytes: await sites.client.router.metric('verbway_tenant_posted_bytes_total', {
       tenant: bulkPair.client.options.tenant ?? '',
@@ -65,7 +65,7 @@ async function latencyBesideBulk(sites: SitePair, qos: object) {
   await sleep(1000);
   try {
     const before = await posted();
-    const figures = await latencies(await asTenant(sites, qos), 'ib_send_lat', 64, 10_000);
+    const figures = await latencies(await asTenant(sites, qos), 'ib_send_lat', 64, iterations);
     const after = await posted();
     if (bulk.client.status !== undefined) throw bulk.client.failure('ended early');
     return { ...figures, bulk: (8e-6 * (after.bytes - before.bytes)) / (after.at - before.at) };
@@ -74,20 +74,23 @@ async function latencyBesideBulk(sites: SitePair, qos: object) {
   }
 }
 
-export function sharingRows(sites: SitePair): Row[] {
+/** `iterations` is for each priority. */
+export function priorityRows(sites: SitePair, where = '', iterations = { latency: 10_000, bulk: 10_000 }): Row[] {
   const alone = latencyProbes('alone', async () => latencies(await asTenant(sites, {}), 'ib_send_lat', 64, 10_000));
-  const bulkAlone = probe('alone', 'Gb/s', async () => gigabits(await asTenant(sites, {}), `ib_write_bw -s ${MIB}`, 3));
-  return [
-    weightRow(sites, 1),
-    weightRow(sites, 3),
-    ...['latency', 'bulk'].flatMap((priority) => {
-      const figure = figuresOf(() => latencyBesideBulk(sites, { priority }));
-      const name = `ib_send_lat beside a bulk tenant, priority ${priority}`;
-      return [
-        { probe: figure('median', name, 'µs'), baseline: alone.median },
-        { probe: figure('p99', `${name}, p99`, 'µs'), baseline: alone.p99 },
-        { probe: figure('bulk', `${name}: the bulk tenant`, 'Gb/s'), baseline: bulkAlone },
-      ];
-    }),
-  ];
+  const bulkAlone = probe('alone', 'Gb/s', async () =>
+    gigabits(await asTenant(sites, {}), 'ib_write_bw -t 16 -Q 1', 3),
+  );
+  return Object.entries(iterations).flatMap(([priority, count]) => {
+    const figure = figuresOf(() => latencyBesideBulk(sites, { priority }, count));
+    const name = `${where}ib_send_lat beside a bulk tenant, priority ${priority}`;
+    return [
+      { probe: figure('median', name, 'µs'), baseline: alone.median },
+      { probe: figure('p99', `${name}, p99`, 'µs'), baseline: alone.p99 },
+      { probe: figure('bulk', `${name}: the bulk tenant`, 'Gb/s'), baseline: bulkAlone },
+    ];
+  });
+}
+
+export function sharingRows(sites: SitePair): Row[] {
+  return [weightRow(sites, 1), weightRow(sites, 3), ...priorityRows(sites)];
 }

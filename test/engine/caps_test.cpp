@@ -54,6 +54,45 @@ TEST_CASE("a cap paces every kind of operation, neither faster nor slower") {
     check_pace(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, {0, kRequests});
 }
 
+TEST_CASE("an ingress cap slows senders on either host, and readers, with nothing sent twice") {
+    for (const uint8_t opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
+        for (const bool is_remote : {false, true}) {
+            CAPTURE(int{opcode});
+            CAPTURE(is_remote);
+            Rig rig;
+            Shard &other = is_remote ? rig.there : rig.here;
+            rig.here.set_tenant(kTenant, {.limits = {}, .ingress_bytes_per_second = kRequests * kChunk});
+            Library &capped = rig.start(rig.here, kChunk);
+            Library &peer = rig.start(other, kChunk);
+            const Connection pair = opcode == IBV_WR_RDMA_READ ? rig.connect(capped, peer) : rig.connect(peer, capped);
+            for (uint64_t index = 0; index < kRequests; ++index) {
+                pair.to.post_receive(0, kChunk);
+                pair.from.post({opcode, kChunk});
+            }
+            const Nanoseconds time = rig.time_to_complete(pair.from, kRequests, kMillisecond);
+            // A link's last window is not waited for.
+            CHECK(time >= (is_remote && opcode != IBV_WR_RDMA_READ ? 930 : 965) * kMillisecond);
+            CHECK(time <= 1010 * kMillisecond);
+            for (Shard *shard : {&rig.here, &rig.there}) {
+                for (const auto &endpoint : shard->counters().endpoints) {
+                    CHECK(endpoint.counters.retransmissions == 0);
+                }
+            }
+        }
+    }
+}
+
+TEST_CASE("a tenant that is over its ingress cap still sends at full speed") {
+    Rig rig;
+    rig.here.set_tenant(kTenant, {.limits = {}, .ingress_bytes_per_second = kChunk});
+    const Connection pair = rig.connect(rig.start(rig.here, 32 * kChunk), rig.start(rig.there, 32 * kChunk));
+    pair.to.post({IBV_WR_RDMA_WRITE, 32 * kChunk});
+    rig.run_for(20 * kMillisecond);
+    pair.from.post({IBV_WR_RDMA_WRITE, 32 * kChunk});
+    CHECK(rig.time_to_complete(pair.from, 1) < 20 * kMillisecond);
+    CHECK(pair.to.sent.empty());
+}
+
 TEST_CASE("a cap ends no connection, and does not hold up its tenant's answers") {
     Rig rig;
     rig.here.set_tenant(kTenant, {{kChunk / 60, 0}});

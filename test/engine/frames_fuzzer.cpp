@@ -49,7 +49,8 @@ Parsed parse_whole(const Bytes &stream) {
         vw_packet packet;
         std::memcpy(&packet, &stream[at], sizeof packet);
         parsed.malformed = packet.payload_bytes > VW_CHUNK_BYTES || !link::is_frame_type(packet.type);
-        const size_t next = at + sizeof(Frame) + (size_t{packet.payload_bytes} + 7) / 8 * 8;
+        const size_t next =
+            at + sizeof(Frame) + (link::stripe_of(packet) != 0 ? 0 : (size_t{packet.payload_bytes} + 7) / 8 * 8);
         if (!parsed.malformed && next <= stream.size()) {
             parsed.frames.push_back(at);
         }
@@ -66,9 +67,11 @@ void play(FuzzedDataProvider input) {
         require(delivered < expected.frames.size(), "no frame is made up");
         const uint8_t *sent = &stream[expected.frames[delivered]];
         require(std::memcmp(sent, &frame, sizeof frame) == 0 &&
-                    std::memcmp(sent + sizeof frame, payload, frame.packet.payload_bytes) == 0,
+                    std::memcmp(sent + sizeof frame, payload,
+                                link::stripe_of(frame.packet) != 0 ? 0 : frame.packet.payload_bytes) == 0,
                 "a frame arrives as it was sent");
         ++delivered;
+        return true;
     };
 
     link::FrameReader reader;

@@ -57,7 +57,11 @@ struct LinkEnd final : Loop, FrameSink {
     void forget(Task &task) override { turn_at = &task == deferred ? kNever : turn_at; }
     Timers &timers() override { return clock; }
     void link_changed(LinkId /*link*/, bool connected) override { resends += connected ? 1 : 0; }
-    void report(Event event) override { failures.push_back(event.reason); }
+    void report(Event event) override {
+        if (event.kind == Event::Kind::kLinkDown) {
+            failures.push_back(event.reason);
+        }
+    }
     void receive(TenantId tenant, LinkId /*link*/, const Frame &frame, const uint8_t *payload) override {
         const vw_packet &packet = frame.packet;
         REQUIRE(tenant == kLinkTenant);

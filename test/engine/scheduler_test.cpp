@@ -317,3 +317,19 @@ TEST_CASE("qos: the heap agrees with a sorted set, across the keys' wrap-around"
         REQUIRE((heap.top() == nullptr ? 1000 : offset(*heap.top())) == (expected.empty() ? 1000 : *expected.begin()));
     }
 }
+
+TEST_CASE("qos: a guarantee holds against any weights, and what it leaves unused goes to the others") {
+    for (const uint64_t guarantee : {kGbps / 10, 16 * kGbps}) {
+        Simulation sim;
+        Sender &sure = sim.add_senders(sim.add_tenant({.limits = {}, .least_bytes_per_second = guarantee}));
+        for (int count = 0; count < 8; ++count) {
+            sim.add_senders(sim.add_tenant(weighted(1000)));
+        }
+        sim.run();
+        sim.run();
+        CHECK(sure.bytes == about(guarantee + (kEngineBytesPerSecond - guarantee) / 8001.0, 0.03));
+        sure.flow.cancel();
+        sim.run();
+        CHECK(sim.bytes(1) == about(kEngineBytesPerSecond));
+    }
+}

@@ -87,6 +87,20 @@ spec:
                       minimum: 1
                       maximum: 1000000000
                       description: Operations a second
+                    minRate:
+                      type: string
+                      maxLength: 40
+                      description: What it can send from each host, whatever the others do
+                      x-kubernetes-validations:
+                        - rule: "self.matches(r'^\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)([eE]\\+?\\d{1,2})?\\s*([kmgtpKMGTP][iI]?)?\\s*((b(ps|/s|/sec))|([bB][iI][tT][sS]?([pP][sS]|/[sS]|/[sS][eE][cC])?)|(B(ps|/s|/sec))|([bB][yY][tT][eE][sS]?([pP][sS]|/[sS]|/[sS][eE][cC])))\\s*$') && [double(self.find(r'(\\d+(?:\\.\\d+)?|\\.\\d+)([eE]\\+?\\d{1,2})?')) * {'': 1.0, 'b': 1.0, 'k': 1000.0, 'ki': 1024.0, 'm': 1000000.0, 'mi': 1048576.0, 'g': 1000000000.0, 'gi': 1073741824.0, 't': 1000000000000.0, 'ti': 1099511627776.0, 'p': 1000000000000000.0, 'pi': 1125899906842624.0}[self.lowerAscii().find('b|[kmgtp]i?')] * (self.matches(r'((B(ps|/s|/sec))|([bB][yY][tT][eE][sS]?([pP][sS]|/[sS]|/[sS][eE][cC])))\\s*$') ? 8.0 : 1.0)].all(bits, bits >= 8000.0 && bits <= 100000000000000.0)"
+                          message: must be a rate from 8kbps to 100Tbps with its unit, such as 10Gbps or 1.5GB/s
+                    ingressRateLimit:
+                      type: string
+                      maxLength: 40
+                      description: Bytes that it receives on each host, READ responses included
+                      x-kubernetes-validations:
+                        - rule: "self.matches(r'^\\s*(\\d+(?:\\.\\d+)?|\\.\\d+)([eE]\\+?\\d{1,2})?\\s*([kmgtpKMGTP][iI]?)?\\s*((b(ps|/s|/sec))|([bB][iI][tT][sS]?([pP][sS]|/[sS]|/[sS][eE][cC])?)|(B(ps|/s|/sec))|([bB][yY][tT][eE][sS]?([pP][sS]|/[sS]|/[sS][eE][cC])))\\s*$') && [double(self.find(r'(\\d+(?:\\.\\d+)?|\\.\\d+)([eE]\\+?\\d{1,2})?')) * {'': 1.0, 'b': 1.0, 'k': 1000.0, 'ki': 1024.0, 'm': 1000000.0, 'mi': 1048576.0, 'g': 1000000000.0, 'gi': 1073741824.0, 't': 1000000000000.0, 'ti': 1099511627776.0, 'p': 1000000000000000.0, 'pi': 1125899906842624.0}[self.lowerAscii().find('b|[kmgtp]i?')] * (self.matches(r'((B(ps|/s|/sec))|([bB][yY][tT][eE][sS]?([pP][sS]|/[sS]|/[sS][eE][cC])))\\s*$') ? 8.0 : 1.0)].all(bits, bits >= 8000.0 && bits <= 100000000000000.0)"
+                          message: must be a rate from 8kbps to 100Tbps with its unit, such as 10Gbps or 1.5GB/s
                     weight:
                       type: integer
                       minimum: 1

@@ -3,6 +3,10 @@
 
 #include "engine/base/gate.h"
 
+namespace verbway::qos {
+class Meter;
+}
+
 namespace verbway {
 
 // Sent between hosts as it is, little-endian. The receiving switch checks every field, so a link need only make sure
@@ -46,6 +50,8 @@ class FrameSink {
 public:
     // For a QP of the local `tenant` only.
     virtual void receive(TenantId tenant, LinkId link, const Frame &frame, const uint8_t *payload) = 0;
+    // Null unless the tenant has an ingress cap.
+    virtual qos::Meter *meter_of(TenantId /*tenant*/) { return nullptr; }
     // The link has lost its connection, or has a new one.
     virtual void link_changed(LinkId link, bool connected) = 0;
 

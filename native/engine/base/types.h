@@ -36,7 +36,7 @@ struct Destination {
 };
 
 struct Event {
-    enum class Kind : uint8_t { kQpError, kClientFailed, kLinkDown, kBusy };
+    enum class Kind : uint8_t { kQpError, kClientFailed, kLinkDown, kBusy, kLinkBusy };
     Kind kind;
     uint32_t subject; // client or link
     uint32_t qpn = 0;

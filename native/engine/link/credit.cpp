@@ -8,6 +8,8 @@ namespace {
 constexpr Nanoseconds kPingInterval = 10 * kMillisecond;
 // These follow each other at once: the first includes the time that the peer took to start.
 constexpr uint64_t kOpeningRoundTrips = 4;
+// The peer shares its network by what has arrived.
+constexpr uint64_t kNewsworthyBytes = 16U << 10;
 } // namespace
 
 Credit::News Credit::take(Nanoseconds now, const CreditFrame &frame) {
@@ -32,18 +34,22 @@ Nanoseconds Credit::next_round_trip() const {
 
 std::optional<CreditFrame> Credit::frame_due(Nanoseconds now, bool has_company, bool is_asked_for) {
     const uint32_t window = inbound.bytes();
-    const uint64_t unreported = std::max(received_[0] - reported_[0], received_[1] - reported_[1]);
-    const bool pings = now >= next_round_trip();
+    const uint64_t unreported = is_withheld ? 0 : std::max(received_[0] - reported_[0], received_[1] - reported_[1]);
+    // A pong alone starts none, or an idle link with a long round trip would never fall silent.
+    const bool is_in_use = has_company || is_asked_for || unreported != 0 || round_trips_ < kOpeningRoundTrips;
+    const bool pings = is_in_use && now >= next_round_trip();
     const bool is_urgent = is_asked_for || owes_pong_ || window != granted_ || unreported >= window / 2 ||
                            (pings && round_trips_ < kOpeningRoundTrips);
-    if (!is_urgent && !(has_company && (pings || unreported >= window / 8))) {
+    const bool has_news = pings || unreported >= window / 8 || read_bytes_ - reported_read_bytes_ >= kNewsworthyBytes;
+    if (!is_urgent && !(has_company && has_news)) {
         return std::nullopt;
     }
     CreditFrame frame;
     frame.flags = (pings ? CreditFrame::kPing : 0) | (std::exchange(owes_pong_, false) ? CreditFrame::kPong : 0);
     frame.window = granted_ = window;
     frame.distance_bytes = inbound.distance_bytes();
-    frame.received = reported_ = received_;
+    frame.received = reported_ = is_withheld ? reported_ : received_;
+    frame.read_bytes = reported_read_bytes_ = read_bytes_;
     if (pings) {
         awaits_pong_ = true;
         has_sent_since_ping_ = false;

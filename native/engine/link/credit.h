@@ -22,6 +22,7 @@ public:
             received_[counted_kind(packet)] += frame_bytes(packet.payload_bytes);
         }
     }
+    void note_read(size_t bytes) { read_bytes_ += bytes; }
     News take(Nanoseconds now, const CreditFrame &frame);
     // One is sent early if it has company, which saves a segment. `is_asked_for` makes one due in any case.
     std::optional<CreditFrame> frame_due(Nanoseconds now, bool has_company, bool is_asked_for);
@@ -32,6 +33,7 @@ public:
     void note_sent() { has_sent_since_ping_ = true; }
 
     PathWindow inbound;
+    bool is_withheld = false; // what arrives meanwhile frees none of the peer's window
     uint32_t peer_window = PathWindow::kFirstBytes;
     uint32_t peer_distance_bytes = 0;
 
@@ -39,6 +41,8 @@ private:
     std::array<uint64_t, kCountedKinds> received_{};
     std::array<uint64_t, kCountedKinds> reported_{};
     std::array<uint64_t, kCountedKinds> peer_received_{};
+    uint64_t read_bytes_ = 0;
+    uint64_t reported_read_bytes_ = 0;
     uint32_t granted_ = PathWindow::kFirstBytes;
     Nanoseconds pinged_at_ = 0;
     uint64_t round_trips_ = 0;

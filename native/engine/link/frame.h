@@ -38,12 +38,18 @@ struct CreditFrame {
     uint32_t window = 0;
     uint32_t distance_bytes = 0;
     std::array<uint64_t, kCountedKinds> received{}; // bytes of whole frames, since the greeting
-    std::array<uint64_t, 4> more_reserved{};
+    uint64_t read_bytes = 0;                        // of all kinds, stripes included
+    std::array<uint64_t, 3> more_reserved{};
 };
 static_assert(sizeof(CreditFrame) == sizeof(Frame));
 
 inline bool is_frame_type(uint8_t type) {
     return type == CreditFrame::kType || vw_is_request(type) || vw_is_answer(type);
+}
+
+// The stripe that has the frame's payload, or 0 if that follows the header. A link has no other use for the field.
+constexpr uint32_t stripe_of(const vw_packet &packet) {
+    return packet.payload_bytes == VW_CHUNK_BYTES ? packet.served : 0;
 }
 
 constexpr size_t padding_after(uint32_t payload_bytes) {

@@ -15,8 +15,9 @@ public:
     static constexpr size_t kWindowBytes = 3 * kMaxFrameBytes;
 
     [[nodiscard]] bool greeted() const { return greeted_; }
+    [[nodiscard]] bool paused() const { return paused_; }
 
-    // Where the next bytes go; never empty. Past the window it only completes the frame in hand,
+    // Where the next bytes go; never empty unless it is paused. Past the window it only completes the frame in hand,
     // so a payload is never moved.
     std::span<uint8_t> space() {
         const size_t end = std::max(kWindowBytes, start_ + awaited_ + sizeof(Frame));
@@ -24,7 +25,8 @@ public:
     }
 
     // Takes `bytes` that were put in `space()`, and calls `deliver(frame, payload)` for each whole
-    // frame. Returns null, or what is wrong with the stream, which is then of no further use.
+    // frame. If that returns false the reader is paused, and the next call, with no bytes, offers the frame again.
+    // Returns null, or what is wrong with the stream, which is then of no further use.
     template <typename Deliver> const char *accept(size_t bytes, Deliver &&deliver) {
         end_ += bytes;
         if (!greeted_) {
@@ -47,7 +49,7 @@ public:
             if (!is_frame_type(packet.type)) {
                 return "the peer sent a frame of an unknown type";
             }
-            const size_t length = frame_bytes(packet.payload_bytes);
+            const size_t length = frame_bytes(stripe_of(packet) != 0 ? 0 : packet.payload_bytes);
             if (end_ - start_ < length) {
                 awaited_ = length;
                 if (start_ >= kWindowBytes) {
@@ -55,7 +57,10 @@ public:
                 }
                 return nullptr;
             }
-            deliver(frame, buffer_.get() + start_ + sizeof frame);
+            paused_ = !deliver(frame, buffer_.get() + start_ + sizeof frame);
+            if (paused_) {
+                return nullptr;
+            }
             start_ += length;
         }
         awaited_ = 0;
@@ -78,6 +83,7 @@ private:
     size_t end_ = 0;     // of the bytes received
     size_t awaited_ = 0; // that frame's length, once its header is here
     bool greeted_ = false;
+    bool paused_ = false;
 };
 
 } // namespace verbway::link

@@ -1,5 +1,7 @@
 #include "engine/link/link.h"
 
+#include "engine/qos/meter.h"
+
 namespace verbway::link {
 namespace {
 
@@ -52,7 +54,21 @@ void Link::connect(std::unique_ptr<Stream> stream) {
     sink_.link_changed(id_, true);
 }
 
-void Link::set_dscp(uint8_t dscp) const {
+void Link::pace(qos::Network &network, uint64_t path) {
+    if (stream_) {
+        pacer_.emplace(loop_, static_cast<Stream::Owner &>(*this), network, tenant_, path);
+    }
+}
+
+void Link::add_stripe(StripeId id, std::shared_ptr<Conduit> conduit) {
+    stripes_.add(id, std::move(conduit));
+    if (!stream_) {
+        stripes_.clear();
+    }
+}
+
+void Link::set_dscp(uint8_t dscp) {
+    stripes_.set_dscp(dscp);
     if (stream_) {
         stream_->set_dscp(dscp);
     }
@@ -104,7 +120,12 @@ void Link::send(const Frame &frame, const uint8_t *payload) {
         credit_sent_at_ = loop_.now();
     }
     credit_.note_sent();
-    backlog_.append(&frame, sizeof frame);
+    Frame header = frame;
+    header.packet.served = packet.payload_bytes == VW_CHUNK_BYTES ? divert(payload) : 0;
+    backlog_.append(&header, sizeof header);
+    if (header.packet.served != 0) {
+        return;
+    }
     // A large payload is taken from where it is; only what the stream leaves joins the backlog.
     const size_t taken = packet.payload_bytes >= kDirectBytes ? write({payload, packet.payload_bytes}, true) : 0;
     backlog_.append(payload + taken, packet.payload_bytes - taken);
@@ -115,18 +136,32 @@ void Link::send(const Frame &frame, const uint8_t *payload) {
     }
 }
 
+// A lone chunk is quicker without the way through other threads.
+StripeId Link::divert(const uint8_t *chunk) {
+    if (stripes_.count_chunk()) {
+        loop_.report(Event::Kind::kLinkBusy, id_, 0, "");
+    }
+    const bool streams = pacer_ && pacer_->in_flight() >= kBatchBytes && backlog_.size() < kBatchBytes;
+    const StripeId stripe = streams && pacer_->allows(VW_CHUNK_BYTES) ? stripes_.send(chunk) : 0;
+    if (stripe != 0) {
+        pacer_->sent(VW_CHUNK_BYTES);
+    }
+    return stripe;
+}
+
 // Writes the backlog and then `body`, and says how much of that was taken.
 size_t Link::write(ConstBytes body, bool more) {
-    const size_t waiting = backlog_.size();
-    if (stream_full_ || waiting == 0) {
+    const size_t queued = backlog_.size();
+    if (stream_full_ || queued == 0) {
         return 0;
     }
-    const size_t taken = stream_->write({backlog_.data(), waiting}, body, more);
-    stream_full_ = taken < waiting + body.size();
+    const ConstBytes head{backlog_.data(), queued};
+    const size_t taken = pacer_ ? pacer_->write(*stream_, head, body, more) : stream_->write(head, body, more);
+    stream_full_ = taken < queued + body.size();
     has_unpushed_ = has_unpushed_ || more;
     sent_bytes_ += taken;
-    backlog_.consume(std::min(taken, waiting));
-    return taken - std::min(taken, waiting);
+    backlog_.consume(std::min(taken, queued));
+    return taken - std::min(taken, queued);
 }
 
 void Link::request_turn() {
@@ -146,13 +181,21 @@ void Link::on_turn() {
     if (loop_.now() < hold_until_) {
         return request_turn();
     }
+    follow_meter();
     send_credit();
     write({}, false);
     if (std::exchange(has_unpushed_, false)) {
         stream_->push();
     }
+    fault_ = fault_ != nullptr ? fault_ : stripes_.failure();
     if (fault_ != nullptr || stream_->failed()) {
         return fail(fault_ != nullptr ? fault_ : stream_->failure());
+    }
+    if (pacer_) {
+        pacer_->report(stream_full_ || requests_.has_waiters());
+    }
+    if (credit_.is_confirmed()) {
+        stripes_.retire_if_idle();
     }
     backlog_.trim();
     requests_.set_backed_up(backlog_.size() >= kBatchBytes);
@@ -177,6 +220,16 @@ Nanoseconds Link::credit_due_at() const {
                     reads_.has_waiters() ? credit_.next_round_trip() : kNever);
 }
 
+// Over its tenant's ingress cap, the peer's requests get no more credit. Acknowledgements still flow.
+void Link::follow_meter() {
+    qos::Meter *meter = sink_.meter_of(tenant_);
+    credit_.inbound.limit_to(meter != nullptr ? meter->rate() : 0);
+    credit_.is_withheld = meter != nullptr && !meter->is_ample();
+    if (credit_.is_withheld) {
+        meter->call_when_drained(*this);
+    }
+}
+
 void Link::send_credit() {
     const bool has_company = !backlog_.empty() || has_unpushed_;
     const Nanoseconds now = loop_.now();
@@ -198,12 +251,38 @@ void Link::set_windows() {
 
 void Link::take_credit(const CreditFrame &frame) {
     const Credit::News news = credit_.take(loop_.now(), frame);
+    if (pacer_) {
+        pacer_->note_arrived(frame.read_bytes);
+    }
     requests_.release(news.arrived[0]);
     datagrams_.release(news.arrived[1]);
     if (news.ends_round_trip && (frame.flags & CreditFrame::kResponsesWait) == 0) {
         reads_.age_claims();
     }
     set_windows();
+}
+
+// False while its payload is still on a stripe.
+bool Link::take_frame(Frame &frame, const uint8_t *payload) {
+    const StripeId stripe = stripe_of(frame.packet);
+    if (stripe == 0) {
+        receive(frame, payload);
+        return true;
+    }
+    const uint8_t *chunk = stripes_.peek(stripe);
+    if (chunk != nullptr) {
+        frame.packet.served = 0;
+        receive(frame, chunk);
+        stripes_.pop(stripe);
+        note_read(VW_CHUNK_BYTES);
+    }
+    return chunk != nullptr;
+}
+
+void Link::note_read(size_t bytes) {
+    unheard_nudges_ = bytes != 0 ? 0 : unheard_nudges_;
+    credit_.note_read(bytes);
+    credit_.inbound.note_arrival(loop_.now(), bytes);
 }
 
 // An answer tells its requester how much it may have unanswered.
@@ -233,13 +312,14 @@ void Link::on_readable() {
     if (fault_ != nullptr) {
         return;
     }
-    const std::span<uint8_t> space = reader_->space();
-    const size_t bytes = stream_->read(space);
-    has_unread_ = bytes == space.size();
-    const char *fault = reader_->accept(bytes, [this](Frame &frame, const uint8_t *at) { receive(frame, at); });
+    const std::span<uint8_t> space = reader_->paused() ? std::span<uint8_t>() : reader_->space();
+    const size_t bytes = space.empty() ? 0 : stream_->read(space);
+    const char *fault =
+        reader_->accept(bytes, [this](Frame &frame, const uint8_t *at) { return take_frame(frame, at); });
     fault_ = fault != nullptr ? fault : fault_;
-    unheard_nudges_ = bytes != 0 ? 0 : unheard_nudges_;
-    credit_.inbound.note_arrival(loop_.now(), bytes);
+    has_unread_ = bytes == space.size() && !reader_->paused();
+    stream_->set_reading(!reader_->paused());
+    note_read(bytes);
     set_windows();
     request_turn();
 }
@@ -259,6 +339,9 @@ void Link::disconnect() {
     credit_ = {};
     alarm_at_ = kNever;
     largest_window_ = unheard_nudges_ = 0;
+    waiting.unlink();
+    pacer_.reset();
+    stripes_.clear();
     stream_.reset();
     fault_ = nullptr;
     reader_.reset();

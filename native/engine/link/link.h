@@ -1,7 +1,8 @@
 // One tenant's link to one tenant on another host: frames on a stream. The router makes the connection, and another
 // whenever it breaks. What a break loses, the queue pairs send again.
 //
-// It is always read. Requests, datagrams and READs each pass a gate; answers need none, as they were asked for.
+// It is read whatever its receivers do. Requests, datagrams and READs each pass a gate; answers need none, as they were
+// asked for.
 #pragma once
 
 #include <optional>
@@ -10,11 +11,12 @@
 #include "engine/link/backlog.h"
 #include "engine/link/credit.h"
 #include "engine/link/frame_reader.h"
-#include "engine/link/stream.h"
+#include "engine/link/pacer.h"
+#include "engine/link/stripes.h"
 
 namespace verbway::link {
 
-class Link final : public Carrier, private Task, private Stream::Owner {
+class Link final : public Carrier, private Task, private Stream::Owner, private Waiter {
 public:
     Link(Loop &loop, FrameSink &sink, LinkId id, TenantId tenant)
         : Carrier(loop), sink_(sink), id_(id), tenant_(tenant) {}
@@ -24,7 +26,11 @@ public:
 
     // Takes over a stream, in place of any earlier one.
     void connect(std::unique_ptr<Stream> stream);
-    void set_dscp(uint8_t dscp) const;
+    // Has the present connection share the network. `path` names the other host.
+    void pace(qos::Network &network, uint64_t path);
+    // For the present connection, if there is one. It may throw a Refusal.
+    void add_stripe(StripeId id, std::shared_ptr<Conduit> conduit);
+    void set_dscp(uint8_t dscp);
     // As last measured, queues included; 0 before that.
     [[nodiscard]] Nanoseconds round_trip() const { return credit_.inbound.round_trip(); }
 
@@ -39,7 +45,12 @@ private:
     void on_turn() override;
     void on_readable() override;
     void on_writable() override;
+    void on_room() override { request_turn(); }
+    bool take_frame(Frame &frame, const uint8_t *payload);
     void receive(Frame &frame, const uint8_t *payload);
+    StripeId divert(const uint8_t *chunk);
+    void note_read(size_t bytes);
+    void follow_meter();
     void take_credit(const CreditFrame &frame);
     void send_credit();
     [[nodiscard]] Nanoseconds credit_due_at() const;
@@ -57,6 +68,11 @@ private:
     std::unique_ptr<Stream> stream_;
     const char *fault_ = nullptr; // found where the stream cannot be destroyed
     std::optional<FrameReader> reader_;
+    std::optional<Pacer> pacer_;
+    Stripes stripes_{loop_, [this] {
+                         has_unread_ = true;
+                         request_turn();
+                     }};
     Backlog backlog_;
     Credit credit_;
     Gate requests_{loop_, *this};

@@ -23,6 +23,13 @@ void PathWindow::note_round_trip(Nanoseconds now, Nanoseconds round_trip) {
     }
 }
 
+void PathWindow::limit_to(uint64_t bytes_per_second) {
+    if (bytes_per_second != 0) {
+        const double most = static_cast<double>(bytes_per_second) * static_cast<double>(2 * least_ + kSlack) / 1e9;
+        window_ = static_cast<uint32_t>(std::clamp<double>(most, kLeastBytes, window_));
+    }
+}
+
 // A low rate may only mean that there is little to send, so the window shrinks only when a queue shows.
 void PathWindow::note_arrival(Nanoseconds now, uint64_t bytes) {
     sample_bytes_ += bytes;

@@ -13,6 +13,8 @@ public:
     static constexpr uint32_t kFirstBytes = 8 * VW_CHUNK_BYTES;
     static constexpr uint32_t kMostBytes = VW_LINK_WINDOW_BYTES;
 
+    // For a tenant that may receive only so much; 0 for any amount.
+    void limit_to(uint64_t bytes_per_second);
     void note_arrival(Nanoseconds now, uint64_t bytes);
     // Measured behind the traffic, so that it includes its queues.
     void note_round_trip(Nanoseconds now, Nanoseconds round_trip);

@@ -39,6 +39,8 @@ public:
     virtual size_t read(std::span<uint8_t> into) = 0;
     // The bytes that it has taken, and that are not yet known to have reached the other host.
     [[nodiscard]] virtual size_t unacknowledged() const = 0;
+    // While false, the owner does not read, and hears only of a failure. A link with stripes needs it.
+    virtual void set_reading(bool /*is_reading*/) {}
     virtual void set_dscp(uint8_t /*dscp*/) {}
 
     // Why it is of no further use; empty until then. Any call can set it, and calls after that are harmless.

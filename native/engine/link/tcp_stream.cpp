@@ -56,7 +56,14 @@ void TcpStream::start(Owner &owner) {
 }
 
 void TcpStream::watch(bool for_room) {
-    check(loop_.watch(socket_.get(), EPOLLIN | (for_room ? EPOLLOUT : 0U), *this) ? 0 : -1);
+    awaits_room_ = for_room;
+    check(loop_.watch(socket_.get(), (is_reading_ ? EPOLLIN : 0U) | (for_room ? EPOLLOUT : 0U), *this) ? 0 : -1);
+}
+
+void TcpStream::set_reading(bool is_reading) {
+    if (std::exchange(is_reading_, is_reading) != is_reading) {
+        watch(awaits_room_);
+    }
 }
 
 void TcpStream::check(ssize_t result) {
@@ -110,6 +117,9 @@ void TcpStream::on_ready(uint32_t events) {
     if ((events & EPOLLOUT) != 0) {
         watch(false);
         owner_->on_writable();
+    }
+    if (!is_reading_ && (events & (EPOLLERR | EPOLLHUP)) != 0) {
+        fail(std::generic_category().message(ECONNRESET));
     }
     if ((events & ~EPOLLOUT) != 0) {
         owner_->on_readable();

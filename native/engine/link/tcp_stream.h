@@ -17,6 +17,7 @@ public:
     void push() override;
     size_t read(std::span<uint8_t> into) override;
     [[nodiscard]] size_t unacknowledged() const override;
+    void set_reading(bool is_reading) override;
     void set_dscp(uint8_t dscp) override;
 
 private:
@@ -28,6 +29,8 @@ private:
     Loop &loop_;
     Descriptor socket_;
     Owner *owner_ = nullptr;
+    bool is_reading_ = true;
+    bool awaits_room_ = false;
     bool corked_ = false;
 };
 

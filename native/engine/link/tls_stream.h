@@ -23,12 +23,16 @@ public:
     void push() override;
     size_t read(std::span<uint8_t> into) override;
     [[nodiscard]] size_t unacknowledged() const override { return sealed_.size() + carrier_->unacknowledged(); }
+    void set_reading(bool is_reading) override { carrier_->set_reading(is_reading); }
     void set_dscp(uint8_t dscp) override { carrier_->set_dscp(dscp); }
 
 private:
     static constexpr size_t kBatchBytes = size_t{128} << 10;
 
-    void on_readable() override { owner_->on_readable(); }
+    void on_readable() override {
+        check_carrier();
+        owner_->on_readable();
+    }
     void on_writable() override;
     bio_st *make_bio();
     bool take_records(ConstBytes records);

@@ -81,6 +81,7 @@ Tenant::Tenant(Scheduler &scheduler) : scheduler_(scheduler), service_(scheduler
 
 void Tenant::set_policy(const Policy &policy, Nanos now) {
     set_rates(policy.limits, now);
+    guarantee_.set_rate(policy.least_bytes_per_second, now);
     weight_ = std::clamp<uint32_t>(policy.weight, 1, Scheduler::kMaxWeight);
     if (latency_ != policy.latency) {
         service_ = scheduler_.front_;
@@ -111,6 +112,9 @@ void Scheduler::requeue(Tenant &tenant) {
         tenant.service_ = advanced(front_, -kMaxLag);
     }
     ready_.put(tenant, advanced(tenant.service_, tenant.latency_ ? -kHeadStart : 0));
+    if (tenant.guarantee_.has_rate()) {
+        guaranteed_.push_back(tenant.guaranteed_);
+    }
 }
 
 void Scheduler::release_due(Nanos now) {
@@ -126,10 +130,22 @@ void Scheduler::release_due(Nanos now) {
     }
 }
 
+Tenant *Scheduler::first(Nanos now) {
+    Tenant *owed = nullptr;
+    guaranteed_.for_each([&](Tenant &tenant) {
+        if (!tenant.in(ready_)) {
+            tenant.guaranteed_.unlink();
+        } else if (owed == nullptr && tenant.guarantee_.owes(now)) {
+            owed = &tenant;
+        }
+    });
+    return owed != nullptr ? owed : static_cast<Tenant *>(ready_.top());
+}
+
 Grant Scheduler::next(Nanos now) {
     release_due(now);
     while (ready_.top() != nullptr) {
-        auto &tenant = static_cast<Tenant &>(*ready_.top());
+        Tenant &tenant = *first(now);
         if (tenant.throttle(throttled_tenants_, now)) {
             continue;
         }
@@ -144,7 +160,7 @@ Grant Scheduler::next(Nanos now) {
 }
 
 Grant Scheduler::grant(Tenant &tenant, Endpoint &endpoint, Nanos now) {
-    if (Heap::distance(front_, tenant.key()) > 0) {
+    if (&tenant == ready_.top() && Heap::distance(front_, tenant.key()) > 0) {
         front_ = tenant.key();
     }
     Flow *flow = endpoint.flows_.first();
@@ -171,7 +187,11 @@ void Scheduler::finish(const Grant &grant, const Usage &usage, bool has_more, Na
     }
     // An empty turn costs something too, or a flow that keeps asking would always be first.
     const int64_t charged = std::max<int64_t>(cost, kMessageCost);
-    tenant.service_ = advanced(tenant.service_, charged * kServiceScale / tenant.weight_);
+    if (tenant.guarantee_.owes(now)) {
+        tenant.guarantee_.take(charged, now);
+    } else {
+        tenant.service_ = advanced(tenant.service_, charged * kServiceScale / tenant.weight_);
+    }
 
     if (has_more && !flow.turn_.linked()) {
         endpoint.flows_.push(flow);

@@ -1,7 +1,8 @@
 // Decides which ring an engine thread serves next, and for how much.
 //
 // Tenants share by weight; a tenant's endpoints, and an endpoint's flows, take turns. Caps apply
-// to tenants and endpoints. One thread owns a scheduler and all that is attached to it:
+// to tenants and endpoints, and a tenant within its guarantee goes first. One thread owns a scheduler and all that is
+// attached to it:
 //
 //     while (Grant grant = scheduler.next(now)) {
 //         ...send up to grant.bytes and grant.messages from grant.flow...
@@ -13,6 +14,7 @@
 // between `next` and `finish`. Each unlinks itself.
 #pragma once
 
+#include "engine/base/list.h"
 #include "engine/base/queues.h"
 #include "engine/qos/token_bucket.h"
 
@@ -28,6 +30,8 @@ struct Policy {
     Limits limits;
     uint32_t weight = 1;
     bool latency = false;
+    uint64_t least_bytes_per_second = 0;
+    uint64_t ingress_bytes_per_second = 0;
 };
 
 struct Usage {
@@ -123,6 +127,8 @@ private:
 
     Scheduler &scheduler_;
     Turns<Endpoint> endpoints_;
+    TokenBucket guarantee_;
+    ListNode<Tenant> guaranteed_{this};
     int64_t service_ = 0; // cost served, divided by weight
     uint32_t weight_ = 1;
     bool latency_ = false;
@@ -161,9 +167,11 @@ private:
 
     void requeue(Tenant &tenant);
     void release_due(Nanos now);
+    Tenant *first(Nanos now);
     Grant grant(Tenant &tenant, Endpoint &endpoint, Nanos now);
 
-    Heap ready_; // tenants with a flow that can send, by service
+    Heap ready_;              // tenants with a flow that can send, by service
+    List<Tenant> guaranteed_; // those of them with a guarantee
     Heap throttled_tenants_;
     Heap throttled_endpoints_;
     int64_t front_ = 0; // the greatest key that has had a turn

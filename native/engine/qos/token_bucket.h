@@ -28,6 +28,9 @@ public:
         fraction_ = 0;
     }
 
+    [[nodiscard]] bool has_rate() const { return per_second_ != 0; }
+    // As a guarantee: whether less has been taken than the rate gives.
+    [[nodiscard]] bool owes(Nanos now) const { return has_rate() && paid_until_ <= now; }
     [[nodiscard]] Nanos ready_at() const { return paid_until_; }
 
     // About a millisecond's worth, within the given bounds: what one turn may take.

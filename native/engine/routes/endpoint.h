@@ -11,6 +11,7 @@
 
 #include "abi/port.h"
 #include "engine/base/carrier.h"
+#include "engine/qos/meter.h"
 #include "engine/qos/scheduler.h"
 
 namespace verbway {
@@ -23,10 +24,11 @@ struct MulticastMembers {
 };
 
 struct Tenant {
-    Tenant(TenantId tenant, qos::Scheduler &scheduler) : id(tenant), share(scheduler) {}
+    Tenant(Loop &loop, TenantId tenant, qos::Scheduler &scheduler) : id(tenant), share(scheduler), intake(loop) {}
 
     TenantId id;
     qos::Tenant share;
+    qos::Meter intake;
     std::unordered_map<uint32_t, Route *> routes;
     std::map<Gid, MulticastMembers> groups;
     uint32_t endpoints = 0;

@@ -89,7 +89,7 @@ Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payl
         return Taken::kWait;
     }
     if (route.outbound.stale && !client_.endpoint.impaired()) {
-        return Taken::kJunk; // a link has refused it, so it has not been sent yet
+        return Taken::kJunk; // a link or an ingress cap has refused it, so it has not been sent yet
     }
     if (vw_is_reminder(&packet)) {
         ++usage.messages;

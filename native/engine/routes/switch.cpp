@@ -99,11 +99,45 @@ bool Switch::send(Route &from, const vw_packet &packet, const uint8_t *payload, 
     Endpoint &endpoint = from.client.endpoint;
     const Frame frame{packet, endpoint.key, from.spec.to.endpoint};
     const Parcel parcel{frame, payload, waiter, &from, landing};
+    Route *peer = peer_of(from);
+    if (!vw_is_request(packet.type)) {
+        return pass(from, peer, parcel);
+    }
+    if (from.outbound.stale && from.outbound.drops(packet)) {
+        return true;
+    }
+    // A READ counts against its reader's ingress cap when it is sent, so that no response has to wait.
+    Route *receiver = packet.type == VW_READ ? &from : peer;
+    qos::Meter *meter = receiver != nullptr ? &receiver->client.endpoint.tenant.intake : nullptr;
+    return meter != nullptr && meter->rate() != 0 ? send_metered(from, peer, *meter, parcel) : pass(from, peer, parcel);
+}
+
+bool Switch::pass(Route &from, Route *peer, const Parcel &parcel) {
+    Endpoint &endpoint = from.client.endpoint;
     if (endpoint.impaired()) {
         return send_impaired(endpoint, from.spec.to, parcel);
     }
-    Route *peer = peer_of(from);
     return peer != nullptr ? deliver(peer, kThisHost, parcel) : forward(endpoint.tenant, from.spec.to, parcel);
+}
+
+bool Switch::send_metered(Route &from, Route *peer, qos::Meter &meter, const Parcel &parcel) {
+    const vw_packet &packet = parcel.frame.packet;
+    const Admission admission = meter.admit(packet, parcel.waiter);
+    if (admission == Admission::kRefuse) {
+        from.outbound.refuse(packet, &meter);
+    }
+    if (admission != Admission::kGo || !pass(from, peer, parcel)) {
+        return admission == Admission::kRefuse;
+    }
+    const uint32_t bytes =
+        packet.type == VW_READ && vw_is_chunk(&packet) ? vw_chunk_bytes(&packet) : packet.payload_bytes;
+    meter.take(from.outbound.stale || (peer != nullptr && peer->inbound.stale) ? 0 : bytes);
+    return true;
+}
+
+qos::Meter *Switch::meter_of(TenantId tenant) {
+    auto place = tenants.find(tenant);
+    return place != tenants.end() && place->second.intake.rate() != 0 ? &place->second.intake : nullptr;
 }
 
 bool Switch::send_datagram(Route &from, const Address &address, vw_packet packet, const uint8_t *message,
@@ -216,9 +250,10 @@ void Switch::receive(TenantId tenant, LinkId link, const Frame &frame, const uin
     }
     Route *to = frame.packet.type != VW_DATAGRAM ? find_route(place->second, frame.packet.destination_qpn) : nullptr;
     if (to != nullptr && to->client.endpoint.key == frame.destination && hears(*to, frame, link)) {
+        place->second.intake.take(vw_is_request(frame.packet.type) ? frame.packet.payload_bytes : 0);
         take_from_link(*to, frame, payload);
     } else {
-        arrive(place->second, link, {frame, payload, nullptr, nullptr, nullptr});
+        arrive(place->second, link, {frame, payload, nullptr, nullptr, nullptr, true});
     }
 }
 
@@ -233,8 +268,17 @@ void Switch::settle_held(TenantId tenant, LinkId link, const Frame &frame, const
 }
 
 void Switch::receive_from_neighbour(const Frame &frame, const uint8_t *payload) {
-    deliver(find_local({frame.destination, kThisHost}, frame.packet.destination_qpn), kThisHost,
-            {frame, payload, nullptr, nullptr, nullptr});
+    const vw_packet &packet = frame.packet;
+    Route *to = find_local({frame.destination, kThisHost}, packet.destination_qpn);
+    if (to != nullptr && (packet.type == VW_SEND || packet.type == VW_WRITE) && hears(*to, frame, kThisHost) &&
+        !to->inbound.drops(packet)) {
+        qos::Meter &meter = to->client.endpoint.tenant.intake;
+        if (!meter.is_ample()) {
+            return to->inbound.refuse(packet, &meter);
+        }
+        meter.take(packet.payload_bytes);
+    }
+    deliver(to, kThisHost, {frame, payload, nullptr, nullptr, nullptr});
 }
 
 bool Switch::arrive(Tenant &tenant, LinkId link, const Parcel &parcel) {
@@ -363,8 +407,10 @@ bool Switch::deliver_answer(Route &to, const Parcel &parcel) {
 bool Switch::deliver_datagram(Route &to, const Parcel &parcel) {
     vw_packet datagram = parcel.frame.packet;
     Endpoint &endpoint = to.client.endpoint;
-    const Admission admission =
-        endpoint.settings.port_down ? Admission::kRefuse : to.client.port.admit(datagram, parcel.waiter);
+    // Those from other hosts are slowed by their link.
+    qos::Meter &meter = endpoint.tenant.intake;
+    Exit &exit = parcel.is_from_link || meter.is_ample() ? static_cast<Exit &>(to.client.port) : meter;
+    const Admission admission = endpoint.settings.port_down ? Admission::kRefuse : exit.admit(datagram, parcel.waiter);
     if (admission != Admission::kGo) {
         endpoint.counters.datagrams_dropped += admission == Admission::kRefuse ? 1 : 0;
         return admission == Admission::kRefuse;
@@ -372,6 +418,7 @@ bool Switch::deliver_datagram(Route &to, const Parcel &parcel) {
     if (parcel.from != nullptr && !is_for_group(datagram)) {
         count_busy(*parcel.from, to, datagram.offset);
     }
+    meter.take(datagram.message_bytes);
     datagram.destination_qpn = to.spec.qpn;
     datagram.epoch = to.spec.epoch;
     datagram.offset = 0;

@@ -51,6 +51,7 @@ public:
     void receive_from_neighbour(const Frame &frame, const uint8_t *payload);
     void release_delayed(Tenant &from, const Destination &to, const Frame &frame, const uint8_t *payload);
     void link_changed(LinkId link, bool connected) override;
+    qos::Meter *meter_of(TenantId tenant) override;
 
     // Gives a route's own library an answer, now or when it has room.
     void tell(Route &route, uint8_t type, uint8_t code, uint32_t psn, uint32_t immediate = 0);
@@ -79,11 +80,14 @@ private:
         Waiter *waiter;
         Route *from; // if it has just come from a library of this thread
         const References *landing;
+        bool is_from_link = false;
     };
 
     Route *find_local(const Destination &to, uint32_t qpn);
     Route *peer_of(Route &route);
     Carrier *carrier_to(const Destination &to);
+    bool pass(Route &from, Route *peer, const Parcel &parcel);
+    bool send_metered(Route &from, Route *peer, qos::Meter &meter, const Parcel &parcel);
     bool send_impaired(Endpoint &from, const Destination &to, const Parcel &parcel);
     bool forward(Tenant &from, const Destination &to, const Parcel &parcel);
     bool carry(Carrier &carrier, const Parcel &parcel);
