@@ -16,6 +16,7 @@ enum vw_wake_reason {
     /* To the engine: an acknowledgement or more of a stream, from a thread that will ring when it idles. */
     VW_WAKE_LATER = 16,
     VW_WAKE_DATAGRAM = 32, /* on a channel, beside VW_WAKE_PACKET */
+    VW_WAKE_IDLE = 64,     /* to the engine: the waker only waits, so the engine may have its CPU */
 };
 
 struct vw_bell {

@@ -59,14 +59,18 @@ static inline uint64_t vw_last_write(uint32_t qpn, uint32_t next_psn) {
     return (uint64_t)qpn << 32 | next_psn;
 }
 
+enum vw_idleness { VW_BUSY, VW_IDLE_POLLING, VW_IDLE_ASLEEP };
+
 /* At the start of a port's memory. The rings follow from VW_PORT_RINGS_OFFSET: the lanes, then the inbound one. */
 struct vw_port {
     struct vw_cursor lanes[VW_LANES];
     struct vw_cursor inbound;
     struct vw_bell engine_bell;
     struct vw_bell library_bell;
-    uint32_t library_cpu; /* 1 + the CPU on which a thread last waited or rang; a wrong value costs only time */
-    uint8_t padding[124];
+    uint32_t library_cpu;      /* 1 + the CPU on which a thread last waited or rang; a wrong value costs only time */
+    uint32_t library_idleness; /* a vw_idleness, since it last used a ring; likewise */
+    uint32_t engine_is_beside; /* the engine last slept on that CPU, and wanted it back */
+    uint8_t padding[116];
     struct vw_counters counters;
     struct vw_board board;
     uint64_t last_writes[VW_LAST_WRITES];

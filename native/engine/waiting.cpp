@@ -25,6 +25,9 @@ constexpr Nanoseconds kBusyPollerTime = 10 * kMicrosecond;
 constexpr Nanoseconds kPreemptedPollerTime = 250 * kMicrosecond;
 // Of giving the CPU away and getting it back. After long work, more of a stream is worth waiting that long for.
 constexpr Nanoseconds kSwitchCost = 6 * kMicrosecond;
+// How long the engine keeps the CPU of an idle poller, which may have other things to do too, and until when it asks.
+constexpr Nanoseconds kBorrowedTime = 100 * kMicrosecond;
+constexpr Nanoseconds kLinkIdle = 300 * kMicrosecond;
 constexpr Nanoseconds kSweepInterval = 100 * kMicrosecond;
 // A library that sleeps is woken for a stream once it has this much to do, or once no more is coming. It may take its
 // CPU from the sender.
@@ -80,7 +83,7 @@ void Waiting::before_round() {
 }
 
 void Waiting::worked(Nanoseconds duration) {
-    linger_ = std::min(duration, kSwitchCost);
+    linger_ = shard_.forwarding().has_links() ? 0 : std::min(duration, kSwitchCost);
     credit_ += std::exchange(spinning_, false) ? kWakeUpCost : 0;
     worked_at_ = shard_.now();
     shard_.active_ports().for_each([](Port &port) {
@@ -101,7 +104,7 @@ bool Waiting::spin() {
     credit_ = std::min(credit_ + refill, kMostCredit);
 
     const Nanoseconds idle = now - worked_at_;
-    if (spinning_ && idle >= kSpin) {
+    if (spinning_ && idle >= (wants_cpu_ ? kBorrowedTime : kSpin)) {
         credit_ -= kSpin;
     }
     if (idle < linger_) {
@@ -111,12 +114,17 @@ bool Waiting::spin() {
     bool in_the_way = false;
     bool shares_cpu = false;
     bool awaits_answer = false;
+    bool all_idle = true;
+    bool any_polls = false;
     shard_.active_ports().for_each([&](Port &port) {
         port.publish_stream();
         const bool is_here = port.last_ran_on(cpu_) && now - port.last_busy() < kPortIdle;
         shares_cpu = shares_cpu || is_here;
         if (is_here && port.has_unread()) {
             in_the_way = true;
+        } else if (is_here) {
+            all_idle = all_idle && port.idleness() != VW_BUSY;
+            any_polls = any_polls || port.idleness() == VW_IDLE_POLLING;
         } else if (const Nanoseconds since = port.unread_since(); since != kNever) {
             awaits_answer = awaits_answer || now - since < kBusyPollerTime;
             if (now - since >= kBusyPollerTime) {
@@ -124,6 +132,13 @@ bool Waiting::spin() {
             }
         }
     });
+    wants_cpu_ = shares_cpu && shard_.forwarding().has_links() && idle < kLinkIdle;
+    if (wants_cpu_) {
+        // A poller would spin in its place, so that needs no credit.
+        const bool has_cpu = all_idle && !in_the_way;
+        spinning_ = has_cpu && !any_polls && credit_ > 0 && idle < kBorrowedTime;
+        return spinning_ || (has_cpu && any_polls && std::min(idle, now - woke_at_) < kBorrowedTime);
+    }
     spinning_ = credit_ > 0 && idle < kSpin && !shares_cpu;
     return spinning_ || (!in_the_way && (awaits_answer || (shares_cpu && idle < kPollerTime)));
 }
@@ -146,13 +161,15 @@ Nanoseconds Waiting::prepare_to_sleep() {
             return;
         }
         // So will one that is posting there, which a wake-up for each request would keep from ever making a batch.
-        if (port.last_ran_on(cpu_) && now - port.last_request() < kSweepInterval) {
-            look_at = shard_.deadline() <= now || !port.park(false) ? 0 : std::min(look_at, now + kPreemptedPollerTime);
+        if (port.last_ran_on(cpu_) && now - port.last_request() < (wants_cpu_ ? kLinkIdle : kSweepInterval)) {
+            look_at = shard_.deadline() <= now || !port.park(false, wants_cpu_)
+                          ? 0
+                          : std::min(look_at, now + kPreemptedPollerTime);
             return;
         }
         const Nanoseconds unread = port.unread_since();
         const bool will_look = will_ring(port);
-        if (shard_.deadline() <= now || !port.park(!will_look)) {
+        if (shard_.deadline() <= now || !port.park(!will_look, wants_cpu_ && port.last_ran_on(cpu_))) {
             look_at = 0;
         } else if (const Nanoseconds since = will_look ? unread : port.unread_since(); since == kNever) {
             port.active.unlink();

@@ -163,6 +163,7 @@ static void *run(void *argument) {
             const uint64_t soon = vw_sleep_limit(session, true);
             limit = limit < soon ? limit : soon;
         }
+        vw_thread_will_sleep(session);
         was_woken = channels != session->open_channels || sleep_for(session, limit);
     }
     vw_stop_following_router(session);

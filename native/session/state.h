@@ -179,6 +179,7 @@ struct vw_session {
     _Atomic bool shares_cpu;
     _Atomic(const struct vw_path *) resting;
     _Atomic uint64_t rests_until;
+    uint32_t stream_grace; // Requests that will still count as part of the latest stream.
     struct vw_spin_credit thread_credit;
     struct vw_spin_credit event_credit;
 

@@ -61,10 +61,20 @@ const struct vw_path *vw_resting_path(struct vw_session *session) {
     return NULL;
 }
 
+// One acknowledgement may answer all that is out, and the stream then goes on.
+static bool is_in_stream(const struct vw_hosted_qp *qp) {
+    uint32_t *grace = &qp->session->stream_grace;
+    if (qp->core.requester.sent - qp->core.requester.acked >= STREAM_PACKETS) {
+        *grace = qp->core.requester.crosses_link ? STREAM_PACKETS : 0;
+        return true;
+    }
+    return *grace != 0 && (*grace)-- != 0;
+}
+
 uint32_t vw_reasons_to_ring(const struct vw_hosted_qp *qp, const struct vw_packet *packet, bool is_direct) {
     const bool is_request = vw_is_request(packet->type);
     if (!is_direct) {
-        const bool streams = is_request && qp->core.requester.sent - qp->core.requester.acked >= STREAM_PACKETS;
+        const bool streams = is_request && is_in_stream(qp);
         return streams || (qp->session->is_polling && packet->type != VW_RESPONSE) ? VW_WAKE_LATER
                                                                                    : vw_wake_reason_of(packet);
     }
@@ -108,6 +118,20 @@ static void publish_cpu(struct vw_session *session) {
     }
 }
 
+static void publish_idleness(struct vw_session *session, enum vw_idleness idleness) {
+    if (__atomic_load_n(&session->port->library_idleness, __ATOMIC_RELAXED) != idleness) {
+        __atomic_store_n(&session->port->library_idleness, idleness, __ATOMIC_RELAXED);
+    }
+}
+
+// An engine that shares this CPU may want it, to watch a link. A missed request costs only time.
+static void offer_cpu(struct vw_session *session, enum vw_idleness idleness) {
+    publish_idleness(session, idleness);
+    if (vw_bell_claim(session->to_switch.peer_bell, VW_WAKE_IDLE)) {
+        vw_send_byte(session->to_switch.doorbell);
+    }
+}
+
 static void ring_if_wanted(struct vw_session *session, struct vw_path *path) {
     if (VW_UNLIKELY(path->reasons != 0 && vw_bell_claim(path->peer_bell, path->reasons))) {
         publish_cpu(session);
@@ -120,6 +144,7 @@ void vw_wake_peers(struct vw_session *session) {
     if (session->to_switch.reasons == 0 && session->touched_channels == 0) {
         return;
     }
+    publish_idleness(session, VW_BUSY);
     if (session->to_switch.reasons & ~(uint32_t)VW_WAKE_ROOM) {
         atomic_store_explicit(&session->owes_bell, !(session->to_switch.reasons & (VW_WAKE_PACKET | VW_WAKE_WRITE)),
                               memory_order_relaxed);
@@ -173,7 +198,10 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
     int64_t balance = __atomic_load_n(&credit->nanoseconds, __ATOMIC_RELAXED) + (int64_t)refill;
     bool found = false;
     publish_cpu(session);
-    if (balance > 0) {
+    // The engine would not get the CPU from the progress thread, whose slice is as short as its own.
+    const bool is_in_the_way =
+        credit == &session->thread_credit && __atomic_load_n(&session->port->engine_is_beside, __ATOMIC_RELAXED);
+    if (balance > 0 && !is_in_the_way) {
         for (unsigned turn = 1; !(found = until(argument)); turn++) {
             const uint64_t spun = turn % POLLS_PER_CLOCK == 0 ? vw_now_ns() - start : 0;
             if (spun > scaled(session, SPIN_NS)) {
@@ -186,6 +214,12 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
     __atomic_store_n(&credit->nanoseconds, balance < most ? balance : most, __ATOMIC_RELAXED);
     __atomic_store_n(&credit->refilled_at, start, __ATOMIC_RELAXED);
     return found;
+}
+
+void vw_thread_will_sleep(struct vw_session *session) {
+    if (!session->attended) {
+        offer_cpu(session, VW_IDLE_ASLEEP);
+    }
 }
 
 bool vw_stint_is_over(uint64_t start, unsigned turn) {
@@ -203,6 +237,7 @@ bool vw_poller_idle(struct vw_session *session) {
         atomic_store_explicit(&session->idle_since, now, memory_order_relaxed);
         publish_cpu(session);
     }
+    offer_cpu(session, VW_IDLE_POLLING);
     const bool shared = atomic_load_explicit(&session->shares_cpu, memory_order_relaxed);
     return now - atomic_load_explicit(&session->idle_since, memory_order_relaxed) >=
            scaled(session, shared ? SHARED_POLL_NS : POLL_NS);

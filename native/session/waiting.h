@@ -57,6 +57,9 @@ bool vw_spin_while_it_pays(struct vw_session *session, struct vw_spin_credit *cr
 // Whether the progress thread, which traffic has kept awake since `start`, should look at its descriptors again.
 bool vw_stint_is_over(uint64_t start, unsigned turn);
 
+// For the progress thread.
+void vw_thread_will_sleep(struct vw_session *session);
+
 // After a poll that found nothing to do. True if it is time to yield.
 bool vw_poller_idle(struct vw_session *session);
 // Whether it should hurry its peers first.

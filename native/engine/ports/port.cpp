@@ -243,7 +243,7 @@ void Port::ring() {
     send(memory_.doorbell.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-bool Port::park(bool hears_all) {
+bool Port::park(bool hears_all, bool wants_cpu) {
     // The doorbell is edge-triggered and rung at most once each time, so its bytes can collect.
     if (++parkings_ % kBellsPerDrain == 0) {
         char bells[256];
@@ -254,8 +254,10 @@ bool Port::park(bool hears_all) {
     // A lane that waits for its turn or for room is woken by those.
     const bool hears = std::ranges::any_of(lanes_, [](const Lane &lane) { return !vw_ring_pending(&lane.ring); });
     const bool needs_room = has_waiters() || !events_.empty();
+    __atomic_store_n(&shared.engine_is_beside, wants_cpu, __ATOMIC_RELAXED);
     vw_bell_set(&shared.engine_bell, (hears ? VW_WAKE_PACKET | VW_WAKE_WRITE : 0) |
-                                         (hears && hears_all ? VW_WAKE_LATER : 0) | (needs_room ? VW_WAKE_ROOM : 0));
+                                         (hears && hears_all ? VW_WAKE_LATER : 0) | (needs_room ? VW_WAKE_ROOM : 0) |
+                                         (wants_cpu ? VW_WAKE_IDLE : 0));
     vw_full_fence();
     streams_ = false;
     parked_ = false; // or `serve` would take the request back

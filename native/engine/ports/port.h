@@ -82,12 +82,13 @@ public:
     void publish_stream();
     [[nodiscard]] uint64_t unpublished_bytes() const { return inbound_.position - published_; }
     void wake_library(uint32_t reasons);
-    // Asks the library for a wake-up. False if there is work after all.
-    bool park(bool hears_all = true);
+    // Asks the library for a wake-up. False if there is work after all. With `wants_cpu`, also once it is idle.
+    bool park(bool hears_all = true, bool wants_cpu = false);
     // The time from which a request or datagram that somebody waits on has been unread, or kNever.
     Nanoseconds unread_since();
     [[nodiscard]] bool last_ran_on(uint32_t cpu) const;
     [[nodiscard]] bool has_unread();
+    [[nodiscard]] uint32_t idleness() const { return __atomic_load_n(&shared.library_idleness, __ATOMIC_RELAXED); }
     // Whether its latest request was a whole chunk, so that its next would wait behind long copies in any case.
     [[nodiscard]] bool streams() const { return streams_; }
     [[nodiscard]] Nanoseconds last_request() const { return last_request_; }
