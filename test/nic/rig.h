@@ -127,7 +127,7 @@ private:
 
 public:
     qos::Scheduler scheduler;
-    Tenant tenant{1, scheduler};
+    Tenant tenant{*this, 1, scheduler};
     Endpoint endpoint{*this, tenant, 1, nullptr};
     Client client{*this, active_, behind_, endpoint, 1, true, {memory_, {}}};
     Offload offload{*this, scheduler, client};
