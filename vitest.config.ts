@@ -7,8 +7,8 @@ export default defineConfig(({ mode }) => ({
   test: {
     include: [mode === 'long' ? LONG : 'test/**/*.test.ts'],
     exclude: ['test/hardware/**', 'test/kubernetes/**', ...(mode === 'long' ? [] : [LONG])],
-    // RDMA programs spin, and most other tests wait, so two files fill two cores.
-    maxWorkers: 2,
+    // RDMA programs spin, so files run one at a time.
+    fileParallelism: false,
     maxConcurrency: 2,
     testTimeout: 120_000,
     hookTimeout: 120_000,

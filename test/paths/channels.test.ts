@@ -101,7 +101,7 @@ describe('streams of every opcode on RC, UC and UD', () => {
       }, 2000);
       await put(`endpoints/${streams.endpoints[end]}/faults`, {});
       await streams.take('direct');
-      await streams.finish(['UC', 'UD']);
+      await streams.finish(['UC', 'UD'], ['port error', 'port active']);
     },
   );
 

@@ -166,11 +166,12 @@ static uint64_t respond_until_end(void) {
     return rounds;
 }
 
-static void check_no_events(void) {
+static void print_events(void) {
     struct ibv_async_event event;
     while (poll(&(struct pollfd){.fd = peers->context->async_fd, .events = POLLIN}, 1, 0) > 0) {
         OK(ibv_get_async_event(peers->context, &event));
-        CHECK_EQ(event.event_type, IBV_EVENT_COMM_EST);
+        if (event.event_type != IBV_EVENT_COMM_EST)
+            printf("event: %s\n", ibv_event_type_str(event.event_type));
     }
 }
 
@@ -200,7 +201,7 @@ int main(int argc, char **argv) {
     }
     printf("connected\n");
     const uint64_t rounds = is_requester ? request_until_told() : respond_until_end();
-    check_no_events();
+    print_events();
     conclude(rounds, is_requester);
     return 0;
 }

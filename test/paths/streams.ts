@@ -42,8 +42,8 @@ export class Streams {
   }
 
   /** Fails if anything was lost, but on QPs of the types given. */
-  async finish(lossy: string[] = []) {
-    const rounds = await this.traffic.finish();
+  async finish(lossy: string[] = [], events: string[] = []) {
+    const rounds = await this.traffic.finish(events);
     expect(this.losses.filter((type) => !lossy.includes(type))).toEqual([]);
     return rounds;
   }

@@ -45,13 +45,14 @@ export class Traffic {
     await this.requester.until(`reached round ${goal}`, () => this.progress.rounds >= goal, 60_000);
   }
 
-  /** Stops the traffic, checks that both ends saw the same rounds and no fault, and gives their number. */
-  async finish() {
+  /** Stops the traffic, checks that both ends saw the same rounds and no fault or other event, and gives their number. */
+  async finish(events: string[] = []) {
     this.requester.write('stop\n');
     const sent = (await this.requester.succeeded()).match(/total (\d+)/)?.[1];
     this.responder.write('\n');
     const received = (await this.responder.succeeded()).match(/total (\d+)/)?.[1];
     assert.equal(received, sent);
+    assert.deepEqual((this.requester.stdout + this.responder.stdout).match(/(?<=^event: ).*/gm) ?? [], events);
     return Number(sent);
   }
 
