@@ -49,7 +49,7 @@ link::StreamMaker maker_of(const Napi::Value &value) {
 }
 
 // Takes over a LinkConnection. What it returns makes the stream, on an engine thread.
-std::function<std::unique_ptr<link::Stream>(Loop &)> take_connection(const Napi::Value &connection) {
+auto take_connection(const Napi::Value &connection) {
     const auto socket = std::make_shared<Descriptor>(
         checked(fcntl(to_fd(field(connection, "fd")), F_DUPFD_CLOEXEC, 0), "take over a link's socket"));
     const link::StreamMaker make_stream = maker_of(field(connection, "stream"));

@@ -92,7 +92,7 @@ export class Stripes {
     if (this.#byLink.get(trunk.ref.id) !== trunk) return;
     const { engine } = this.#parts;
     const thread = trunk.ref.tenant + 1 + (this.#turn++ % Math.max(engine.threads - 1, 1));
-    const id = Number.parseInt(ticket.slice(0, 8), 16) || 1;
+    const id = Number.parseInt(ticket.slice(0, 7), 16) || 1;
     await engine.addStripe(trunk.ref, { fd, tls, dscp: trunk.dscp() }, { id, thread, isOutgoing: dialled });
   }
 }

@@ -28,7 +28,7 @@ export interface LinkConnection {
 }
 
 export interface Stripe {
-  /** The same at both ends, and not 0. */
+  /** The same at both ends: 1 to 2^31 - 1. */
   id: number;
   /** It runs on this engine thread, modulo their number. */
   thread: number;

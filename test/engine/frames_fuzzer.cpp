@@ -48,7 +48,8 @@ Parsed parse_whole(const Bytes &stream) {
     while (!parsed.malformed && at + sizeof(Frame) <= stream.size()) {
         vw_packet packet;
         std::memcpy(&packet, &stream[at], sizeof packet);
-        parsed.malformed = packet.payload_bytes > VW_CHUNK_BYTES || !link::is_frame_type(packet.type);
+        parsed.malformed = (packet.payload_bytes > VW_CHUNK_BYTES && link::stripe_of(packet) == 0) ||
+                           !link::is_frame_type(packet.type);
         const size_t next =
             at + sizeof(Frame) + (link::stripe_of(packet) != 0 ? 0 : (size_t{packet.payload_bytes} + 7) / 8 * 8);
         if (!parsed.malformed && next <= stream.size()) {

@@ -193,6 +193,17 @@ TEST_CASE("weights divide a link that is kept full, whatever its speed, distance
     }
 }
 
+TEST_CASE("a tenant that is alone is never held, even if its network gets a thousand times faster") {
+    Wires wires;
+    Hop hop{20 * kMbps};
+    Sender &alone = wires.link(wires.tenant(), {&hop});
+    wires.run(2 * kSecond);
+    hop.bytes_per_second *= 1000;
+    wires.run(10 * kMs);
+    wires.run(20 * kMs);
+    CHECK(wires.rate(alone) == within(20'000, 0.01));
+}
+
 TEST_CASE("a tenant gains nothing by more peers") {
     for (const bool is_fair : {false, true}) {
         Wires wires;

@@ -47,9 +47,11 @@ inline bool is_frame_type(uint8_t type) {
     return type == CreditFrame::kType || vw_is_request(type) || vw_is_answer(type);
 }
 
-// The stripe that has the frame's payload, or 0 if that follows the header. A link has no other use for the field.
+// In `payload_bytes`, with a stripe's id: the payload is that stripe's next chunk, and does not follow the header.
+inline constexpr uint32_t kOnStripe = 1U << 31;
+
 constexpr uint32_t stripe_of(const vw_packet &packet) {
-    return packet.payload_bytes == VW_CHUNK_BYTES ? packet.served : 0;
+    return packet.payload_bytes > kOnStripe ? packet.payload_bytes - kOnStripe : 0;
 }
 
 constexpr size_t padding_after(uint32_t payload_bytes) {

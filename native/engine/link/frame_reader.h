@@ -43,7 +43,7 @@ public:
             Frame frame;
             std::memcpy(&frame, buffer_.get() + start_, sizeof frame);
             const vw_packet &packet = frame.packet;
-            if (packet.payload_bytes > VW_CHUNK_BYTES) {
+            if (packet.payload_bytes > VW_CHUNK_BYTES && stripe_of(packet) == 0) {
                 return "the peer sent a frame that is too long";
             }
             if (!is_frame_type(packet.type)) {

@@ -120,12 +120,12 @@ void Link::send(const Frame &frame, const uint8_t *payload) {
         credit_sent_at_ = loop_.now();
     }
     credit_.note_sent();
-    Frame header = frame;
-    header.packet.served = packet.payload_bytes == VW_CHUNK_BYTES ? divert(payload) : 0;
-    backlog_.append(&header, sizeof header);
-    if (header.packet.served != 0) {
-        return;
+    if (const StripeId stripe = packet.payload_bytes == VW_CHUNK_BYTES ? divert(payload) : 0; stripe != 0) {
+        Frame header = frame;
+        header.packet.payload_bytes = kOnStripe | stripe;
+        return backlog_.append(&header, sizeof header);
     }
+    backlog_.append(&frame, sizeof frame);
     // A large payload is taken from where it is; only what the stream leaves joins the backlog.
     const size_t taken = packet.payload_bytes >= kDirectBytes ? write({payload, packet.payload_bytes}, true) : 0;
     backlog_.append(payload + taken, packet.payload_bytes - taken);
@@ -271,7 +271,7 @@ bool Link::take_frame(Frame &frame, const uint8_t *payload) {
     }
     const uint8_t *chunk = stripes_.peek(stripe);
     if (chunk != nullptr) {
-        frame.packet.served = 0;
+        frame.packet.payload_bytes = VW_CHUNK_BYTES;
         receive(frame, chunk);
         stripes_.pop(stripe);
         note_read(VW_CHUNK_BYTES);

@@ -8,7 +8,7 @@
 
 namespace verbway::link {
 
-using StripeId = uint32_t; // chosen by the sender's router; never 0
+using StripeId = uint32_t; // 1 to 2^31 - 1
 
 class Stripes final : private Task {
 public:

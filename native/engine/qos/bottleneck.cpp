@@ -30,7 +30,7 @@ Allowance Bottleneck::allow(Claim &claim, Nanos now) {
     }
     const auto is_near = [&](double floor) { return (claim.service_ - floor) * claim.terms_.weight <= slack_bytes(); };
     if (!capacity_.is_known() || !claim.was_measured_ || claim.terms_.guarantee.owes(now) ||
-        (!paces_all_ && is_near(floor_))) {
+        (!paces_all_ && is_near(claim.others_floor_))) {
         return {kMostBytes, now};
     }
     const uint64_t spare = is_near(held_floor_) ? capacity_.spare(now) : 0;
@@ -79,6 +79,7 @@ void Bottleneck::want(Claim &claim, bool wants, Nanos now) {
 void Bottleneck::review(Nanos now) {
     const Nanos elapsed = now - std::exchange(reviewed_at_, now);
     double floor = kNobody;
+    double next_floor = kNobody;
     uint32_t steady = 0;
     bool has_guarantee = false;
     bool has_unmeasured = false;
@@ -96,6 +97,7 @@ void Bottleneck::review(Nanos now) {
         has_unmeasured = has_unmeasured || claim.is_steady_ != claim.was_measured_;
         has_priority = has_priority || (claim.terms_.latency && !claim.is_steady_);
         if (wants && now >= claim.excused_until_) {
+            next_floor = std::min(next_floor, std::max(floor, claim.service_));
             floor = std::min(floor, claim.service_);
         }
         if (now < claim.held_until_) {
@@ -107,6 +109,7 @@ void Bottleneck::review(Nanos now) {
         }
     });
     floor_ = floor != kNobody ? floor : floor_;
+    active_.for_each([&](Claim &claim) { claim.others_floor_ = claim.service_ == floor ? next_floor : floor; });
     paces_all_ = has_priority || (has_guarantee && steady > 1);
     capacity_.keep_clear(has_priority, now);
     if (steady != 0 && capacity_.tend(now, has_unmeasured)) {

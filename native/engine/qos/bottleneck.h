@@ -27,8 +27,9 @@ private:
 
     const Terms &terms_;
     ListNode<Claim> active_{this};
-    double service_ = 0;   // bytes sent, divided by weight
-    uint32_t wanting_ = 0; // its links that have much to send, or much in flight
+    double service_ = 0;      // bytes sent, divided by weight
+    double others_floor_ = 0; // the least service of the others that want
+    uint32_t wanting_ = 0;    // its links that have much to send, or much in flight
     Nanos wanted_until_ = 0;
     Nanos held_until_ = 0;
     Nanos excused_until_ = 0;
