@@ -20,7 +20,7 @@ for job in "$@"; do
     test)
         packages+=(infiniband-diags etcd-server nftables podman runc runsc busybox-static)
         packages+=(containernetworking-plugins iptables musl-tools git ccache systemd)
-        packages+=(openssh-server openssh-client libcap2-bin valgrind)
+        packages+=(openssh-server openssh-client libcap2-bin valgrind tshark)
         packages+=(python3-pyverbs rdma-core iperf3 libfabric-bin ucx-utils openmpi-bin)
         conda_environments+=('fabrics ucx=1.22.0 libfabric=2.6.0')
         conda_environments+=('openmpi openmpi=5.0.11 ucx=1.22.0' 'mpich mpich=5.0.2 ucx=1.22.0' 'osu --no-deps mvapich=4.1')

@@ -18,6 +18,7 @@ export function controlClients(
     limits: (tenant) => ({ ...quotas.limits(tenant) }),
     clientCount: (endpointId) => (endpointId === undefined ? clients.all() : clients.of(endpointId)).length,
     refusals: (endpointId) => refusals.recent(endpointId),
+    failedQps: (endpointId) => refusals.failedQps(endpointId),
     refusalCounts: (tenant) => refusals.counts(tenant),
     atRiskCount: () => clients.all().filter(({ record }) => !record).length,
     isDraining: () => clients.draining,
@@ -42,7 +43,7 @@ export function controlTraffic(
     qps: (endpointId) => qps.summaries(endpointId),
     async failQp(endpointId, qpNum) {
       const qp = qps.find(endpointId, qpNum);
-      qp?.fail();
+      if (qp) qps.failOnPurpose(qp);
       await engineCaughtUp();
       return qp !== undefined;
     },

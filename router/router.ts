@@ -2,6 +2,8 @@ import type { Logger } from 'pino';
 import type { RouterConfig } from '../src/common/config.js';
 import { DEFAULT_QUOTA } from '../src/common/tenant.js';
 import { VERSION } from '../src/common/version.js';
+import { workloadOf } from '../src/common/workload.js';
+import { Captures } from './capture/captures.js';
 import type { Cluster } from './cluster/cluster.js';
 import { Peers } from './cluster/peers.js';
 import { startConnectionManager } from './cm/start.js';
@@ -9,6 +11,8 @@ import { controlClients, controlTraffic } from './control.js';
 import { createStore } from './create-store.js';
 import { loadAddon } from './engine/addon.js';
 import { EngineTenants } from './engine/tenants.js';
+import { Failures } from './monitoring/failures.js';
+import { TrafficMeter } from './monitoring/traffic.js';
 import { type RunningNic, startNic } from './nic/start.js';
 import { GID_CHANGE_EVENT, PortEvent } from './protocol/constants.js';
 import { Hosting } from './registry/hosting.js';
@@ -125,8 +129,6 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   const continuity = new Continuity(config, addon, clients, log);
   const service = { addon, clients, continuity, dispatch: { table, scheduler, refusals } };
   const listeners = new Listeners(service, registry, config.pendingTimeout);
-  const traffic = async () => (await rest.meter.totals()).endpoints;
-  const counters = new SysfsCounters(registry, { traffic, hasClients: () => clients.all().length > 0 }, log);
   addSessionCommands(table, rings, (client) => counters.follow(client));
   registry.on('endpoint-readdressed', ({ id }) => {
     for (const client of clients.of(id)) rings.announce(client, GID_CHANGE_EVENT);
@@ -136,14 +138,20 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   followRegistry(registry, tenants, clients);
   registry.on('tenant-changed', ({ name }) => quotas.recallLoans(name));
   registry.on('tenant-removed', (name) => refusals.forgetTenant(name));
-  registry.on('endpoint-removed', ({ id }) => refusals.forgetEndpoint(id));
+  refusals.workloadOf = (id) => {
+    const endpoint = registry.endpoint(id);
+    return endpoint && workloadOf(endpoint);
+  };
 
   // Data planes
+  const captures = new Captures(engine, tenants, ({ tenant }) => channels.review(tenant), log);
+  registry.on('endpoint-removed', ({ id }) => captures.stop(id));
   const channels = new Channels(
     addon,
     engine,
     (endpoint, other) =>
       mayBypassSwitch(registry.tenant(endpoint.tenant), endpoint, tenants.faultsOf(endpoint.id)) &&
+      !captures.isCaptured(endpoint.id) &&
       registry.policy.allowsAll(endpoint, other),
     log,
   );
@@ -200,17 +208,20 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
       ports.review(endpoint);
     }),
   };
-  const rest = await prepareRest({
-    config,
-    log,
-    store,
-    registry,
-    engine,
-    peers,
-    cluster,
-    nicDoctor: undefined,
-    control,
-  });
+  const meter = new TrafficMeter({ registry, control, engine });
+  const failures = new Failures({ registry, control }, meter);
+  const counters = new SysfsCounters(registry, { meter, hasClients: () => clients.all().length > 0 }, log);
+  tenants.onEndpointEnded = (endpoint, last) => {
+    const keepFailures = async (): Promise<void> => {
+      failures.keep(endpoint, await meter.close(endpoint, last));
+      refusals.forgetEndpoint(endpoint.id);
+    };
+    report(keepFailures());
+  };
+  const rest = await prepareRest(
+    { config, log, store, registry, engine, peers, cluster, nicDoctor: undefined, control, meter, captures },
+    failures,
+  );
   // gRPC is slow to load, and a router that stands alone does not need it.
   const joinCluster = config.store === 'file' ? undefined : (await import('./cluster/cluster.js')).startCluster;
   await store.warmUp?.();
@@ -257,6 +268,7 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
     registry,
     store,
     table,
+    witness: (message) => captures.witness(message),
   });
 
   const servePeers = peers.hold();

@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CONTAINER_LABEL } from '../../src/common/container-label.js';
+import { CONTAINER_LABEL, CONTAINER_NAME_LABEL } from '../../src/common/container-label.js';
 import { VerbwayError } from '../../src/common/errors.js';
 import { installedLibraries } from '../../src/common/installed.js';
 import { DEFAULT_TENANT } from '../../src/common/limits.js';
@@ -13,6 +13,7 @@ import { bindToNetwork, creatingTenant } from '../wiring/binding.js';
 import { runHelper } from '../wiring/helper.js';
 import { readNetwork } from '../wiring/network.js';
 import { watchAttachment } from '../wiring/watch.js';
+import { containerNameOf } from './container-name.js';
 import {
   BUNDLE_LABEL,
   digestOf,
@@ -55,12 +56,13 @@ function parseState(text: string): ContainerState {
 }
 
 /** An image may set annotations, so they choose nothing that matters to isolation. The router checks the values. */
-function endpointOf(tenant: string, { id, annotations = {} }: ContainerState): EndpointSpec {
+function endpointOf(tenant: string, { id, bundle, annotations = {} }: ContainerState): EndpointSpec {
+  const name = containerNameOf(id, bundle);
   return {
     tenant,
     deviceName: annotations['verbway.dev/device-name'],
     memory: annotations['verbway.dev/memory'] as MemoryMode | undefined,
-    labels: { [CONTAINER_LABEL]: id.slice(0, 64) },
+    labels: { [CONTAINER_LABEL]: id.slice(0, 64), ...(name && { [CONTAINER_NAME_LABEL]: name }) },
   };
 }
 

@@ -107,10 +107,13 @@ template <typename ClientJob> Napi::Value for_client(Binding &binding, const Nap
     });
 }
 
+Result describe_counters(ThreadCounters counters);
+
 // Each file adds its part of router/engine/addon.ts.
 void define_descriptors(Napi::Object &exports);
 void define_link_security(Napi::Object &exports);
 void define_tenants(Binding &binding, Napi::Object &engine);
+void define_watching(Binding &binding, Napi::Object &engine);
 void define_regions(Binding &binding, Napi::Object &engine);
 void define_links(Binding &binding, Napi::Object &engine);
 void define_routes(Binding &binding, Napi::Object &engine);

@@ -16,6 +16,7 @@ Napi::Value create_engine(const Napi::CallbackInfo &info) {
     const std::shared_ptr<Binding> binding = Binding::create(options, info[1].As<Napi::Function>());
     Napi::Object engine = Napi::Object::New(info.Env());
     define_tenants(*binding, engine);
+    define_watching(*binding, engine);
     define_regions(*binding, engine);
     define_routes(*binding, engine);
     define_links(*binding, engine);

@@ -46,20 +46,22 @@ Napi::Value add_route(Binding &binding, const Info &info) {
     const Napi::Value to = field(given, "to");
     const Napi::Value leg = field(given, "leg");
     const bool is_initiator = u32(given, "type") == IBV_QPT_XRC_SEND;
-    const RouteSpec spec{u32(given, "qpn"),
-                         is_initiator ? uint32_t{IBV_QPT_RC} : u32(given, "type"),
-                         u32(given, "pd"),
-                         u32(given, "slot"),
-                         static_cast<uint8_t>(u32(given, "epoch")),
-                         to.IsUndefined() ? Destination{} : to_destination(to),
-                         u32(given, "peerQpn"),
-                         u32(given, "receivePsn"),
-                         is_initiator        ? VW_XRC_INITIATOR
-                         : leg.IsUndefined() ? VW_NOT_XRC
-                                             : VW_XRC_LEG,
-                         leg.IsUndefined() ? vw_leg{}
-                                           : vw_leg{u32(leg, "srq"), u32(leg, "targetQpn"), u32(leg, "access"),
-                                                    u32(leg, "minRnrTimer")}};
+    const RouteSpec spec{
+        u32(given, "qpn"),
+        is_initiator ? uint32_t{IBV_QPT_RC} : u32(given, "type"),
+        u32(given, "pd"),
+        u32(given, "slot"),
+        static_cast<uint8_t>(u32(given, "epoch")),
+        to.IsUndefined() ? Destination{} : to_destination(to),
+        u32(given, "peerQpn"),
+        u32(given, "receivePsn"),
+        is_initiator        ? VW_XRC_INITIATOR
+        : leg.IsUndefined() ? VW_NOT_XRC
+                            : VW_XRC_LEG,
+        leg.IsUndefined() ? vw_leg{}
+                          : vw_leg{u32(leg, "srq"), u32(leg, "targetQpn"), u32(leg, "access"), u32(leg, "minRnrTimer")},
+        to.IsUndefined() ? Gid{} : to_gid(field(to, "sourceGid")),
+        to.IsUndefined() ? Gid{} : to_gid(field(to, "destinationGid"))};
     return for_client(binding, info,
                       [spec](Shard &shard, ClientId id) { shard.forwarding().add_route(shard.client(id), spec); });
 }

@@ -1,4 +1,4 @@
-// Tenants, endpoints, clients and their counters.
+// Tenants, endpoints and clients.
 #include "addon/binding.h"
 #include "engine/ports/wiring.h"
 
@@ -45,8 +45,11 @@ Napi::Value set_endpoint(Binding &binding, const Info &info) {
 }
 
 Napi::Value remove_endpoint(Binding &binding, const Info &info) {
-    const EndpointKey key = to_u64(info[1]);
-    return binding.call(info.Env(), to_u32(info[0]), [=](Shard &shard) { shard.remove_endpoint(key); });
+    return binding.start(info.Env(), to_u32(info[0]), [key = to_u64(info[1])](Shard &shard, Reply reply) {
+        Result last = describe_counters(shard.last_counters(key));
+        shard.remove_endpoint(key);
+        reply.resolve(std::move(last));
+    });
 }
 
 Napi::Object lend_board(Napi::Env env, Binding &binding, ClientId id, std::shared_ptr<uint8_t> memory) {
@@ -95,64 +98,6 @@ Napi::Value close_client(Binding &binding, const Info &info) {
     return for_client(binding, info, [](Shard &shard, ClientId id) { return discard(shard.close_client(id)); });
 }
 
-double seconds(Nanoseconds time) {
-    return static_cast<double>(time) / 1e9;
-}
-
-Napi::Object to_js(Napi::Env env, const ThreadCounters::OfEndpoint &endpoint) {
-    const vw_counters &counters = endpoint.counters;
-    Napi::Object object = Napi::Object::New(env);
-    object["tenant"] = endpoint.tenant;
-    object["endpoint"] = Napi::BigInt::New(env, endpoint.endpoint);
-    object["bytesPosted"] = static_cast<double>(counters.bytes_posted);
-    object["operationsPosted"] = static_cast<double>(counters.operations_posted);
-    object["bytesReceived"] = static_cast<double>(counters.bytes_received);
-    object["datagramsDropped"] = static_cast<double>(counters.datagrams_dropped);
-    object["retransmissions"] = static_cast<double>(counters.retransmissions);
-    object["throttledSeconds"] = seconds(endpoint.throttled);
-    Napi::Array errors = Napi::Array::New(env, VW_STATUS_COUNT);
-    for (uint32_t status = 0; status < VW_STATUS_COUNT; ++status) {
-        errors[status] = static_cast<double>(counters.errors[status]);
-    }
-    object["errors"] = errors;
-    return object;
-}
-
-Napi::Object to_js(Napi::Env env, const ThreadCounters::OfTenant &tenant) {
-    Napi::Object object = Napi::Object::New(env);
-    object["tenant"] = tenant.tenant;
-    object["throttledSeconds"] = seconds(tenant.throttled);
-    return object;
-}
-
-template <typename Item> Napi::Array to_js(Napi::Env env, const std::vector<Item> &items) {
-    Napi::Array array = Napi::Array::New(env, items.size());
-    for (uint32_t index = 0; index < items.size(); ++index) {
-        array[index] = to_js(env, items[index]);
-    }
-    return array;
-}
-
-Napi::Value counters(Binding &binding, const Info &info) {
-    Napi::Array promises = Napi::Array::New(info.Env());
-    for (uint32_t index = 0; index < binding.thread_count(); ++index) {
-        promises[index] = binding.start(info.Env(), index, [](Shard &shard, Reply reply) {
-            reply.resolve([all = shard.counters(), cpu = read_clock(CLOCK_THREAD_CPUTIME_ID)](Napi::Env env) {
-                Napi::Object object = Napi::Object::New(env);
-                object["busySeconds"] = seconds(all.busy);
-                object["cpuSeconds"] = seconds(cpu);
-                object["clients"] = static_cast<double>(all.clients);
-                object["qps"] = static_cast<double>(all.qps);
-                object["endpoints"] = to_js(env, all.endpoints);
-                object["tenants"] = to_js(env, all.tenants);
-                return object;
-            });
-        });
-    }
-    const Napi::Value promise = info.Env().Global().Get("Promise");
-    return field(promise, "all").As<Napi::Function>().Call(promise, {promises});
-}
-
 } // namespace
 
 void define_tenants(Binding &binding, Napi::Object &engine) {
@@ -162,7 +107,6 @@ void define_tenants(Binding &binding, Napi::Object &engine) {
     binding.define(engine, "removeEndpoint", remove_endpoint);
     binding.define(engine, "openClient", open_client);
     binding.define(engine, "closeClient", close_client);
-    binding.define(engine, "counters", counters);
 }
 
 } // namespace verbway::addon

@@ -117,21 +117,25 @@ void EngineThread::run() {
         if (worked) {
             waiting.worked(now - start);
         } else if (!waiting.spin()) {
-            sleep(waiting);
+            const bool has_slept = sleep(waiting);
             now = read_clock();
-            waiting.woke(now);
+            if (has_slept) {
+                waiting.woke(now);
+            }
         }
     }
     run_jobs();
 }
 
-void EngineThread::sleep(Waiting &waiting) {
+bool EngineThread::sleep(Waiting &waiting) {
     const Nanoseconds deadline = waiting.prepare_to_sleep();
     sleeping_ = true;
-    if (!has_mail_ && deadline > shard_->now()) {
+    const bool sleeps = !has_mail_ && deadline > shard_->now();
+    if (sleeps) {
         shard_->wait(deadline);
     }
     sleeping_ = false;
+    return sleeps;
 }
 
 void EngineThread::report(Event event) {

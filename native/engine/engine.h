@@ -36,7 +36,8 @@ private:
 
     void run();
     bool run_jobs();
-    void sleep(Waiting &waiting);
+    // False if there was work after all, so that it has not looked at its descriptors.
+    bool sleep(Waiting &waiting);
 
     Engine &engine_;
     const std::optional<int> busy_poll_cpu_;

@@ -34,8 +34,6 @@ struct ThreadCounters {
         Nanoseconds throttled;
     };
     Nanoseconds busy = 0;
-    size_t clients = 0;
-    size_t qps = 0; // with a route, or on the device
     std::vector<OfEndpoint> endpoints;
     std::vector<OfTenant> tenants;
 };
@@ -72,6 +70,8 @@ public:
     std::unique_ptr<Process> close_client(ClientId id);
     void set_group(TenantId tenant_id, const Gid &gid, MulticastMembers members);
     [[nodiscard]] ThreadCounters counters();
+    // Of one endpoint that has no clients left, and of its tenant.
+    [[nodiscard]] ThreadCounters last_counters(EndpointKey key) const;
     Switch &forwarding() { return switch_; }
     qos::Network &network() { return *network_; }
     // The stripes that it runs for other threads' links.

@@ -25,6 +25,15 @@ void absorb_counters(Client &client) {
     }
 }
 
+ThreadCounters::OfTenant counters_of(const Tenant &tenant) {
+    return {tenant.id, static_cast<Nanoseconds>(tenant.share.throttled_ns())};
+}
+
+ThreadCounters::OfEndpoint counters_of(const Endpoint &endpoint) {
+    return {endpoint.tenant.id, endpoint.key, endpoint.counters,
+            static_cast<Nanoseconds>(endpoint.share.throttled_ns())};
+}
+
 } // namespace
 
 Tenant &Shard::tenant(TenantId id) {
@@ -127,7 +136,7 @@ Process &Shard::caught_up(ClientId id) {
 nic::Offload &Shard::offload(ClientId id) {
     Process &process = caught_up(id);
     if (!process.offload) {
-        process.offload = std::make_unique<nic::Offload>(*this, scheduler_, process.client);
+        process.offload = std::make_unique<nic::Offload>(*this, scheduler_, network(), process.client);
         process.ingress.device = process.offload.get();
     }
     return *process.offload;
@@ -164,19 +173,31 @@ void Shard::set_group(TenantId tenant_id, const Gid &gid, MulticastMembers membe
 ThreadCounters Shard::counters() {
     ThreadCounters all;
     all.busy = busy_;
-    all.clients = processes_.size();
     for (auto &[id, process] : processes_) {
         absorb_counters(process->client);
-        all.qps += process->client.routes.size() + (process->offload ? process->offload->size() : 0);
     }
     for (const auto &[id, each] : switch_.tenants) {
-        all.tenants.push_back({id, static_cast<Nanoseconds>(each.share.throttled_ns())});
+        if (each.share.throttled_ns() != 0) {
+            all.tenants.push_back(counters_of(each));
+        }
     }
+    // Thousands of endpoints that have never been used cost the router nothing to hear of.
+    constexpr vw_counters kNone{};
     for (const auto &[key, each] : switch_.endpoints) {
-        all.endpoints.push_back(
-            {each.tenant.id, key, each.counters, static_cast<Nanoseconds>(each.share.throttled_ns())});
+        if (std::memcmp(&each.counters, &kNone, sizeof kNone) != 0) {
+            all.endpoints.push_back(counters_of(each));
+        }
     }
     return all;
+}
+
+ThreadCounters Shard::last_counters(EndpointKey key) const {
+    ThreadCounters last;
+    if (auto place = switch_.endpoints.find(key); place != switch_.endpoints.end()) {
+        last.endpoints.push_back(counters_of(place->second));
+        last.tenants.push_back(counters_of(place->second.tenant));
+    }
+    return last;
 }
 
 } // namespace verbway

@@ -1,6 +1,6 @@
 import type { Peers } from '../cluster/peers.js';
 import { eventOf } from './events.js';
-import { type ConnectionRequest, cmNotice, type Notice, otherSide, type Side } from './messages.js';
+import { type ConnectionRequest, cmNotice, type Notice, otherSide, type Side, type Witnessed } from './messages.js';
 import type { Details, Id, Peer } from './model.js';
 import { type Gateway, isOutside } from './outside.js';
 import { Ports } from './ports.js';
@@ -25,6 +25,7 @@ export class Connections {
     private readonly receiveOwn: (notice: Notice) => void,
     private readonly handshakeMs: number,
     private readonly gateway: Gateway | undefined,
+    private readonly witness: ((message: Witnessed) => void) | undefined,
   ) {}
 
   find(side: Side, connection: string): Id | undefined {
@@ -94,6 +95,7 @@ export class Connections {
 
   #send(id: Id, peer: Peer, notice: Notice): void {
     const { host } = peer;
+    this.witness?.({ notice, endpointId: id.session.endpoint.id, fromIp: id.local.ip, toIp: peer.ip, psn: id.psn });
     if (isOutside(peer)) {
       queueMicrotask(() => this.gateway?.take(id, notice));
     } else if (host === this.peers.self) {

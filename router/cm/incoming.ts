@@ -5,7 +5,14 @@ import { Refusal } from '../protocol/refusal.js';
 import { partyOf } from '../registry/policy.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { Connections } from './connections.js';
-import { type ConnectionRequest, cmNotice, type Notice, otherSide, type Parameters } from './messages.js';
+import {
+  type ConnectionRequest,
+  cmNotice,
+  type Notice,
+  otherSide,
+  type Parameters,
+  type Witnessed,
+} from './messages.js';
 import type { Address, Id, Peer } from './model.js';
 import { outsidePeer } from './outside.js';
 import type { CmParts } from './parts.js';
@@ -28,6 +35,8 @@ export class Incoming {
       const gone: Notice = { connection: notice.connection, to: otherSide(notice.to), message: 'unreachable' };
       if (id?.peer?.host !== from) this.parts.peers.notify(from, cmNotice, gone);
     } else if (id?.peer?.host === from && (message !== 'answer' || id.datagram)) {
+      const { peer, local, psn, session } = id;
+      this.#witness({ notice, endpointId: session.endpoint.id, fromIp: peer.ip, toIp: local.ip, psn }, peer.endpointId);
       this.connections.feed(id, `peer:${message}`, { parameters, reason });
     }
   }
@@ -43,8 +52,8 @@ export class Incoming {
     const { registry } = this.parts;
     // To the tenant, that address means an endpoint.
     if (registry.resolver.candidates(tenant, from.ip).length > 0) return undefined;
-    for (const endpoint of registry.endpoints()) {
-      if (endpoint.tenant !== tenant || endpoint.dataPath !== 'nic') continue;
+    for (const endpoint of registry.endpoints(tenant)) {
+      if (endpoint.dataPath !== 'nic') continue;
       for (const ip of endpoint.addresses.filter((address) => isIpv6(address) === isIpv6(from.ip))) {
         const listener = this.#listenerAt(endpoint, PortSpace.tcp, { ip, port }, false);
         const id =
@@ -69,11 +78,21 @@ export class Incoming {
     this.connections.feed(id, 'admit', { parameters: id.origin?.parameters });
   }
 
-  #open({ connection, parameters }: Notice, request: ConnectionRequest, from: string): void {
-    const { source, target, datagram } = request;
-    const turnAway = (answer: Pick<Notice, 'message' | 'reason'>): void =>
-      this.parts.peers.notify(from, cmNotice, { connection, to: 'active', ...answer });
-    const sourceIp = canonicalIp(source.ip);
+  /** What an endpoint sends to itself has been seen once already. */
+  #witness(message: Witnessed, senderId: string): void {
+    if (senderId !== message.endpointId) this.parts.witness?.(message);
+  }
+
+  #open(notice: Notice, request: ConnectionRequest, from: string): void {
+    const { connection, parameters } = notice;
+    const { source, target, datagram, psn } = request;
+    const [sourceIp, targetIp, { endpointId }] = [canonicalIp(source.ip), canonicalIp(target.ip), target];
+    const turnAway = (why: Pick<Notice, 'message' | 'reason'>): void => {
+      const answer: Notice = { connection, to: 'active', ...why };
+      this.#witness({ notice: answer, endpointId, fromIp: targetIp, toIp: sourceIp, psn }, source.endpointId);
+      this.parts.peers.notify(from, cmNotice, answer);
+    };
+    this.#witness({ notice, endpointId, fromIp: sourceIp, toIp: targetIp, psn }, source.endpointId);
     const endpoint = this.parts.registry.endpoint(target.endpointId);
     const toItself = from === this.parts.peers.self && source.endpointId === target.endpointId;
     if (
@@ -85,8 +104,8 @@ export class Incoming {
     }
     const listener = this.#listenerAt(endpoint, request.portSpace, target, datagram);
     const peer: Peer = { ...source, ip: sourceIp, host: from, tenant: request.sourceTenant };
-    const local = { ip: canonicalIp(target.ip), port: target.port };
-    const id = listener && this.#hold(listener, { local, peer, connection, psn: request.psn }, parameters);
+    const local = { ip: targetIp, port: target.port };
+    const id = listener && this.#hold(listener, { local, peer, connection, psn }, parameters);
     const backlog = listener?.backlog;
     if (!id || !backlog) {
       // The kernel listens by port, and then turns away what is for another address.

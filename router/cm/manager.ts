@@ -36,6 +36,7 @@ export class ConnectionManager {
       (notice) => this.#incoming.receive(notice, parts.peers.self),
       parts.handshakeMs,
       parts.gateway,
+      parts.witness,
     );
     this.#incoming = new Incoming(parts, this.#connections);
     parts.gateway?.serve({

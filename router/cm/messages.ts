@@ -48,6 +48,16 @@ export type ConnectionRequest = Static<typeof Request>;
 export type Notice = Static<typeof Notice>;
 export type Side = Notice['to'];
 
+/** A notice that an endpoint of this router sends or gets. */
+export interface Witnessed {
+  notice: Notice;
+  endpointId: string;
+  fromIp: string;
+  toIp: string;
+  /** The first sequence number of the connection's QPs. */
+  psn: number;
+}
+
 export function otherSide(side: Side): Side {
   return side === 'active' ? 'passive' : 'active';
 }

@@ -2,6 +2,7 @@ import type { Peers } from '../cluster/peers.js';
 import type { Refusal } from '../protocol/refusal.js';
 import type { Endpoint, Registry } from '../registry/registry.js';
 import type { Lack } from '../store/store.js';
+import type { Witnessed } from './messages.js';
 import type { Gateway } from './outside.js';
 
 /** What the connection manager needs from the rest of the router. */
@@ -17,6 +18,8 @@ export interface CmParts {
   chargeId(tenant: string): () => void;
   /** Tells the operator of a failure that the program learns of only through an event. */
   noteFailure(endpoint: Endpoint, call: string, refusal: Refusal): void;
+  /** For a capture. */
+  witness?: ((message: Witnessed) => void) | undefined;
   /** With `--backend verbs`. */
   gateway?: Gateway | undefined;
   handshakeMs: number;

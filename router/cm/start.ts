@@ -40,6 +40,7 @@ interface Surroundings {
   registry: Registry;
   store: Pick<Store, 'refresh' | 'hosts'>;
   table: CommandTable;
+  witness: CmParts['witness'];
 }
 
 /** Adds rdma_cm's commands to the table. Everything it holds belongs to a client, and goes with that client. */
@@ -47,6 +48,7 @@ export function startConnectionManager(surroundings: Surroundings): { catchUp():
   const { addon, config, continuity, gateway, peers, qps, quotas, refusals, registry, store, table } = surroundings;
   const manager = new ConnectionManager({
     gateway,
+    witness: surroundings.witness,
     peers,
     registry,
     refresh: (lack) => store.refresh(lack),

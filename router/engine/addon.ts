@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
+import type { Counters, ThreadCounters } from './counters.js';
 import type { LinkCalls, TlsCalls } from './links.js';
 import type { NicCalls } from './nic.js';
 import type {
@@ -17,7 +18,6 @@ import type {
   Region,
   Route,
   TenantQos,
-  ThreadCounters,
 } from './objects.js';
 
 export type * from './objects.js';
@@ -40,8 +40,8 @@ export interface Engine extends LinkCalls {
   removeTenant(tenant: number): Promise<void>;
   /** Creates, or replaces all settings. `openClient` creates a missing endpoint with defaults. */
   setEndpoint(tenant: number, endpoint: bigint, settings: EndpointSettings): Promise<void>;
-  /** Forgets its settings and counters, once its last client has closed. */
-  removeEndpoint(tenant: number, endpoint: bigint): Promise<void>;
+  /** Forgets its settings and counters, once its last client has closed. Gives those counters. */
+  removeEndpoint(tenant: number, endpoint: bigint): Promise<Counters>;
 
   /** Makes its port (`sharedBytesPerClient`) and the doorbell. */
   openClient(tenant: number, endpoint: bigint, mapped: boolean): Promise<OpenedClient>;
@@ -92,6 +92,10 @@ export interface Engine extends LinkCalls {
 
   /** One entry for each engine thread. */
   counters(): Promise<ThreadCounters[]>;
+  /** Has the switch keep copies of the endpoint's packets. */
+  startTap(tenant: number, endpoint: bigint, keepsPayload: boolean): Promise<void>;
+  /** Those since the last call, as `Tapped` of native/engine/routes/tap.h, and how many found no room. */
+  collectTap(tenant: number, endpoint: bigint, ends: boolean): Promise<{ bytes: Buffer; dropped: number }>;
   /** Ends the threads. Later calls reject with ESHUTDOWN. */
   stop(): void;
 }

@@ -117,30 +117,6 @@ export interface MulticastGroup {
   links: number[];
 }
 
-export interface EndpointCounters {
-  tenant: number;
-  endpoint: bigint;
-  /** Bytes and number of the operations that it posted, READs included. */
-  bytesPosted: number;
-  operationsPosted: number;
-  bytesReceived: number;
-  datagramsDropped: number;
-  retransmissions: number;
-  throttledSeconds: number;
-  /** Error completions, indexed by ibv_wc_status. */
-  errors: number[];
-}
-
-export interface ThreadCounters {
-  /** Time spent on work, and CPU time including spinning. */
-  busySeconds: number;
-  cpuSeconds: number;
-  clients: number;
-  qps: number;
-  endpoints: EndpointCounters[];
-  tenants: { tenant: number; throttledSeconds: number }[];
-}
-
 export type EngineEvent =
   /** A QP has gone to the error state by itself. */
   | { kind: 'qpError'; client: number; qpn: number; reason: string }

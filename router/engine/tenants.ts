@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import { rateLimitsOf } from '../../src/common/tenant.js';
 import type { Endpoint, Tenant } from '../registry/registry.js';
 import { type Engine, endpointKey, type MulticastGroup } from './addon.js';
+import type { Counters } from './counters.js';
 
 /** Injected faults of one endpoint. They last until it is removed or the router restarts. */
 export interface EndpointFaults {
@@ -15,6 +16,9 @@ const NO_FAULTS: EndpointFaults = { portDown: false, delayMicroseconds: 0, datag
 
 /** The engine's copy of the tenants and endpoints: their numbers, QoS and injected faults. */
 export class EngineTenants {
+  /** It has been removed and its clients have gone, so these are its last counters. */
+  onEndpointEnded: (endpoint: Endpoint, counters: Promise<Counters>) => void = () => {};
+  readonly #leaving = new Set<string>();
   readonly #numbers = new Map<string, number>();
   readonly #faults = new Map<string, EndpointFaults>();
   readonly #existing = new Set<string>();
@@ -55,6 +59,7 @@ export class EngineTenants {
   }
 
   setEndpoint(endpoint: Endpoint): void {
+    this.#leaving.delete(endpoint.id);
     const settings = { ...rateLimitsOf(endpoint.qos), ...this.faultsOf(endpoint.id) };
     this.report(this.#engine.setEndpoint(this.numberOf(endpoint.tenant), endpointKey(endpoint.id), settings));
   }
@@ -62,7 +67,15 @@ export class EngineTenants {
   removeEndpoint(endpoint: Endpoint, clientsGone: Promise<void>): void {
     const number = this.numberOf(endpoint.tenant);
     this.#faults.delete(endpoint.id);
-    this.report(clientsGone.then(() => this.#engine.removeEndpoint(number, endpointKey(endpoint.id))));
+    this.#leaving.add(endpoint.id);
+    const remove = async (): Promise<void> => {
+      // One that was only suspended may be back by now.
+      if (!this.#leaving.delete(endpoint.id)) return;
+      const counters = this.#engine.removeEndpoint(number, endpointKey(endpoint.id));
+      this.onEndpointEnded(endpoint, counters);
+      await counters;
+    };
+    this.report(clientsGone.then(remove));
   }
 
   faultsOf(endpointId: string): EndpointFaults {

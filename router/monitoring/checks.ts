@@ -2,15 +2,17 @@
 
 import { access, constants, readdir, readFile, stat, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isLoopback } from '../../src/common/addresses.js';
 import { messageOf } from '../../src/common/errors.js';
 import { fault, ok, warning } from '../../src/common/findings.js';
 import type { Finding, HostView } from '../../src/common/report-schemas.js';
+import { mapInSlices } from '../../src/common/slices.js';
 import { allowsAddress } from '../../src/common/tenant.js';
 import { formatSize } from '../../src/common/units.js';
 import { VERSION } from '../../src/common/version.js';
 import { RENUMBERING_CURE } from '../registry/duplicates.js';
-import type { Attachment, Endpoint } from '../registry/registry.js';
+import type { Attachment, Endpoint, Tenant } from '../registry/registry.js';
 import { RESOURCES } from '../sessions/resources.js';
 import { readAgentFindings } from './agent.js';
 import { type CertificateState, readCertificates } from './certificates.js';
@@ -93,7 +95,7 @@ function checkQuotas({ control }: ObservedParts, tenant: string): Finding[] {
   );
 }
 
-function checkTenants(parts: ObservedParts): Finding[] {
+async function checkTenants(parts: ObservedParts): Promise<Finding[]> {
   const { tenants } = parts.registry;
   const invalid = [...tenants.faults()].map(([name, reason]) =>
     fault(
@@ -102,20 +104,21 @@ function checkTenants(parts: ObservedParts): Finding[] {
       'correct them in the store',
     ),
   );
-  const oneSided = tenants
-    .list()
-    .flatMap(({ name, settings }) =>
-      [...settings.peers]
-        .filter((peer) => !tenants.mayTalk(name, peer))
-        .map((peer) =>
-          warning(
-            `tenant ${name}`,
-            `names ${peer} as a peer, which ${tenants.get(peer) ? 'does not name it back' : 'does not exist'}`,
-            `verbway tenant set ${peer} --add-peer ${name}`,
-          ),
+  const checkPeering = ({ name, settings }: Tenant): Finding[] =>
+    [...settings.peers]
+      .filter((peer) => !tenants.mayTalk(name, peer))
+      .map((peer) =>
+        warning(
+          `tenant ${name}`,
+          `names ${peer} as a peer, which ${tenants.get(peer) ? 'does not name it back' : 'does not exist'}`,
+          `verbway tenant set ${peer} --add-peer ${name}`,
         ),
-    );
-  return [...invalid, ...oneSided, ...tenants.list().flatMap(({ name }) => checkQuotas(parts, name))];
+      );
+  const each = await mapInSlices(tenants.list(), (tenant) => [
+    ...checkPeering(tenant),
+    ...checkQuotas(parts, tenant.name),
+  ]);
+  return [...invalid, ...each.flat()];
 }
 
 export function checkStore({ store }: ObservedParts): Finding {
@@ -144,7 +147,7 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
     ...checkSettings(config),
     ...(await readCertificates(config)).map(checkCertificate),
     ...(await checkPeers(parts)),
-    ...checkTenants(parts),
+    ...(await checkTenants(parts)),
     ...checkGuarantees(present, await outletOf(config.advertise)),
     ...checkNamespaces(parts),
     ...(await readAgentFindings(config.runDir)),
@@ -154,9 +157,10 @@ export async function checkRouter(parts: ObservedParts): Promise<Finding[]> {
   ];
 }
 
-async function checkWiring({ id, directory, socket }: Attachment, { deviceName }: Endpoint): Promise<Finding> {
-  const subject = `attachment ${id}`;
-  const fix = `something else changed ${directory}: restart the router, then the container`;
+/** Viewers see this, so it does not name the attachment's directory. */
+async function checkWiring({ createdAt, directory, socket }: Attachment, { deviceName }: Endpoint): Promise<Finding> {
+  const subject = `attachment made at ${createdAt}`;
+  const fix = `something else changed the router's run directory: restart the router, then the container`;
   if (!(await stat(socket).catch(() => undefined))?.isSocket()) return fault(subject, 'its socket is missing', fix);
   const sysfs = await stat(join(directory, 'sys/class/infiniband', deviceName)).catch(() => undefined);
   return sysfs ? ok(subject, 'has its socket and sysfs tree') : fault(subject, 'its sysfs tree is missing', fix);
@@ -192,7 +196,7 @@ function checkAddress({ store, registry }: ObservedParts, { id, tenant }: Endpoi
   return fault(subject, `now belongs to ${owner.endpointId} on ${owner.host}`, 'delete one of the two endpoints');
 }
 
-export async function checkEndpoint(parts: ObservedParts, endpoint: Endpoint): Promise<Finding[]> {
+export async function checkEndpoint(parts: ObservedParts, endpoint: Endpoint, withQuotas = true): Promise<Finding[]> {
   const { id, tenant, deviceName, dataPath, memory } = endpoint;
   const subject = `endpoint ${id}`;
   const attachments = parts.registry.attachments(endpoint);
@@ -205,9 +209,23 @@ export async function checkEndpoint(parts: ObservedParts, endpoint: Endpoint): P
       ? [warning(subject, 'no container is attached', 'start one with its device from "verbway cdi list"')]
       : []),
     ...checkFaults(parts, endpoint),
-    ...checkQuotas(parts, tenant),
+    ...(withQuotas ? checkQuotas(parts, tenant) : []),
     ...(refusal
       ? [warning(subject, `last refusal: ${refusal.command}: ${refusal.message}`, `verbway endpoint refusals ${id}`)]
       : []),
   ];
+}
+
+/** All that a tenant's own token may be told. */
+export async function checkTenant(parts: ObservedParts, name: string): Promise<Finding[]> {
+  const endpoints = parts.registry.endpoints(parts.registry.tenants.require(name).name);
+  const findings = [
+    ok(`tenant ${name}`, `has ${endpoints.length} endpoints on this router`),
+    ...checkQuotas(parts, name),
+  ];
+  for (const endpoint of endpoints) {
+    findings.push(...(await checkEndpoint(parts, endpoint, false)));
+    await nextTurn();
+  }
+  return findings;
 }

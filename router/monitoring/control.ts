@@ -1,3 +1,4 @@
+import type { FailedQps } from '../../src/common/report-schemas.js';
 import type { EndpointFaults } from '../engine/tenants.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { RefusalRecord } from '../sessions/refusal-log.js';
@@ -11,9 +12,10 @@ export interface RouterControl {
   limits(tenant: string): Amounts;
   /** Connected processes, of one endpoint or of all. */
   clientCount(endpointId?: string): number;
-  qps(endpointId?: string): QpSummary[];
+  qps(endpointId?: string): Iterable<QpSummary>;
   /** The latest few, newest first. */
   refusals(endpointId: string): RefusalRecord[];
+  failedQps(endpointId: string): FailedQps[];
   /** Refusals since the router started, by reason. */
   refusalCounts(tenant: string): Record<string, number>;
 

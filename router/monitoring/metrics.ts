@@ -1,17 +1,17 @@
 import { readdir } from 'node:fs/promises';
-import { Counter, Gauge, Registry } from 'prom-client';
 import type { PeerView, TrafficTotals } from '../../src/common/report-schemas.js';
+import { forEachInSlices } from '../../src/common/slices.js';
 import type { QosSettings } from '../../src/common/tenant.js';
+import { STATUS_NAMES } from '../engine/counters.js';
 import { RESOURCES } from '../sessions/resources.js';
 import { QP_PATHS } from '../verbs/data-plane.js';
 import { readCertificates } from './certificates.js';
 import { describePeers } from './link-health.js';
+import { type Labels, Page, type Sample, samplesOf } from './metrics-page.js';
 import type { ObservedParts } from './parts.js';
 import { localStatus } from './status.js';
 import type { TrafficMeter } from './traffic.js';
 
-type Labels = Record<string, string | number>;
-type Sample = [labels: Labels, value: number];
 type Traffic = Awaited<ReturnType<TrafficMeter['totals']>>;
 
 const TRAFFIC_COUNTERS = [
@@ -23,31 +23,17 @@ const TRAFFIC_COUNTERS = [
   ['throttledSeconds', 'throttled_seconds_total', 'Time spent waiting for a rate limit'],
 ] as const;
 
-/** One scrape. It is built afresh each time, so a series goes when its tenant or endpoint does. */
-class Page {
-  readonly registry = new Registry();
-
-  counter(name: string, help: string, samples: Sample[]): void {
-    const counter = new Counter(this.#describe(name, help, samples));
-    for (const [labels, value] of samples) counter.inc(labels, value);
-  }
-
-  gauge(name: string, help: string, samples: Sample[] | number): void {
-    const series: Sample[] = typeof samples === 'number' ? [[{}, samples]] : samples;
-    const gauge = new Gauge(this.#describe(name, help, series));
-    for (const [labels, value] of series) gauge.set(labels, value);
-  }
-
-  #describe(
-    name: string,
-    help: string,
-    samples: Sample[],
-  ): ConstructorParameters<typeof Gauge>[0] & { collect?: never } {
-    // With no label names, prom-client would invent a sample of zero for a metric that has none.
-    const labelNames = Object.keys(samples[0]?.[0] ?? { none: '' });
-    return { name: `verbway_${name}`, help, labelNames, registers: [this.registry] };
-  }
+function zeros(names: string[]): Record<string, number> {
+  return Object.fromEntries(names.map((name) => [name, 0]));
 }
+
+/** A rate needs a sample from before the first error. The statuses left out are those of RD, which no device has. */
+const NO_ERRORS = zeros(STATUS_NAMES.filter((name) => !/success|eec|rdd?_/.test(name)));
+/** Those that an operator can cure. The rest are programs' mistakes, and would be fifty more series for each tenant. */
+const NO_REFUSALS = zeros([
+  ...['quota_exceeded', 'router_full', 'draining', 'qp_error', 'device_refused', 'internal_error'],
+  ...['not_peers', 'network_policy', 'policy_changed', 'unknown_address', 'ambiguous_address', 'no_external_rule'],
+]);
 
 function spread(labels: Labels, label: string, amounts: Record<string, number>): Sample[] {
   return Object.entries(amounts).map(([key, value]) => [{ ...labels, [label]: key }, value]);
@@ -58,29 +44,35 @@ function addTraffic(page: Page, level: 'tenant' | 'endpoint', sources: [Labels, 
     page.counter(
       `${level}_${name}`,
       help,
-      sources.map(([labels, totals]) => [labels, totals[field]]),
+      samplesOf(sources, ([labels, totals]) => [[labels, totals[field]]]),
     );
   }
-  const errors = sources.flatMap(([labels, totals]) => spread(labels, 'status', totals.errors));
+  const errors = samplesOf(sources, ([labels, totals]) => spread(labels, 'status', { ...NO_ERRORS, ...totals.errors }));
   page.counter(`${level}_errors_total`, 'Error completions', errors);
 }
 
-function addTenants(page: Page, { registry, control }: ObservedParts, tenants: Traffic['tenants']): void {
-  const each = (samples: (labels: { tenant: string }) => Sample[]): Sample[] =>
-    tenants.flatMap(({ name }) => samples({ tenant: name }));
-  const byResource = (amounts: 'usage' | 'limits'): Sample[] =>
+async function addTenants(
+  page: Page,
+  { registry, control }: ObservedParts,
+  tenants: Traffic['tenants'],
+): Promise<void> {
+  const each = (samples: (labels: { tenant: string }) => Sample[]): Iterable<Sample> =>
+    samplesOf(tenants, ({ name }) => samples({ tenant: name }));
+  const byResource = (amounts: 'usage' | 'limits'): Iterable<Sample> =>
     each((labels) => {
       const values = control[amounts](labels.tenant);
       return RESOURCES.map((resource) => [{ ...labels, resource }, values[resource]]);
     });
-  const limit = (field: keyof QosSettings & `${string}PerSecond`): Sample[] =>
+  const limit = (field: keyof QosSettings & `${string}PerSecond`): Iterable<Sample> =>
     each((labels) => {
       const value = registry.tenant(labels.tenant)?.settings.qos[field];
       return value ? [[labels, value]] : [];
     });
 
   const qps = new Map<string, number>();
-  for (const { tenant, path } of control.qps()) qps.set(`${tenant}/${path}`, (qps.get(`${tenant}/${path}`) ?? 0) + 1);
+  await forEachInSlices(control.qps(), ({ tenant, path }) =>
+    qps.set(`${tenant}/${path}`, (qps.get(`${tenant}/${path}`) ?? 0) + 1),
+  );
   const byPath = each(({ tenant }) => QP_PATHS.map((path) => [{ tenant, path }, qps.get(`${tenant}/${path}`) ?? 0]));
 
   addTraffic(
@@ -99,7 +91,9 @@ function addTenants(page: Page, { registry, control }: ObservedParts, tenants: T
   );
   page.gauge('tenant_min_rate_bytes_per_second', 'The guarantee, where set', limit('leastBytesPerSecond'));
   page.gauge('tenant_ingress_limit_bytes_per_second', 'The ingress cap, where set', limit('ingressBytesPerSecond'));
-  const refusals = each((labels) => spread(labels, 'reason', control.refusalCounts(labels.tenant)));
+  const refusals = each((labels) =>
+    spread(labels, 'reason', { ...NO_REFUSALS, ...control.refusalCounts(labels.tenant) }),
+  );
   page.counter('tenant_refusals_total', 'Commands refused', refusals);
 }
 
@@ -180,20 +174,11 @@ async function addRouter(page: Page, parts: ObservedParts, threads: Traffic['thr
 }
 
 /** The Prometheus text page: everything, or only the series of one tenant. */
-export async function renderMetrics(parts: ObservedParts, meter: TrafficMeter, onlyTenant?: string): Promise<string> {
-  const { tenants, endpoints, threads } = await meter.totals();
-  const visible = (tenant: string): boolean => onlyTenant === undefined || tenant === onlyTenant;
+export async function renderMetrics(parts: ObservedParts, meter: TrafficMeter, onlyTenant?: string): Promise<Page> {
+  const { tenants, endpoints, threads } = await meter.totals(onlyTenant);
   const page = new Page();
-  addTenants(
-    page,
-    parts,
-    tenants.filter(({ name }) => visible(name)),
-  );
-  addEndpoints(
-    page,
-    parts,
-    endpoints.filter(({ tenant }) => visible(tenant)),
-  );
+  await addTenants(page, parts, tenants);
+  addEndpoints(page, parts, endpoints);
   if (onlyTenant === undefined) await addRouter(page, parts, threads);
-  return page.registry.metrics();
+  return page;
 }

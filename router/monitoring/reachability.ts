@@ -1,4 +1,4 @@
-/** Answers "why can't A reach B?" for an operator, who may be told more than a container is. */
+/** Answers "why can't A reach B?" for an operator, who may be told more than a container is, or for A's tenant. */
 import { isIP } from 'node:net';
 import { canonicalIp, isLoopback } from '../../src/common/addresses.js';
 import { invalidField, quote, VerbwayError } from '../../src/common/errors.js';
@@ -8,7 +8,7 @@ import { RENUMBERING_CURE } from '../registry/duplicates.js';
 import { sourceAddressFor } from '../registry/registry.js';
 import type { PublishedAddress } from '../store/store.js';
 import { checkFaults, checkHost, checkStore } from './checks.js';
-import { checkLink, tryLink } from './link-health.js';
+import { checkLink, describePeers, tryLink } from './link-health.js';
 import { checkNetworkPolicy } from './network-policy.js';
 import type { ObservedParts } from './parts.js';
 import { askHost } from './status.js';
@@ -25,8 +25,8 @@ function lookUp({ registry, store }: ObservedParts, reference: string, field: st
   return [...store.addresses()].filter((known) => known.ip === ip && (tenant ?? known.tenant) === known.tenant);
 }
 
-function findSource(parts: ObservedParts, reference: string): PublishedAddress {
-  const [source, ...others] = lookUp(parts, reference, 'from');
+function findSource(parts: ObservedParts, reference: string, asker: string | undefined): PublishedAddress {
+  const [source, ...others] = lookUp(parts, reference, 'from').filter(({ tenant }) => tenant === (asker ?? tenant));
   if (!source) throw new VerbwayError('not-found', `from: no endpoint is ${quote(reference)}`, { field: 'from' });
   if (others.every(({ endpointId }) => endpointId === source.endpointId)) return source;
   throw invalidField('from', `several tenants use ${reference}: write it like ${source.tenant}/${source.ip}`);
@@ -81,23 +81,59 @@ async function checkLocation(parts: ObservedParts, { endpointId, host }: Publish
   ];
 }
 
-export async function checkReachability(parts: ObservedParts, from: string, to: string): Promise<Finding[]> {
+/** It names nothing of another tenant's or of the routers', and makes them send nothing. */
+async function checkForTenant(
+  parts: ObservedParts,
+  source: PublishedAddress,
+  target: PublishedAddress,
+): Promise<Finding[]> {
+  const { registry } = parts;
+  const own = [source, target].filter(({ tenant }) => tenant === source.tenant);
+  await registry.policy.read(source, target);
+  const objection = registry.policy.objection(source, target);
+  const back = checkResolution(parts, 'return address', target.tenant, source);
+  const unnamed = { ...back, detail: `tenant ${target.tenant} cannot answer ${source.ip}` };
+  const hosts = new Set([source.host, target.host]);
+  const isDown = (await describePeers(parts)).some(({ host, state }) => hosts.has(host) && state === 'down');
+  return [
+    ...(objection ? [fault('NetworkPolicy', objection.message, "add a rule that admits the program's port")] : []),
+    checkResolution(parts, 'address', source.tenant, target),
+    own.includes(target) || back.outcome === 'ok' ? back : unnamed,
+    checkDataPaths(parts, [source, target]),
+    ...own
+      .flatMap(({ endpointId }) => registry.endpoint(endpointId) ?? [])
+      .flatMap((local) => checkFaults(parts, local)),
+    ...(isDown && hosts.size > 1 ? [fault('link', 'a link to one of their hosts is down', 'tell the operator')] : []),
+  ];
+}
+
+/** `asker` is the tenant to which the caller is limited. It sees only the addresses that its programs can resolve. */
+export async function checkReachability(
+  parts: ObservedParts,
+  from: string,
+  to: string,
+  asker?: string,
+): Promise<Finding[]> {
   const { registry, store } = parts;
-  await store.refresh();
-  let source = findSource(parts, from);
-  const targets = lookUp(parts, to, 'to');
+  await store.refresh(asker === undefined ? undefined : { tenant: asker });
+  let source = findSource(parts, from, asker);
+  const targets = lookUp(parts, to, 'to').filter(
+    ({ tenant }) => asker === undefined || registry.mayTalk(asker, tenant),
+  );
   const target =
     targets.find(({ tenant }) => tenant === source.tenant) ??
     targets.find(({ tenant }) => registry.mayTalk(source.tenant, tenant)) ??
     targets[0];
-  const outage = store.health().reachable ? [] : [checkStore(parts)];
+  const outage = store.health().reachable || asker !== undefined ? [] : [checkStore(parts)];
   if (!target) {
     const fix = 'start its container first; "verbway endpoint list" on its host shows the addresses in use';
-    return [...outage, fault('target', `no endpoint on any host is ${quote(to)}`, fix)];
+    const among = asker === undefined ? 'on any host' : `of tenant ${asker} or its peers`;
+    return [...outage, fault('target', `no endpoint ${among} is ${quote(to)}`, fix)];
   }
   const local = registry.findEndpoint(from);
-  if (local) source = { ...source, ip: sourceAddressFor(local, target.ip) };
+  if (local?.id === source.endpointId) source = { ...source, ip: sourceAddressFor(local, target.ip) };
   const found = ok('target', `${target.ip} is ${target.endpointId} of tenant ${target.tenant}, on ${target.host}`);
+  if (asker !== undefined) return [found, ...(await checkForTenant(parts, source, target))];
   if (target.endpointId === source.endpointId) return [found, ...(await checkLocation(parts, source))];
   const policy = checkPolicy(parts, source.tenant, target.tenant);
   if (policy.outcome !== 'ok') return [...outage, found, policy];

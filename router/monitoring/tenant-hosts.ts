@@ -10,9 +10,10 @@ type Sources = Pick<ObservedParts, 'config' | 'store' | 'registry' | 'control' |
 const GET_HOLDINGS = peerMethod('tenant.holdings', Type.Object({ tenant: Name }), Holdings);
 
 function localHoldings({ registry, control }: Sources, tenant: string): Holdings {
+  const endpoints = registry.endpoints(tenant);
   return {
-    endpoints: registry.endpoints().filter((endpoint) => endpoint.tenant === tenant).length,
-    attachments: registry.attachments().filter(({ endpoint }) => endpoint?.tenant === tenant).length,
+    endpoints: endpoints.length,
+    attachments: endpoints.flatMap((endpoint) => registry.attachments(endpoint)).length,
     qps: registry.tenant(tenant) ? control.usage(tenant).qps : 0,
   };
 }

@@ -1,14 +1,12 @@
-import { messageOf } from '../../src/common/errors.js';
 import type { TrafficTotals, TrafficView } from '../../src/common/report-schemas.js';
-import { type EndpointCounters, endpointKey, type ThreadCounters } from '../engine/addon.js';
+import { forEachInSlices, mapInSlices } from '../../src/common/slices.js';
+import { workloadOf } from '../../src/common/workload.js';
+import { endpointKey } from '../engine/addon.js';
+import { Column, type Counters, rowOf, STATUS_NAMES } from '../engine/counters.js';
 import type { Endpoint } from '../registry/registry.js';
 import type { ObservedParts } from './parts.js';
 
-/** `enum ibv_wc_status`, in order. */
-const STATUS_NAMES = `success loc_len_err loc_qp_op_err loc_eec_op_err loc_prot_err wr_flush_err mw_bind_err
-  bad_resp_err loc_access_err rem_inv_req_err rem_access_err rem_op_err retry_exc_err rnr_retry_exc_err
-  loc_rdd_viol_err rem_inv_rd_req_err rem_abort_err inv_eecn_err inv_eec_state_err fatal_err resp_timeout_err
-  general_err`.split(/\s+/);
+type Sources = Pick<ObservedParts, 'registry' | 'control' | 'engine'>;
 
 const SUMMED = ['bytesPosted', 'operationsPosted', 'bytesReceived', 'datagramsDropped', 'retransmissions'] as const;
 
@@ -25,79 +23,99 @@ function noTraffic(): TrafficTotals {
 }
 
 /** A counter that has gone down was reset in between. */
-function growth(now: number, before = 0): number {
+function growth(now = 0, before = 0): number {
   return now >= before ? now - before : now;
-}
-
-function addGrowth(totals: TrafficTotals, now: EndpointCounters, before: EndpointCounters | undefined): void {
-  for (const counter of SUMMED) totals[counter] += growth(now[counter], before?.[counter]);
-  now.errors.forEach((count, status) => {
-    const name = STATUS_NAMES[status] ?? 'other';
-    if (count > 0) totals.errors[name] = (totals.errors[name] ?? 0) + growth(count, before?.errors[status]);
-  });
 }
 
 interface Metered {
   endpoint: Endpoint;
   totals: TrafficTotals;
-  last?: EndpointCounters;
+  last?: number[] | undefined;
+}
+
+interface MeteredTenant {
+  /** The engine's. */
+  number: number;
+  totals: TrafficTotals;
+  lastThrottled: number;
 }
 
 /** Turns the engine's counters, which go with their endpoint, into totals that last as long as the tenant. */
 export class TrafficMeter {
-  readonly #parts: ObservedParts;
+  readonly #sources: Sources;
+  readonly #keys = new Map<string, bigint>();
   readonly #endpoints = new Map<bigint, Metered>();
-  readonly #tenants = new Map<string, TrafficTotals>();
-  #tenantThrottling = new Map<number, number>();
+  readonly #tenants = new Map<string, MeteredTenant>();
+  readonly #tenantsByNumber = new Map<number, MeteredTenant>();
   #threads: TrafficView['threads'] = [];
   #absorbed: Promise<unknown> = Promise.resolve();
-  #lastReading: Promise<void> | undefined;
 
-  constructor(parts: ObservedParts) {
-    const { registry } = parts;
-    const follow = (endpoint: Endpoint): void => {
-      this.#endpoints.set(endpointKey(endpoint.id), { endpoint, totals: noTraffic() });
-    };
-    this.#parts = parts;
-    registry.endpoints().forEach(follow);
-    registry.on('endpoint-added', follow);
-    // Ahead of the listener that makes the engine forget the endpoint's counters.
-    registry.prependListener('endpoint-removed', (endpoint) => {
-      void this.#readBeforeRemoval().then(() => {
-        // One that was only suspended may be back by now.
-        if (!registry.endpoint(endpoint.id)) this.#endpoints.delete(endpointKey(endpoint.id));
-      });
+  /** Construct it before `registry.start`. */
+  constructor(sources: Sources) {
+    this.#sources = sources;
+    sources.registry.on('endpoint-added', (endpoint) => {
+      const key = endpointKey(endpoint.id);
+      this.#keys.set(endpoint.id, key);
+      if (!this.#endpoints.has(key)) this.#endpoints.set(key, { endpoint, totals: noTraffic() });
     });
-    registry.on('tenant-removed', (name) => void this.#absorbed.then(() => this.#tenants.delete(name)));
+    sources.registry.on('tenant-removed', (name) => this.#forgetTenant(name));
   }
 
-  async totals(): Promise<Omit<TrafficView, 'connections'>> {
-    const { registry, control } = this.#parts;
-    await this.#read();
-    const live = [...this.#endpoints.values()].filter(({ endpoint }) => registry.endpoint(endpoint.id));
+  /** Brings the totals up to date. */
+  async read(): Promise<void> {
+    const reading = this.#sources.engine.counters();
+    await this.#absorbInTurn(reading);
+    this.#threads = (await reading).map(({ busySeconds, cpuSeconds }) => ({ busySeconds, cpuSeconds }));
+  }
+
+  /** As of the last `read`. */
+  totalsOf(endpointId: string): TrafficTotals {
+    return this.#endpoints.get(this.#keys.get(endpointId) ?? 0n)?.totals ?? noTraffic();
+  }
+
+  /** Takes an endpoint's last counters, and gives its totals. */
+  async close({ id }: Endpoint, counters: Promise<Counters>): Promise<TrafficTotals> {
+    await this.#absorbInTurn(Promise.all([counters]));
+    const [key = 0n, totals] = [this.#keys.get(id), this.totalsOf(id)];
+    const metered = this.#endpoints.get(key);
+    if (metered) metered.last = undefined;
+    if (this.#sources.registry.endpoint(id)) return totals;
+    this.#endpoints.delete(key);
+    this.#keys.delete(id);
+    return totals;
+  }
+
+  /** Of one tenant, or of all. */
+  async totals(tenant?: string): Promise<Omit<TrafficView, 'connections'>> {
+    const { registry, control } = this.#sources;
+    await this.read();
+    const uptimeSeconds = process.uptime();
+    const tenants = registry.tenants.list().filter(({ name }) => name === (tenant ?? name));
     return {
-      uptimeSeconds: process.uptime(),
-      threads: this.#threads,
-      tenants: registry.tenants.list().map(({ name, spec }) => ({
+      uptimeSeconds,
+      threads: tenant === undefined ? this.#threads : [],
+      tenants: await mapInSlices(tenants, ({ name, spec }) => ({
         name,
         rateLimit: spec.qos?.rateLimit,
         qps: control.usage(name).qps,
-        totals: this.#tenants.get(name) ?? noTraffic(),
+        totals: this.#tenants.get(name)?.totals ?? noTraffic(),
       })),
-      endpoints: live.map(({ endpoint: { id, tenant, addresses }, totals }) => ({
-        id,
-        tenant,
-        address: addresses[0] as string,
-        totals,
+      endpoints: await mapInSlices(registry.endpoints(tenant), (endpoint) => ({
+        id: endpoint.id,
+        tenant: endpoint.tenant,
+        address: endpoint.addresses[0] as string,
+        workload: workloadOf(endpoint) ?? endpoint.name,
+        totals: this.totalsOf(endpoint.id),
       })),
     };
   }
 
-  /** QPs, counted by endpoint, peer, state and path. */
-  connections(): TrafficView['connections'] {
+  /** With the QPs, counted by endpoint, peer, state and path. */
+  async view(onlyTenant?: string): Promise<TrafficView> {
+    const totals = await this.totals(onlyTenant);
     const groups = new Map<string, TrafficView['connections'][number]>();
-    for (const { endpoint, peer, state, path } of this.#parts.control.qps()) {
-      if (!peer) continue;
+    await forEachInSlices(this.#sources.control.qps(), ({ endpoint, tenant, peer, state, path }) => {
+      if (!peer || tenant !== (onlyTenant ?? tenant)) return;
       const key = `${endpoint} ${peer.endpoint} ${state} ${path}`;
       const group = groups.get(key) ?? {
         endpoint,
@@ -109,49 +127,63 @@ export class TrafficMeter {
       };
       group.qps++;
       groups.set(key, group);
-    }
-    return [...groups.values()];
-  }
-
-  /** Endpoints that go together, as a tenant's do, share one reading. */
-  #readBeforeRemoval(): Promise<void> {
-    if (!this.#lastReading) {
-      this.#lastReading = this.#read().catch((error) => this.#parts.log.debug(`no counters: ${messageOf(error)}`));
-      queueMicrotask(() => {
-        this.#lastReading = undefined;
-      });
-    }
-    return this.#lastReading;
+    });
+    return { ...totals, connections: [...groups.values()] };
   }
 
   /** Readings are absorbed in the order they were asked for, or an older one would look like a reset. */
-  async #read(): Promise<void> {
-    const reading = Promise.all([this.#parts.engine.counters(), this.#absorbed]);
-    const absorbed = reading.then(([threads]) => this.#absorb(threads));
+  #absorbInTurn(reading: Promise<Counters[]>): Promise<void> {
+    const absorbed = Promise.all([reading, this.#absorbed]).then(async ([threads]) => {
+      for (const counters of threads) await this.#absorb(counters);
+    });
     this.#absorbed = absorbed.catch(() => undefined);
-    await absorbed;
+    return absorbed;
   }
 
-  #absorb(threads: ThreadCounters[]): void {
-    const totalsByNumber = new Map<number, TrafficTotals>();
-    for (const counters of threads.flatMap((thread) => thread.endpoints)) {
-      const metered = this.#endpoints.get(counters.endpoint);
-      if (!metered) continue;
-      const tenant = this.#tenants.get(metered.endpoint.tenant) ?? noTraffic();
-      this.#tenants.set(metered.endpoint.tenant, tenant);
-      totalsByNumber.set(counters.tenant, tenant);
-      addGrowth(tenant, counters, metered.last);
-      addGrowth(metered.totals, counters, metered.last);
-      metered.totals.throttledSeconds += growth(counters.throttledSeconds, metered.last?.throttledSeconds);
-      metered.last = counters;
+  async #absorb(counters: Counters): Promise<void> {
+    await forEachInSlices(counters.keys, (key, index) => {
+      const metered = this.#endpoints.get(key);
+      if (metered) this.#absorbRow(metered, rowOf(counters, index));
+    });
+    const { throttling } = counters;
+    for (let index = 0; index < throttling.length; index += 2) {
+      const [tenant, seconds = 0] = [this.#tenantsByNumber.get(throttling[index] as number), throttling[index + 1]];
+      if (!tenant) continue;
+      tenant.totals.throttledSeconds += growth(seconds, tenant.lastThrottled);
+      tenant.lastThrottled = seconds;
     }
-    const throttling = new Map<number, number>();
-    for (const { tenant, throttledSeconds } of threads.flatMap((thread) => thread.tenants)) {
-      const totals = totalsByNumber.get(tenant);
-      if (totals) totals.throttledSeconds += growth(throttledSeconds, this.#tenantThrottling.get(tenant));
-      throttling.set(tenant, throttledSeconds);
+  }
+
+  #absorbRow(metered: Metered, row: Float64Array): void {
+    const { endpoint, totals, last } = metered;
+    const grown = (column: number): number => growth(row[column], last?.[column]);
+    const tenant = this.#tenantTotals(endpoint.tenant, row[Column.tenant] as number);
+    totals.throttledSeconds += grown(Column.throttledSeconds);
+    for (const sums of [totals, tenant]) {
+      for (const counter of SUMMED) sums[counter] += grown(Column[counter]);
+      STATUS_NAMES.forEach((name, status) => {
+        const count = grown(Column.errors + status);
+        if (count > 0) sums.errors[name] = (sums.errors[name] ?? 0) + count;
+      });
     }
-    this.#tenantThrottling = throttling;
-    this.#threads = threads.map(({ busySeconds, cpuSeconds }) => ({ busySeconds, cpuSeconds }));
+    metered.last = Array.from(row);
+  }
+
+  /** A deleted tenant's last traffic counts for nobody. Its namesake has a higher number. */
+  #tenantTotals(name: string, number: number): TrafficTotals {
+    const known = this.#tenants.get(name);
+    if (known?.number === number) return known.totals;
+    const fresh = { number, totals: noTraffic(), lastThrottled: 0 };
+    if (this.#sources.registry.tenant(name) && number > (known?.number ?? 0)) {
+      this.#forgetTenant(name);
+      this.#tenants.set(name, fresh);
+      this.#tenantsByNumber.set(number, fresh);
+    }
+    return fresh.totals;
+  }
+
+  #forgetTenant(name: string): void {
+    this.#tenantsByNumber.delete(this.#tenants.get(name)?.number ?? 0);
+    this.#tenants.delete(name);
   }
 }

@@ -4,6 +4,7 @@ import { chmod, mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Static, Type } from 'typebox';
 import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
+import { Groups } from '../../src/common/groups.js';
 import { LIMITS } from '../../src/common/limits.js';
 import { MAX_SOCKET_PATH_BYTES } from '../../src/common/paths.js';
 import { type AttachmentRequest, AttachmentView, type HostUser, Strict } from '../../src/common/schemas.js';
@@ -31,6 +32,7 @@ export class AttachmentTable {
   readonly #root: string;
   readonly #records: RecordFolder<AttachmentRecord>;
   readonly #attachments = new Map<string, AttachmentView>();
+  readonly #byEndpoint = new Groups<Endpoint | undefined, Attachment>();
   #server: AttachmentServer | undefined;
 
   constructor(context: RegistryContext) {
@@ -61,7 +63,7 @@ export class AttachmentTable {
   }
 
   of(endpoint: Endpoint): Attachment[] {
-    return this.list().filter((attachment) => attachment.endpoint === endpoint);
+    return this.#byEndpoint.of(endpoint);
   }
 
   /** Serves the previous run's directories again, in place, because running containers have them mounted. */
@@ -123,12 +125,15 @@ export class AttachmentTable {
   async bind(attachment: Attachment, endpoint: Endpoint): Promise<void> {
     await this.#records.write(attachment.id, recordOf(attachment, endpoint));
     Object.assign(this.require(attachment.id), { endpoint });
+    this.#byEndpoint.delete(undefined, attachment);
+    this.#byEndpoint.add(endpoint, attachment);
     this.#context.events.emit('attachment-bound', attachment);
   }
 
   /** Takes the attachment out of service at once. `release` must follow. */
   retire(attachment: Attachment): void {
     if (!this.#attachments.delete(attachment.id)) return;
+    this.#byEndpoint.delete(attachment.endpoint, attachment);
     this.#server?.close(attachment);
     this.#context.events.emit('attachment-removed', attachment);
   }
@@ -160,6 +165,7 @@ export class AttachmentTable {
   async #serve(attachment: AttachmentView): Promise<void> {
     await this.#server?.open(attachment);
     this.#attachments.set(attachment.id, attachment);
+    this.#byEndpoint.add(attachment.endpoint, attachment);
     this.#context.events.emit('attachment-added', attachment);
     if (attachment.endpoint) this.#context.events.emit('attachment-bound', attachment);
   }

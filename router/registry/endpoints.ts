@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { messageOf, quote, VerbwayError } from '../../src/common/errors.js';
+import { Groups } from '../../src/common/groups.js';
 import { LIMITS } from '../../src/common/limits.js';
 import type { PodIdentity } from '../../src/common/pod-identity.js';
 import type { EndpointSpec, EndpointView } from '../../src/common/schemas.js';
@@ -31,6 +32,10 @@ export class EndpointTable {
   readonly #claims: AddressClaims;
   readonly #caps: KeptCaps;
   readonly #entries = new Map<string, Entry>();
+  /** While one is being replaced, two have its name. */
+  readonly #byName = new Groups<string | undefined, Entry>();
+  readonly #byTenant = new Groups<string, Entry>();
+  readonly #byShareKey = new Groups<string | undefined, Entry>();
   readonly #persistent: RecordFolder<EndpointRecord>;
   readonly #volatile: RecordFolder<EndpointRecord>;
 
@@ -57,8 +62,8 @@ export class EndpointTable {
     return entry?.suspended ? undefined : entry?.endpoint;
   }
 
-  list(): Endpoint[] {
-    return this.kept().filter(({ id }) => this.get(id));
+  list(tenant?: string): Endpoint[] {
+    return this.kept(tenant).filter(({ id }) => this.get(id));
   }
 
   find(idOrName: string): Endpoint | undefined {
@@ -66,12 +71,14 @@ export class EndpointTable {
     return kept && this.get(kept.id);
   }
 
-  kept(): Endpoint[] {
-    return Array.from(this.#entries.values(), (entry) => entry.endpoint);
+  kept(tenant?: string): Endpoint[] {
+    return (tenant === undefined ? [...this.#entries.values()] : this.#byTenant.of(tenant)).map(
+      ({ endpoint }) => endpoint,
+    );
   }
 
   findKept(idOrName: string): Endpoint | undefined {
-    return this.#entries.get(idOrName)?.endpoint ?? this.kept().find((endpoint) => endpoint.name === idOrName);
+    return (this.#entries.get(idOrName) ?? this.#byName.of(idOrName)[0])?.endpoint;
   }
 
   require(idOrName: string, field?: string): Endpoint {
@@ -99,12 +106,12 @@ export class EndpointTable {
   /** The endpoint that a binding with this key shares, if there is one. */
   sharedBy(shareKey: string, spec: EndpointSpec): Endpoint | undefined {
     const addresses = addressesOf(spec);
-    const shared = this.list().find(
-      (endpoint) =>
-        endpoint.shareKey === shareKey &&
-        endpoint.tenant === spec.tenant &&
-        addresses.every((ip) => endpoint.addresses.includes(ip)),
-    );
+    const shared = this.#byShareKey
+      .of(shareKey)
+      .find(
+        ({ endpoint, suspended }) =>
+          !suspended && endpoint.tenant === spec.tenant && addresses.every((ip) => endpoint.addresses.includes(ip)),
+      )?.endpoint;
     if (!shared) return undefined;
     for (const field of ['deviceName', 'memory'] as const) {
       if (spec[field] === undefined || spec[field] === shared[field]) continue;
@@ -129,7 +136,7 @@ export class EndpointTable {
       }
       const tenant = this.#tenants.get(record.spec.tenant);
       const endpoint = describeEndpoint(record, tenant, config);
-      this.#entries.set(record.id, { record, endpoint, suspended: !tenant });
+      this.#add({ record, endpoint, suspended: !tenant });
       if (tenant) events.emit('endpoint-added', endpoint);
     }
     await this.#claims.takeOver(config.hostId, this.kept());
@@ -137,8 +144,8 @@ export class EndpointTable {
 
   /** Takes a tenant's endpoints out of service, and keeps all that is stored of them. */
   suspend(tenant: string): void {
-    for (const entry of this.#entries.values()) {
-      if (entry.suspended || entry.endpoint.tenant !== tenant) continue;
+    for (const entry of this.#byTenant.of(tenant)) {
+      if (entry.suspended) continue;
       entry.suspended = true;
       this.#context.events.emit('endpoint-removed', entry.endpoint);
     }
@@ -146,8 +153,8 @@ export class EndpointTable {
 
   resume(tenant: Tenant): void {
     const { config, events } = this.#context;
-    for (const entry of this.#entries.values()) {
-      if (!entry.suspended || entry.endpoint.tenant !== tenant.name) continue;
+    for (const entry of this.#byTenant.of(tenant.name)) {
+      if (!entry.suspended) continue;
       // The data path is the tenant's choice.
       Object.assign(entry.endpoint, describeEndpoint(entry.record, tenant, config));
       entry.suspended = false;
@@ -175,7 +182,7 @@ export class EndpointTable {
       await this.release(endpoint);
       throw error;
     }
-    this.#entries.set(id, { record, endpoint, suspended: false });
+    this.#add({ record, endpoint, suspended: false });
     events.emit('endpoint-added', endpoint);
     return endpoint;
   }
@@ -235,9 +242,11 @@ export class EndpointTable {
 
   /** Takes the endpoint out of service at once. `release` must follow. */
   retire(endpoint: Endpoint): void {
-    const inService = this.get(endpoint.id);
+    const entry = this.#entries.get(endpoint.id);
+    if (!entry) return;
     this.#entries.delete(endpoint.id);
-    if (inService) this.#context.events.emit('endpoint-removed', endpoint);
+    this.#index('delete', entry);
+    if (!entry.suspended) this.#context.events.emit('endpoint-removed', endpoint);
   }
 
   /** Frees the file and addresses of a retired endpoint. */
@@ -246,6 +255,18 @@ export class EndpointTable {
       if (outcome.status === 'fulfilled') continue;
       this.#context.log.warn({ endpoint: endpoint.id, reason: messageOf(outcome.reason) }, 'clean-up is incomplete');
     }
+  }
+
+  #add(entry: Entry): void {
+    this.#entries.set(entry.endpoint.id, entry);
+    this.#index('add', entry);
+  }
+
+  #index(change: 'add' | 'delete', entry: Entry): void {
+    const { name, tenant, shareKey } = entry.endpoint;
+    this.#byName[change](name, entry);
+    this.#byTenant[change](tenant, entry);
+    this.#byShareKey[change](shareKey, entry);
   }
 
   #entryOf(endpoint: Endpoint): Entry {

@@ -127,8 +127,8 @@ export class Registry extends EventEmitter<RegistryEvents> {
     return this.#endpoints.get(id);
   }
 
-  endpoints(): Endpoint[] {
-    return this.#endpoints.list();
+  endpoints(tenant?: string): Endpoint[] {
+    return this.#endpoints.list(tenant);
   }
 
   findEndpoint(idOrName: string): Endpoint | undefined {
@@ -163,7 +163,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
       .map((name) => ({
         name,
         lastSpec: this.#seen.specs.get(name),
-        endpoints: suspended.filter(({ tenant }) => tenant === name),
+        endpoints: this.#endpoints.kept(name),
       }));
   }
 
@@ -208,7 +208,7 @@ export class Registry extends EventEmitter<RegistryEvents> {
 
   /** Erases what this router keeps of a missing tenant. */
   async forgetTenant(name: string): Promise<void> {
-    if (!this.missingTenants().some((missing) => missing.name === name)) {
+    if (!this.#isMissing(name)) {
       throw new VerbwayError('not-found', `this router is not missing a tenant ${name}`);
     }
     this.#erase(name);
@@ -318,11 +318,13 @@ export class Registry extends EventEmitter<RegistryEvents> {
   }
 
   #erase(tenant: string): void {
-    for (const endpoint of this.#endpoints.kept()) {
-      if (endpoint.tenant === tenant) void this.#changes.run(this.#retire(endpoint));
-    }
+    for (const endpoint of this.#endpoints.kept(tenant)) void this.#changes.run(this.#retire(endpoint));
     this.#seen.forget(tenant);
     this.emit('tenant-erased', tenant);
+  }
+
+  #isMissing(name: string): boolean {
+    return !this.tenant(name) && (this.#seen.specs.has(name) || this.#endpoints.kept(name).length > 0);
   }
 
   #reportMissing(tenant: string): void {
@@ -342,8 +344,8 @@ export class Registry extends EventEmitter<RegistryEvents> {
     await this.#options.store.dropOrphan?.(name);
     await this.#catchUpWith(name);
     if (this.#options.store.tenants().has(name)) return;
-    const missing = this.missingTenants().find((tenant) => tenant.name === name);
-    if (missing && !isDeepStrictEqual(missing.lastSpec, await readTenantDefaults(this.#options.config))) {
+    const lastSpec = this.#seen.specs.get(name);
+    if (this.#isMissing(name) && !isDeepStrictEqual(lastSpec, await readTenantDefaults(this.#options.config))) {
       throw this.tenants.missing(name, 'tenant');
     }
     await this.tenants.ensure(name, namespace);

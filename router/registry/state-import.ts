@@ -4,6 +4,7 @@ import { isLoopback } from '../../src/common/addresses.js';
 import { invalidField, VerbwayError } from '../../src/common/errors.js';
 import { LIMITS } from '../../src/common/limits.js';
 import type { EndpointSpec, TenantView } from '../../src/common/schemas.js';
+import { forEachInSlices } from '../../src/common/slices.js';
 import type { ImportOutcome, SavedEndpoint, SavedState } from '../../src/common/state-schemas.js';
 import { addressInUse, addressKey } from '../store/cache.js';
 import { addressesOf, checkEndpointSpec } from './endpoint-spec.js';
@@ -26,7 +27,7 @@ function inFull(spec: EndpointSpec): EndpointSpec {
 }
 
 /**
- * One import. Making it checks the whole file against the router and changes nothing; `apply` then only adds, or with
+ * One import. `check` holds the whole file against the router and changes nothing; `apply` then only adds, or with
  * `replace` also overwrites what differs. Importing a file twice does what importing it once does.
  */
 export class StateImport {
@@ -42,20 +43,23 @@ export class StateImport {
   #newTenants = 0;
   #endpointCount = 0;
 
-  constructor(registry: Registry, options: Omit<RegistryOptions, 'log'>, state: SavedState, replace: boolean) {
+  constructor(registry: Registry, options: Omit<RegistryOptions, 'log'>, replace: boolean) {
     this.#registry = registry;
     this.#options = options;
     this.#replace = replace;
-    for (const kept of registry.keptEndpoints()) {
+  }
+
+  async check(state: SavedState): Promise<void> {
+    await forEachInSlices(this.#registry.keptEndpoints(), (kept) => {
       this.#present.set(kept.endpoint.id, kept).set(kept.endpoint.name ?? kept.endpoint.id, kept);
       this.#endpointCount++;
-    }
-    for (const tenant of state.tenants) this.#plan('tenant', tenant.name, () => this.#planTenant(tenant));
-    for (const [index, endpoint] of state.endpoints.entries()) {
+    });
+    await forEachInSlices(state.tenants, (tenant) => this.#plan('tenant', tenant.name, () => this.#planTenant(tenant)));
+    await forEachInSlices(state.endpoints, (endpoint, index) => {
       const name = endpoint.name ?? endpoint.id;
       if (name === undefined) throw invalidField(`endpoints.${index}`, 'needs a name or an id');
       this.#plan('endpoint', name, () => this.#planEndpoint(endpoint, state.host));
-    }
+    });
   }
 
   get outcomes(): ImportOutcome[] {
@@ -66,7 +70,7 @@ export class StateImport {
   async apply(): Promise<void> {
     for (const { kind, name, apply } of this.#steps) {
       try {
-        await apply?.();
+        if (apply) await apply();
       } catch (error) {
         throw about(`the import stopped at ${kind} ${name}, and can be repeated`, error);
       }

@@ -16,6 +16,7 @@ export class TenantTable {
   readonly #tenants = new Map<string, Tenant>();
   readonly #faults = new Map<string, string>();
   readonly #seen: SeenTenants;
+  #sortedNames: string[] | undefined;
 
   constructor(context: RegistryContext, seen: SeenTenants) {
     this.#context = context;
@@ -49,7 +50,8 @@ export class TenantTable {
   }
 
   list(): Tenant[] {
-    return [...this.#tenants.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+    this.#sortedNames ??= [...this.#tenants.keys()].sort();
+    return this.#sortedNames.map((name) => this.#tenants.get(name) as Tenant);
   }
 
   /** Stored specs that are invalid, with the reason. Only a write that bypassed REST makes one. */
@@ -109,6 +111,7 @@ export class TenantTable {
     const settings = settingsOf(spec);
     const tenant = { name, spec, revision: stored.revision, settings };
     this.#tenants.set(name, tenant);
+    if (!previous) this.#sortedNames = undefined;
     this.#seen.remember(name, spec);
     events.emit('tenant-changed', tenant);
     const reach = ({ peers, external, published }: TenantSettings): unknown => [peers, external, published];
@@ -118,13 +121,14 @@ export class TenantTable {
   forget(name: string): void {
     this.#faults.delete(name);
     if (!this.#tenants.delete(name)) return;
+    this.#sortedNames = undefined;
     this.#context.events.emit('policy-changed');
     this.#context.events.emit('tenant-removed', name);
   }
 
   #checkAddressesStayInside(name: string, settings: TenantSettings): void {
-    for (const { tenant, ip, endpointId, host } of this.#context.store.addresses()) {
-      if (tenant !== name || allowsAddress(settings, ip)) continue;
+    for (const { ip, endpointId, host } of this.#context.store.addresses(name)) {
+      if (allowsAddress(settings, ip)) continue;
       const { message, field } = invalidField('cidrs', `endpoint ${endpointId} on ${host} has ${ip}, outside them`);
       throw new VerbwayError('conflict', `${message}; remove that endpoint first`, { field });
     }

@@ -1,17 +1,17 @@
 import { chmod, mkdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { apiSocketPath } from '../../src/common/paths.js';
+import type { Failures } from '../monitoring/failures.js';
 import type { ObservedParts } from '../monitoring/parts.js';
 import { answerStatusRequests } from '../monitoring/status.js';
 import { answerHoldingsRequests } from '../monitoring/tenant-hosts.js';
-import { TrafficMeter } from '../monitoring/traffic.js';
+import { serveViews } from '../monitoring/views.js';
 import { socketOwner } from './http/access.js';
-import { type App, createApp } from './http/app.js';
+import { type App, createApp, type RestParts } from './http/app.js';
 import { addRoutes } from './routes/index.js';
 import { UserService } from './users/service.js';
 
 export interface RestServer {
-  readonly meter: TrafficMeter;
   /** Do this last: a caller that reaches the socket takes the router to be ready. */
   listen(latecomers: Pick<ObservedParts, 'cluster' | 'nicDoctor'>): Promise<void>;
   close(): Promise<void>;
@@ -30,11 +30,14 @@ async function serveOnSocket(app: App, runDir: string): Promise<void> {
 }
 
 /** Does the slow part, which touches no file or port. */
-export async function prepareRest(observed: ObservedParts): Promise<RestServer> {
+export async function prepareRest(
+  observed: Omit<RestParts, 'grants' | 'views'>,
+  failures: Failures,
+): Promise<RestServer> {
   const { config, registry } = observed;
-  const metered = { ...observed, meter: new TrafficMeter(observed) };
-  const users = new UserService(metered);
-  const parts = { ...metered, grants: users.grants };
+  const viewed = { ...observed, views: serveViews(observed, observed.meter, failures) };
+  const users = new UserService(viewed);
+  const parts = { ...viewed, grants: users.grants };
   const onSocket = addRoutes(createApp(parts, socketOwner), parts);
   const apps = [onSocket];
   const close = async (): Promise<void> => {
@@ -59,5 +62,5 @@ export async function prepareRest(observed: ObservedParts): Promise<RestServer> 
       throw error;
     }
   };
-  return { meter: parts.meter, listen, close };
+  return { listen, close };
 }

@@ -8,9 +8,7 @@ import { type Amounts, RESOURCES, type Resource } from './resources.js';
 const RESERVED_SHARE = 0.25;
 const LENT: readonly Resource[] = ['mrs', 'registeredBytes'];
 
-function amounts(of: (resource: Resource) => number): Amounts {
-  return Object.fromEntries(RESOURCES.map((resource) => [resource, of(resource)])) as Amounts;
-}
+const NOTHING = Object.fromEntries(RESOURCES.map((resource) => [resource, 0])) as Readonly<Amounts>;
 
 function systemLimit(file: string, pattern: RegExp, fallback: number): number {
   try {
@@ -54,7 +52,7 @@ export interface Loan {
 /** Counts what each tenant holds on this host. Lowering a quota takes nothing away; it refuses more. */
 export class Quotas {
   readonly #used = new Map<string, Amounts>();
-  readonly #total = amounts(() => 0);
+  readonly #total: Amounts = { ...NOTHING };
   readonly #loans = new Map<string, Set<Loan>>();
   readonly #derived = new WeakMap<QuotaSettings, Amounts>();
   readonly #quotaOf: (tenant: string) => QuotaSettings;
@@ -66,7 +64,7 @@ export class Quotas {
   }
 
   usage(tenant: string): Amounts {
-    const usage = { ...(this.#used.get(tenant) ?? amounts(() => 0)) };
+    const usage = { ...(this.#used.get(tenant) ?? NOTHING) };
     for (const loan of this.#loans.get(tenant) ?? []) {
       for (const [resource, amount] of Object.entries(loan.spare()) as [Resource, number][]) usage[resource] -= amount;
     }
@@ -111,7 +109,7 @@ export class Quotas {
   take(tenant: string, wanted: Partial<Amounts>): void {
     const entries = Object.entries(wanted) as [Resource, number][];
     this.#recallFor(tenant, entries);
-    const used = this.#used.get(tenant) ?? amounts(() => 0);
+    const used = this.#used.get(tenant) ?? NOTHING;
     const limits = this.limits(tenant);
     for (const [resource, amount] of entries) {
       if (amount === 0) continue;
@@ -131,7 +129,7 @@ export class Quotas {
 
   /** Counts what the tenant holds already, whatever its quota. */
   count(tenant: string, held: Partial<Amounts>): void {
-    const used = this.#used.get(tenant) ?? amounts(() => 0);
+    const used = this.#used.get(tenant) ?? { ...NOTHING };
     for (const [resource, amount] of Object.entries(held) as [Resource, number][]) {
       used[resource] += amount;
       this.#total[resource] += amount;

@@ -1,10 +1,13 @@
 import type { Logger } from 'pino';
 import { errnoOf } from '../../src/common/errors.js';
+import { LineBudget } from '../../src/common/line-budget.js';
+import type { FailedQps } from '../../src/common/report-schemas.js';
 import { Refusal } from '../protocol/refusal.js';
 
 const KEPT_PER_ENDPOINT = 20;
-const BURST_LINES = 20;
-const LINES_PER_SECOND = 2;
+/** Beyond these, the oldest cause goes, and a cause's further QPs are only counted. */
+const CAUSES_PER_ENDPOINT = 64;
+const QPS_PER_CAUSE = 64;
 const EXHAUSTION = ['ENOMEM', 'EMFILE', 'ENFILE', 'ENOSPC', 'ENOBUFS'];
 
 export interface RefusalRecord {
@@ -21,9 +24,7 @@ export interface RefusalRecord {
 
 interface TenantRefusals {
   counts: Record<string, number>;
-  lineTokens: number;
-  refilledMs: number;
-  suppressed: number;
+  lines: LineBudget;
 }
 
 export interface RefusalSource {
@@ -33,10 +34,13 @@ export interface RefusalSource {
   command: string;
 }
 
-/** Counts every refusal, keeps each endpoint's latest, and logs them at a bounded rate per tenant. */
+/** Counts every refusal, keeps each endpoint's latest and its failed QPs, and logs them at a bounded rate per tenant. */
 export class RefusalLog {
+  /** The pod or container of an endpoint, for the log. */
+  workloadOf: (endpointId: string) => string | undefined = () => undefined;
   readonly #tenants = new Map<string, TenantRefusals>();
   readonly #latest = new Map<string, RefusalRecord[]>();
+  readonly #failedQps = new Map<string, FailedQps[]>();
   readonly #log: Pick<Logger, 'warn' | 'error'>;
   readonly #now: () => number;
 
@@ -47,28 +51,31 @@ export class RefusalLog {
 
   record(source: RefusalSource, refusal: Refusal): void {
     const { errno, reason, message } = refusal;
-    const now = this.#now();
-    const tenant = this.#tenants.get(source.tenant) ?? {
-      counts: {},
-      lineTokens: BURST_LINES,
-      refilledMs: now,
-      suppressed: 0,
-    };
+    const tenant = this.#tenants.get(source.tenant) ?? { counts: {}, lines: new LineBudget() };
     this.#tenants.set(source.tenant, tenant);
     tenant.counts[reason] = (tenant.counts[reason] ?? 0) + 1;
     if (source.endpoint !== undefined) this.#remember(source.endpoint, source.command, refusal);
+    const line = tenant.lines.take(this.#now());
+    const workload = line && source.endpoint && this.workloadOf(source.endpoint);
+    if (line) this.#log.warn({ ...source, workload, errno, reason, ...line }, `refused: ${message}`);
+  }
 
-    const earned = ((now - tenant.refilledMs) / 1000) * LINES_PER_SECOND;
-    tenant.lineTokens = Math.min(BURST_LINES, tenant.lineTokens + earned);
-    tenant.refilledMs = now;
-    if (tenant.lineTokens < 1) {
-      tenant.suppressed++;
-      return;
+  /** QPs with one cause and peer share a record, so a thousand that fail together displace nothing. */
+  noteFailedQp(endpointId: string, qpNum: number, peer: string | undefined, cause: string): void {
+    const records = this.#failedQps.get(endpointId) ?? [];
+    this.#failedQps.set(endpointId, records);
+    let record = records.find((other) => other.cause === cause && other.peer === peer);
+    if (!record) {
+      record = { time: new Date().toISOString(), cause, peer, count: 0, qpNums: [] };
+      records.unshift(record);
+      records.splice(CAUSES_PER_ENDPOINT);
     }
-    tenant.lineTokens--;
-    const suppressed = tenant.suppressed || undefined;
-    tenant.suppressed = 0;
-    this.#log.warn({ ...source, errno, reason, suppressed }, `refused: ${message}`);
+    if (record.count++ < QPS_PER_CAUSE) record.qpNums.push(qpNum);
+  }
+
+  /** The newest cause first. */
+  failedQps(endpointId: string): FailedQps[] {
+    return [...(this.#failedQps.get(endpointId) ?? [])];
   }
 
   /** Records whatever a command threw, and returns what its client may be told. */
@@ -88,6 +95,7 @@ export class RefusalLog {
 
   forgetEndpoint(endpointId: string): void {
     this.#latest.delete(endpointId);
+    this.#failedQps.delete(endpointId);
   }
 
   forgetTenant(tenant: string): void {

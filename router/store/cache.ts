@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { VerbwayError } from '../../src/common/errors.js';
+import { Groups } from '../../src/common/groups.js';
 import type { HostRecord, PublishedAddress, StoredTenant, StoreEvent } from './store.js';
 
 export function addressKey(tenant: string, ip: string): string {
@@ -27,6 +28,7 @@ function update<Value>(map: Map<string, Value>, key: string, value: Value | unde
 export class StoreCache {
   readonly #tenants = new Map<string, StoredTenant>();
   readonly #addresses = new Map<string, PublishedAddress>();
+  readonly #ipsOfTenants = new Groups<string, string>();
   readonly #hosts = new Map<string, HostRecord>();
   readonly #listeners = new Set<(event: StoreEvent) => void>();
 
@@ -43,8 +45,9 @@ export class StoreCache {
     return this.#addresses.get(addressKey(tenant, ip));
   }
 
-  addresses(): Iterable<PublishedAddress> {
-    return this.#addresses.values();
+  addresses(tenant?: string): Iterable<PublishedAddress> {
+    if (tenant === undefined) return this.#addresses.values();
+    return this.#ipsOfTenants.of(tenant).map((ip) => this.address(tenant, ip) as PublishedAddress);
   }
 
   hosts(): ReadonlyMap<string, HostRecord> {
@@ -62,6 +65,7 @@ export class StoreCache {
   }
 
   protected cacheAddress(tenant: string, ip: string, address: PublishedAddress | undefined): void {
+    this.#ipsOfTenants[address ? 'add' : 'delete'](tenant, ip);
     if (update(this.#addresses, addressKey(tenant, ip), address)) this.emit({ kind: 'address', tenant, ip });
   }
 

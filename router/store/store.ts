@@ -100,7 +100,8 @@ export interface Store {
   deleteTenant(name: string, expected?: string): Promise<boolean>;
 
   address(tenant: string, ip: string): PublishedAddress | undefined;
-  addresses(): Iterable<PublishedAddress>;
+  /** Of one tenant, or of all. */
+  addresses(tenant?: string): Iterable<PublishedAddress>;
   /** Claims all or none, under this host's lease. The store publishes them again if the lease is lost. */
   publish(addresses: readonly PublishedAddress[]): Promise<void>;
   /** Leaves alone an address that another endpoint has since claimed. In an outage it is withdrawn later. */

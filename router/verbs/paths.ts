@@ -107,7 +107,8 @@ export class Paths {
     }
     const link = isLocal ? 0 : this.#links()?.idOf(endpoint.tenant, target);
     if (link === undefined) throw new Refusal('EHOSTUNREACH', 'unknown_address', `${target.ip} is out of reach now`);
-    return { address: { endpoint: endpointKey(target.endpointId), link }, target };
+    const gids = { sourceGid: gidOf(target.sourceIp), destinationGid: gidOf(target.ip) };
+    return { address: { ...gids, endpoint: endpointKey(target.endpointId), link }, target };
   }
 
   /** `find`, for a connected QP. */

@@ -1,3 +1,4 @@
+import { Groups } from '../../src/common/groups.js';
 import { Refusal } from '../protocol/refusal.js';
 import { cuts, partyOf } from '../registry/policy.js';
 import type { Endpoint, Registry, Target } from '../registry/registry.js';
@@ -8,6 +9,7 @@ import { type ListedQp, type QpObserver, type QpSummary, QueuePair } from './que
 /** The QPs of all clients. It cuts those that policy no longer allows. */
 export class QpTable implements QpObserver {
   readonly #byNumber = new Map<number, ListedQp>();
+  readonly #byEndpoint = new Groups<string, ListedQp>();
   /** Those that a change of policy could concern. */
   readonly #policed = new Set<ListedQp>();
   readonly #registry: Registry;
@@ -24,6 +26,7 @@ export class QpTable implements QpObserver {
 
   added(qp: ListedQp): void {
     this.#byNumber.set(qp.qpNum, qp);
+    this.#byEndpoint.add(qp.client.endpointId, qp);
   }
 
   checkAim({ client }: ListedQp, { endpointId, ip }: Target, qpNum: number): void {
@@ -41,6 +44,7 @@ export class QpTable implements QpObserver {
     if (qp instanceof QueuePair) this.#multicast.detachAll(qp);
     this.#policed.delete(qp);
     this.#byNumber.delete(qp.qpNum);
+    this.#byEndpoint.delete(qp.client.endpointId, qp);
   }
 
   find(endpointId: string, qpNum: number): ListedQp | undefined {
@@ -51,14 +55,22 @@ export class QpTable implements QpObserver {
   /** If it is still connected to that peer. */
   cut(endpointId: string, qpNum: number, peerEndpointId: string): void {
     const qp = this.find(endpointId, qpNum);
-    if (qp?.isUsable && qp.target?.endpointId === peerEndpointId) qp.fail();
+    if (!qp?.isUsable || qp.target?.endpointId !== peerEndpointId) return;
+    this.#refusals.noteFailedQp(endpointId, qpNum, qp.target.ip, 'its rdma_cm connection is no longer allowed');
+    qp.fail();
   }
 
-  /** Of one endpoint, or of all. */
-  summaries(endpointId?: string): QpSummary[] {
-    return [...this.#byNumber.values()]
-      .filter(({ client }) => !client.closed && (endpointId === undefined || client.endpointId === endpointId))
-      .map((qp) => qp.summary());
+  /** Of one endpoint, or of all, each as it is when its turn comes. */
+  *summaries(endpointId?: string): Iterable<QpSummary> {
+    for (const qp of endpointId === undefined ? [...this.#byNumber.values()] : this.#byEndpoint.of(endpointId)) {
+      if (!qp.client.closed && this.#byNumber.get(qp.qpNum) === qp) yield qp.summary();
+    }
+  }
+
+  /** The operator's injected fault. */
+  failOnPurpose(qp: ListedQp): void {
+    this.#refusals.noteFailedQp(qp.client.endpointId, qp.qpNum, qp.target?.ip, 'the operator injected a fault');
+    qp.fail();
   }
 
   /** The engine reports that a QP has gone to ERR by itself. */
@@ -69,7 +81,7 @@ export class QpTable implements QpObserver {
 
   stopped(qp: ListedQp, reason: string): void {
     qp.stop();
-    this.#record(qp, 'workRequest', new Refusal('EIO', 'qp_error', `QP ${qp.qpNum} went to ERR: ${reason}`));
+    this.#record(qp, 'workRequest', reason, new Refusal('EIO', 'qp_error', `QP ${qp.qpNum} went to ERR: ${reason}`));
   }
 
   #applyPolicy(): void {
@@ -79,7 +91,7 @@ export class QpTable implements QpObserver {
       const objection = this.#registry.policy.objection(partyOf(client.endpoint, target.sourceIp), target);
       if (!cuts(objection)) continue;
       const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${objection.message}`;
-      this.#record(qp, 'connection', new Refusal('EPERM', 'policy_changed', message));
+      this.#record(qp, 'connection', objection.message, new Refusal('EPERM', 'policy_changed', message));
       qp.fail();
     }
   }
@@ -87,17 +99,19 @@ export class QpTable implements QpObserver {
   /** Its connections to itself need no network. */
   #cutFrom(endpoint: Endpoint, lost: string[]): void {
     if (lost.length === 0) return;
-    for (const qp of this.#byNumber.values()) {
-      const { target, client } = qp;
-      if (client.endpointId !== endpoint.id || !target || target.endpointId === endpoint.id) continue;
+    for (const qp of this.#byEndpoint.of(endpoint.id)) {
+      const { target } = qp;
+      if (!target || target.endpointId === endpoint.id) continue;
       if (!qp.isUsable || !lost.includes(target.sourceIp)) continue;
-      const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${target.sourceIp} has left its network namespace`;
-      this.#record(qp, 'connection', new Refusal('EADDRNOTAVAIL', 'address_lost', message));
+      const cause = `${target.sourceIp} has left its network namespace`;
+      const message = `QP ${qp.qpNum} to ${target.ip} was cut: ${cause}`;
+      this.#record(qp, 'connection', cause, new Refusal('EADDRNOTAVAIL', 'address_lost', message));
       qp.fail();
     }
   }
 
-  #record({ client }: ListedQp, command: string, refusal: Refusal): void {
+  #record({ client, qpNum, target }: ListedQp, command: string, cause: string, refusal: Refusal): void {
+    this.#refusals.noteFailedQp(client.endpointId, qpNum, target?.ip, cause);
     this.#refusals.record({ tenant: client.tenant, endpoint: client.endpointId, command }, refusal);
   }
 }

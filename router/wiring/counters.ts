@@ -2,10 +2,10 @@
 import { closeSync, openSync, readFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 import { performance } from 'node:perf_hooks';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { messageOf } from '../../src/common/errors.js';
 import type { TrafficTotals } from '../../src/common/report-schemas.js';
+import { forEachInSlices } from '../../src/common/slices.js';
 import type { Attachment, Registry } from '../registry/registry.js';
 import { LIVE_COUNTERS } from './counter-files.js';
 
@@ -17,7 +17,7 @@ const AFTER_EXIT = { shortestMs: 10, factor: 20 };
 const LONGEST_PAUSE_MS = 15_000;
 
 export interface CounterSources {
-  traffic(): Promise<{ id: string; totals: TrafficTotals }[]>;
+  meter: { read(): Promise<void>; totalsOf(endpointId: string): TrafficTotals };
   hasClients(): boolean;
 }
 
@@ -66,13 +66,12 @@ export class SysfsCounters {
     // It also counts other work that falls in between, so a busy router looks less often.
     const before = performance.eventLoopUtilization();
     try {
-      const traffic = new Map((await this.#sources.traffic()).map(({ id, totals }) => [id, totals]));
-      for (const attachment of this.#registry.attachments()) {
-        const totals = traffic.get(attachment.endpoint?.id ?? '');
-        if (!totals || !this.#write(attachment, totals)) continue;
-        this.#stirredAt = performance.now();
-        await nextTurn();
-      }
+      const { meter } = this.#sources;
+      await meter.read();
+      await forEachInSlices(this.#registry.attachments(), (attachment) => {
+        const { endpoint } = attachment;
+        if (endpoint && this.#write(attachment, meter.totalsOf(endpoint.id))) this.#stirredAt = performance.now();
+      });
     } catch (error) {
       this.#log.debug(`no counters: ${messageOf(error)}`);
     }

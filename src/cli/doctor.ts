@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { checkContainerFiles } from '../../agent/cdi/checks.js';
-import { errnoOf, invalidField } from '../common/errors.js';
+import { errnoOf, hasCode, invalidField } from '../common/errors.js';
 import { fault, warning } from '../common/findings.js';
 import { resolveRunDir } from '../common/paths.js';
 import type { Finding, StatusView } from '../common/report-schemas.js';
@@ -20,7 +20,11 @@ function formatFinding({ subject, outcome, detail, fix }: Finding): string {
 
 async function checkRouter(client: RestClient, runDir: string | undefined): Promise<Finding[]> {
   try {
-    const { version } = await client.get<StatusView>('/v1/status');
+    // A tenant's own token gets that tenant's checks alone.
+    const { version } = await client.get<StatusView>('/v1/status').catch((error: unknown) => {
+      if (hasCode(error, 'forbidden')) return { version: VERSION };
+      throw error;
+    });
     const skew = warning(
       'version',
       `this command is ${VERSION}, the router ${version}`,

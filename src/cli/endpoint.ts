@@ -1,13 +1,16 @@
 import type { Command } from 'commander';
 import { hasCode } from '../common/errors.js';
 import { DEFAULT_TENANT } from '../common/limits.js';
-import type { QpView, RefusalView } from '../common/report-schemas.js';
+import type { EndpointsView, QpView, RefusalView } from '../common/report-schemas.js';
 import { type RestClient, route } from '../common/rest-client.js';
 import type { EndpointView, MemoryMode } from '../common/schemas.js';
 import type { MissingTenantView } from '../common/state-schemas.js';
+import { workloadOf } from '../common/workload.js';
+import { ALL_HOSTS, answered, askAllHosts } from './all-hosts.js';
 import { confirm } from './confirm.js';
 import { addConnectionOptions, connect } from './connection.js';
 import { memoryOption } from './endpoint-options.js';
+import { findFailures, formatFailures, formatRefusals } from './failures.js';
 import { append, collect, keyValuePairs, NONE, numberOrNone, textOrNone } from './flag-values.js';
 import { formatAge, formatQpNumber, formatRows, formatTable, print } from './output.js';
 
@@ -24,8 +27,9 @@ interface CreateFlags extends LimitFlags {
   label?: string[];
 }
 
-function formatEndpoints(endpoints: EndpointView[]): string {
+function formatEndpoints(endpoints: EndpointView[], withHosts = false): string {
   return formatTable(endpoints, {
+    ...(withHosts && { HOST: ({ host }: EndpointView) => host }),
     ID: ({ id }) => id,
     NAME: ({ name }) => name,
     TENANT: ({ tenant }) => tenant,
@@ -36,6 +40,7 @@ function formatEndpoints(endpoints: EndpointView[]): string {
     RATE: ({ qos }) => qos.rateLimit,
     'MSG/S': ({ qos }) => qos.messageRate,
     AGE: ({ createdAt }) => formatAge(createdAt),
+    WORKLOAD: workloadOf,
   });
 }
 
@@ -54,16 +59,6 @@ function formatQps(qps: QpView[]): string {
     CLIENT: ({ client }) => client,
     PEER: ({ peer }) => peer && `${peer.tenant}/${peer.address}`,
     'PEER QP': ({ peer }) => peer && formatQpNumber(peer.qpNum),
-  });
-}
-
-function formatRefusals(refusals: RefusalView[]): string {
-  return formatTable(refusals, {
-    AGE: ({ time }) => formatAge(time),
-    COUNT: ({ count }) => count,
-    COMMAND: ({ command }) => command,
-    ERRNO: ({ errno }) => errno,
-    REASON: ({ message, reason }) => message || reason,
   });
 }
 
@@ -104,8 +99,14 @@ export function define(command: Command): void {
     .alias('ls')
     .description("list this router's endpoints")
     .option('--tenant <name>', "only this tenant's")
-    .action(async ({ tenant }: { tenant?: string }) => {
+    .option(...ALL_HOSTS)
+    .action(async ({ tenant, all }: { tenant?: string; all?: boolean }) => {
       const { client, flags } = connect(command);
+      if (all) {
+        const hosts = answered(await askAllHosts<EndpointsView>(client, 'endpoints', { tenant }));
+        const endpoints = hosts.flatMap(({ host, view }) => view.endpoints.map((endpoint) => ({ ...endpoint, host })));
+        return print(flags, endpoints, () => formatEndpoints(endpoints, true));
+      }
       print(flags, await client.listEndpoints(tenant), formatEndpoints);
       // Only a hint, which a router of an earlier release cannot give.
       const missing = await client.get<MissingTenantView[]>('/v1/missing-tenants').catch(() => []);
@@ -165,6 +166,16 @@ export function define(command: Command): void {
     .action(async (id: string) => {
       const { client, flags } = connect(command);
       print(flags, await client.get<QpView[]>(route`/v1/endpoints/${id}/qps`), formatQps);
+    });
+
+  command
+    .command('failures [endpoint]')
+    .description('show failed QPs with their causes, errors and refusals, also of jobs that ended in the last day')
+    .option('--tenant <name>', "only this tenant's")
+    .option(...ALL_HOSTS)
+    .action(async (endpoint: string | undefined, { tenant, all = false }: { tenant?: string; all?: boolean }) => {
+      const { client, flags } = connect(command);
+      print(flags, await findFailures(client, { tenant, endpoint }, all), formatFailures);
     });
 
   command

@@ -15,6 +15,7 @@ const COMMANDS = {
   state: 'export or import tenants and named endpoints',
   status: 'show this router, or every router',
   top: 'watch tenants and connections',
+  capture: "write an endpoint's traffic as RoCE v2, for Wireshark and tshark",
   doctor: 'check the set-up, or why one endpoint cannot reach another',
   drain: 'refuse new clients, and wait for those that a restart would harm',
   restart: 'replace the router with what is installed now, under running programs',

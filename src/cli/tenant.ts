@@ -1,20 +1,15 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { Command } from 'commander';
-import { messageOf, VerbwayError } from '../common/errors.js';
 import type { UsageView } from '../common/report-schemas.js';
-import { type RestClient, route } from '../common/rest-client.js';
-import type { TenantHostView, TenantView } from '../common/schemas.js';
+import { route } from '../common/rest-client.js';
+import type { TenantView } from '../common/schemas.js';
 import { formatSize } from '../common/units.js';
-import { confirm } from './confirm.js';
+import { ALL_HOSTS, answered, askAllHosts } from './all-hosts.js';
 import { addConnectionOptions, connect } from './connection.js';
 import { append, collect, NONE } from './flag-values.js';
-import { formatTable, print } from './output.js';
+import { type Cell, formatRows, formatTable, print } from './output.js';
+import type { ApplyFlags } from './tenant-apply.js';
+import { confirmDeletion } from './tenant-delete.js';
 import { type SetFlags, setTenant } from './tenant-set.js';
-
-interface Outcome {
-  name: string;
-  outcome: 'created' | 'changed' | 'unchanged';
-}
 
 function formatTenants(tenants: TenantView[]): string {
   return formatTable(tenants, {
@@ -33,9 +28,11 @@ function formatTenants(tenants: TenantView[]): string {
   });
 }
 
+function amount(resource: string, value = 0): Cell {
+  return /Bytes$/.test(resource) ? formatSize(value) : value;
+}
+
 function formatUsage({ used, limits }: UsageView): string {
-  const amount = (resource: string, value = 0): string | number =>
-    /Bytes$/.test(resource) ? formatSize(value) : value;
   return formatTable(Object.keys(used), {
     RESOURCE: (resource) => resource,
     USED: (resource) => amount(resource, used[resource]),
@@ -43,39 +40,22 @@ function formatUsage({ used, limits }: UsageView): string {
   });
 }
 
-function formatHosts(hosts: TenantHostView[]): string {
-  return formatTable(hosts, {
-    HOST: ({ host }) => host,
-    ENDPOINTS: ({ holds }) => holds?.endpoints,
-    ATTACHED: ({ holds }) => holds?.attachments,
-    QPS: ({ holds, error }) => holds?.qps ?? `no answer: ${error}`,
-  });
-}
-
-async function confirmDeletion(client: RestClient, name: string): Promise<void> {
-  const hosts = await client.get<TenantHostView[]>(route`/v1/tenants/${name}/hosts`);
-  if (hosts.length === 0) return;
-  const situation = `deleting tenant ${name} deletes its endpoints, and cuts off what is attached to them:`;
-  await confirm(`${situation}\n${formatHosts(hosts)}`, `Delete ${name}?`);
-}
-
-async function applyFiles(client: RestClient, files: string[], dryRun: boolean): Promise<Outcome[]> {
-  const { readTenantFiles } = await import('./tenant-file.js');
-  const wanted = await readTenantFiles(files);
-  const present = new Map((await client.listTenants()).map((tenant) => [tenant.name, tenant]));
-  const outcomes: Outcome[] = [];
-  for (const tenant of wanted) {
-    const { name } = tenant;
-    const unchanged = isDeepStrictEqual(present.get(name), tenant);
-    try {
-      if (!unchanged && !dryRun) await client.putTenant(name, tenant);
-    } catch (cause) {
-      const progress = outcomes.length === 0 ? 'nothing was changed' : 'only the tenants before it were applied';
-      throw new VerbwayError('conflict', `tenant ${name}: ${messageOf(cause)} (${progress})`, { cause });
-    }
-    outcomes.push({ name, outcome: unchanged ? 'unchanged' : present.has(name) ? 'changed' : 'created' });
-  }
-  return outcomes;
+/** A quota holds for each host, so the sum has none. Hosts where the tenant uses nothing are left out. */
+function formatUsageOfHosts(hosts: { host: string; view: UsageView }[]): string {
+  const busy = hosts.filter(({ view }) => Object.values(view.used).some(Boolean));
+  const sum = (resource: string): number => busy.reduce((total, { view }) => total + (view.used[resource] ?? 0), 0);
+  const limits = hosts[0]?.view.limits ?? {};
+  const resources = Object.keys(limits).filter((resource) => busy.length === 0 || sum(resource) > 0);
+  const row = (title: string, of: (resource: string) => number | undefined): Cell[] => [
+    title,
+    ...resources.map((resource) => amount(resource, of(resource))),
+  ];
+  return formatRows([
+    ['HOST', ...resources],
+    ...busy.map(({ host, view }) => row(host, (resource) => view.used[resource])),
+    row('(total)', sum),
+    row('(limit on each)', (resource) => limits[resource]),
+  ]);
 }
 
 export function define(command: Command): void {
@@ -103,8 +83,17 @@ export function define(command: Command): void {
   command
     .command('usage <name>')
     .description("show a tenant's objects on this host against its quota")
-    .action(async (name: string) => {
+    .option(...ALL_HOSTS)
+    .action(async (name: string, { all }: { all?: boolean }) => {
       const { client, flags } = connect(command);
+      if (all) {
+        const hosts = answered(await askAllHosts<UsageView>(client, route`tenants/${name}/usage`));
+        return print(
+          flags,
+          hosts.map(({ host, view }) => ({ host, ...view })),
+          () => formatUsageOfHosts(hosts),
+        );
+      }
       print(flags, await client.get<UsageView>(route`/v1/tenants/${name}/usage`), formatUsage);
     });
 
@@ -135,12 +124,13 @@ export function define(command: Command): void {
     .command('apply')
     .description('create or replace the tenants in YAML or JSON files')
     .requiredOption('-f, --file <file>', 'a file, or - for standard input; repeatable', append)
-    .option('--dry-run', 'check the files and say what would change')
-    .action(async ({ file, dryRun = false }: { file: string[]; dryRun?: boolean }) => {
+    .option('--dry-run', 'check the files, and show the old and new value of each setting that would change')
+    .option('--prune', 'delete every tenant that the files lack; asks first if one has endpoints')
+    .option('--force', 'do not ask')
+    .action(async (given: ApplyFlags) => {
       const { client, flags } = connect(command);
-      print(flags, await applyFiles(client, file, dryRun), (outcomes) =>
-        outcomes.map(({ name, outcome }) => `tenant ${name} ${outcome}${dryRun ? ' (dry run)' : ''}`).join('\n'),
-      );
+      const { applyFiles, formatOutcomes } = await import('./tenant-apply.js');
+      print(flags, await applyFiles(client, given), (outcomes) => formatOutcomes(outcomes, given));
     });
 
   command
@@ -150,7 +140,7 @@ export function define(command: Command): void {
     .option('--force', 'do not ask')
     .action(async (name: string, { force }: { force?: boolean }) => {
       const { client, flags } = connect(command);
-      if (!force) await confirmDeletion(client, name);
+      if (!force) await confirmDeletion(client, [name]);
       await client.deleteTenant(name);
       print(flags, { name, outcome: 'deleted' }, () => `tenant ${name} deleted`);
     });

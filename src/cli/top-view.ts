@@ -1,5 +1,5 @@
 /** One screen of `verbway top`, from two readings of the router's totals. */
-import type { TrafficTotals, TrafficView } from '../common/report-schemas.js';
+import type { OfHost, TrafficTotals, TrafficView } from '../common/report-schemas.js';
 import { formatCount, formatRate } from '../common/units.js';
 import { type Cell, formatTable } from './output.js';
 
@@ -16,9 +16,19 @@ export interface TopView {
   /** The busy share of each engine thread, from 0 to 1. */
   engineLoad: number[];
   tenants: ({ name: string; rateLimit?: string; qps: number } & Rates)[];
-  endpoints: ({ id: string; tenant: string; address: string } & Rates)[];
+  endpoints: ({ id: string; tenant: string; address: string; workload?: string; host?: string } & Rates)[];
   connections: TrafficView['connections'];
+  /** With --all, in place of `engineLoad`. */
+  hosts?: { host: string; engineLoad: number[] }[];
 }
+
+const SUMMED = [
+  'qps',
+  'postedBytesPerSecond',
+  'receivedBytesPerSecond',
+  'operationsPerSecond',
+  'errorsPerSecond',
+] as const;
 
 function ratesOf(now: TrafficTotals, before: TrafficTotals | undefined, seconds: number): Rates {
   const rate = (count: (totals: TrafficTotals) => number): number =>
@@ -56,6 +66,39 @@ export function compareReadings(before: TrafficView, now: TrafficView): TopView 
   };
 }
 
+/** A router that has restarted in between has no rates yet. */
+export function compareHosts(before: OfHost<TrafficView>[], now: OfHost<TrafficView>[]): OfHost<TopView>[] {
+  const earlier = new Map(before.map(({ host, view }) => [host, view]));
+  return now.map(({ host, view, error = 'it has only just started' }) => {
+    const last = earlier.get(host);
+    return view && last && view.uptimeSeconds > last.uptimeSeconds
+      ? { host, view: compareReadings(last, view) }
+      : { host, error };
+  });
+}
+
+/** A tenant's rates are summed. Its `throttled` is that of the host where it is highest. */
+export function combineHosts(parts: OfHost<TopView>[]): TopView {
+  const views = parts.flatMap(({ host, view }) => (view ? [{ host, ...view }] : []));
+  const tenants = new Map<string, TopView['tenants'][number]>();
+  for (const tenant of views.flatMap((view) => view.tenants)) {
+    const sum = tenants.get(tenant.name);
+    if (!sum) {
+      tenants.set(tenant.name, { ...tenant });
+      continue;
+    }
+    for (const field of SUMMED) sum[field] += tenant[field];
+    sum.throttled = Math.max(sum.throttled, tenant.throttled);
+  }
+  return {
+    engineLoad: [],
+    hosts: views.map(({ host, engineLoad }) => ({ host, engineLoad })),
+    tenants: [...tenants.values()].sort(busiestFirst),
+    endpoints: views.flatMap(({ host, endpoints }) => endpoints.map((one) => ({ ...one, host }))).sort(busiestFirst),
+    connections: views.flatMap((view) => view.connections),
+  };
+}
+
 function percent(share: number): string {
   return `${Math.round(share * 100)}%`;
 }
@@ -69,7 +112,7 @@ const RATE_COLUMNS: Record<string, (rates: Rates) => Cell> = {
 };
 
 /** Each of the three tables shows at most `maxRows`, the busiest first. */
-export function formatTop({ engineLoad, tenants, endpoints, connections }: TopView, maxRows: number): string {
+export function formatTop({ engineLoad, tenants, endpoints, connections, hosts }: TopView, maxRows: number): string {
   const table = <Item>(items: Item[], columns: Record<string, (item: Item) => Cell>): string =>
     formatTable(items.slice(0, maxRows), columns) +
     (items.length > maxRows ? `\n(${items.length - maxRows} more)` : '');
@@ -77,9 +120,15 @@ export function formatTop({ engineLoad, tenants, endpoints, connections }: TopVi
   const rankOf = (id: string): number => sources.get(id)?.rank ?? sources.size;
   const load = engineLoad.length > 0 ? `, engine load ${engineLoad.map(percent).join(' ')}` : '';
   return [
-    `${tenants.length} tenants, ${endpoints.length} endpoints${load}`,
+    `${hosts ? `${hosts.length} hosts, ` : ''}${tenants.length} tenants, ${endpoints.length} endpoints${load}`,
     table(tenants, { TENANT: ({ name }) => name, QPS: ({ qps }) => qps, LIMIT: (t) => t.rateLimit, ...RATE_COLUMNS }),
-    table(endpoints, { ENDPOINT: ({ id }) => id, ADDRESS: (e) => `${e.tenant}/${e.address}`, ...RATE_COLUMNS }),
+    table(endpoints, {
+      ENDPOINT: ({ id }) => id,
+      ...(hosts && { HOST: ({ host }: { host?: string }) => host }),
+      ADDRESS: (e) => `${e.tenant}/${e.address}`,
+      ...RATE_COLUMNS,
+      WORKLOAD: ({ workload }) => workload,
+    }),
     table(
       connections.toSorted((a, b) => rankOf(a.endpoint) - rankOf(b.endpoint)),
       {

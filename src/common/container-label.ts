@@ -3,3 +3,4 @@
  * too, and gets its cap back when the container starts again.
  */
 export const CONTAINER_LABEL = 'verbway.dev/container';
+export const CONTAINER_NAME_LABEL = 'verbway.dev/container-name';

@@ -18,6 +18,8 @@ export const LIMITS = {
   messageRate: 1_000_000_000,
   quotaCount: 16_777_216,
   faultDelayMs: 10_000,
+  capturedPackets: 1_000_000_000,
+  snapLength: 262_144,
 } as const;
 
 /** A DNS label, so that a name is also a Kubernetes name, a CDI device name and a file name. */

@@ -1,7 +1,7 @@
 /** What the router reports about itself, and the switches that an operator throws while it runs. */
 import { type Static, Type } from 'typebox';
 import { LIMITS } from './limits.js';
-import { Strict } from './schemas.js';
+import { EndpointView, Strict } from './schemas.js';
 
 const { Optional } = Type;
 const Text = Type.String();
@@ -60,7 +60,7 @@ export const HostView = Strict({
 });
 export type HostView = Static<typeof HostView>;
 
-export const UsageView = Strict({ used: Amounts, limits: Amounts });
+export const UsageView = Type.Object({ used: Amounts, limits: Amounts });
 export type UsageView = Static<typeof UsageView>;
 
 export const QpView = Type.Object({
@@ -85,6 +85,44 @@ export const RefusalView = Type.Object({
 });
 export type RefusalView = Static<typeof RefusalView>;
 
+/** The QPs of an endpoint that failed for one cause, towards one peer. `time` is that of the first. */
+export const FailedQps = Type.Object({
+  time: Text,
+  cause: Text,
+  peer: Optional(Text),
+  count: Amount,
+  qpNums: Type.Array(Amount),
+});
+export type FailedQps = Static<typeof FailedQps>;
+
+/** What has gone wrong for an endpoint, which may have ended since. */
+export const EndpointFailures = Type.Object({
+  id: Text,
+  name: Optional(Text),
+  tenant: Text,
+  addresses: Type.Array(Text),
+  workload: Optional(Text),
+  endedAt: Optional(Text),
+  /** Error completions by status. */
+  errors: Amounts,
+  failedQps: Type.Array(FailedQps),
+  refusals: Type.Array(RefusalView),
+});
+export type EndpointFailures = Static<typeof EndpointFailures>;
+
+export const FailuresView = Type.Object({ endpoints: Type.Array(EndpointFailures) });
+export type FailuresView = Static<typeof FailuresView>;
+
+export const EndpointsView = Type.Object({ endpoints: Type.Array(Type.Object(EndpointView.properties)) });
+export type EndpointsView = Static<typeof EndpointsView>;
+
+/** One router's part of a view of the cluster. `error` says why it is missing. */
+export interface OfHost<View> {
+  host: string;
+  view?: View;
+  error?: string;
+}
+
 export const Faults = Strict({
   portDown: Optional(Type.Boolean()),
   delayMicroseconds: Optional(Type.Integer({ minimum: 0, maximum: LIMITS.faultDelayMs * 1000 })),
@@ -92,7 +130,7 @@ export const Faults = Strict({
 });
 export type Faults = Static<typeof Faults>;
 
-export const TrafficTotals = Strict({
+export const TrafficTotals = Type.Object({
   bytesPosted: Amount,
   operationsPosted: Amount,
   bytesReceived: Amount,
@@ -105,13 +143,15 @@ export const TrafficTotals = Strict({
 export type TrafficTotals = Static<typeof TrafficTotals>;
 
 /** Running totals: a rate is the difference between two of these. */
-export const TrafficView = Strict({
+export const TrafficView = Type.Object({
   uptimeSeconds: Amount,
-  threads: Type.Array(Strict({ busySeconds: Amount, cpuSeconds: Amount })),
-  tenants: Type.Array(Strict({ name: Text, rateLimit: Optional(Text), qps: Amount, totals: TrafficTotals })),
-  endpoints: Type.Array(Strict({ id: Text, tenant: Text, address: Text, totals: TrafficTotals })),
+  threads: Type.Array(Type.Object({ busySeconds: Amount, cpuSeconds: Amount })),
+  tenants: Type.Array(Type.Object({ name: Text, rateLimit: Optional(Text), qps: Amount, totals: TrafficTotals })),
+  endpoints: Type.Array(
+    Type.Object({ id: Text, tenant: Text, address: Text, workload: Optional(Text), totals: TrafficTotals }),
+  ),
   connections: Type.Array(
-    Strict({ endpoint: Text, peerTenant: Text, peerAddress: Text, state: Text, path: Text, qps: Amount }),
+    Type.Object({ endpoint: Text, peerTenant: Text, peerAddress: Text, state: Text, path: Text, qps: Amount }),
   ),
 });
 export type TrafficView = Static<typeof TrafficView>;

@@ -56,20 +56,30 @@ export class RestClient {
     body?: unknown,
     headers: Record<string, string> = {},
   ): Promise<Reply<Body>> {
+    const response = await this.stream(method, path, body, headers);
+    return {
+      status: response.statusCode ?? 0,
+      etag: response.headers.etag,
+      body: (await this.#read(response)) as Body,
+    };
+  }
+
+  /** For a body that is not to be read whole. It may stay silent for as long as `setTimeout` on it allows. */
+  async stream(
+    method: string,
+    path: string,
+    body?: unknown,
+    headers: Record<string, string> = {},
+  ): Promise<IncomingMessage> {
     const payload = body === undefined ? undefined : JSON.stringify(body);
-    let response: IncomingMessage;
-    let content: string;
-    try {
-      const type: Record<string, string> = payload === undefined ? {} : { 'content-type': 'application/json' };
-      response = await this.#open({ method, path, timeout: REQUEST_TIMEOUT_MS }, { ...type, ...headers }, payload);
-      content = await text(response);
-    } catch (cause) {
+    const type: Record<string, string> = payload === undefined ? {} : { 'content-type': 'application/json' };
+    const options = { method, path, timeout: REQUEST_TIMEOUT_MS };
+    const response = await this.#open(options, { ...type, ...headers }, payload).catch((cause: unknown) => {
       throw new RouterUnreachableError(this.where, cause);
-    }
+    });
     const status = response.statusCode ?? 0;
-    const parsed = response.headers['content-type']?.includes('json') ? JSON.parse(content) : content;
-    if (status >= 300) throw errorOf(status, parsed);
-    return { status, etag: response.headers.etag, body: parsed };
+    if (status >= 300) throw errorOf(status, await this.#read(response));
+    return response;
   }
 
   async get<Body>(path: string): Promise<Body> {
@@ -130,6 +140,13 @@ export class RestClient {
     await this.send('DELETE', route`/v1/attachments/${id}`).catch((error: unknown) => {
       if (!hasCode(error, 'not-found')) throw error;
     });
+  }
+
+  async #read(response: IncomingMessage): Promise<unknown> {
+    const content = await text(response).catch((cause: unknown) => {
+      throw new RouterUnreachableError(this.where, cause);
+    });
+    return response.headers['content-type']?.includes('json') ? JSON.parse(content) : content;
   }
 
   async #open(options: RequestOptions, headers: Record<string, string>, payload?: string): Promise<IncomingMessage> {

@@ -2,6 +2,7 @@ import type { Static, TSchema } from 'typebox';
 import { invalidField, quote } from './errors.js';
 import { isMapping } from './mapping.js';
 import { childOf, fits, NOTATIONS, type SchemaNode } from './schema-node.js';
+import { forEachInSlices } from './slices.js';
 import { suggestKey } from './spelling.js';
 
 function expectation(node: SchemaNode): string {
@@ -59,6 +60,23 @@ function refuse(node: SchemaNode, value: unknown, path: string[], whole: string)
 export function validate<Schema extends TSchema>(schema: Schema, value: unknown, whole = 'body'): Static<Schema> {
   if (!fits(schema, value)) refuse(schema, value, [], whole);
   return value as Static<Schema>;
+}
+
+/** `validate`, for a mapping whose lists may be long. */
+export async function validateInSlices(schema: TSchema, value: unknown): Promise<void> {
+  const node = schema as SchemaNode;
+  const lists = Object.entries(isMapping(value) ? value : {}).flatMap(([key, items]) => {
+    const list = childOf(node, key);
+    const isInBounds = Array.isArray(items) && items.length <= (list?.maxItems ?? Infinity);
+    return list?.items && isInBounds ? [{ key, items: items as unknown[], itemNode: list.items }] : [];
+  });
+  validate(schema, isMapping(value) ? { ...value, ...Object.fromEntries(lists.map(({ key }) => [key, []])) } : value);
+  for (const { key, items, itemNode } of lists) {
+    await forEachInSlices(
+      items,
+      (item, index) => fits(itemNode, item) || refuse(itemNode, item, [key, `${index}`], key),
+    );
+  }
 }
 
 /** Other text comes back as it is, for `validate` to refuse. */

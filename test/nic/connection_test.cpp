@@ -164,4 +164,45 @@ TEST_CASE("an SRQ's slot comes back with its completion, which has the program's
     }
 }
 
+TEST_CASE("weights share a device that serves its requests in order of arrival") {
+    constexpr uint32_t kBytes = 256 << 10;
+    constexpr Nanoseconds kStep = 32 * kMicrosecond;
+    constexpr int kStepsPerRequest = 8; // 1 GB/s
+    struct Sender final : Waiter {
+        Sender(const std::shared_ptr<qos::Network> &network, TenantId tenant) : rig(false, 0, network, tenant) {}
+        void on_room() override {}
+        Rig rig;
+        uint32_t out = 0;
+        double done = 0;
+    };
+    for (const uint32_t weight : {1U, 4U, 9U}) {
+        const auto network = std::make_shared<qos::Network>();
+        network->set_policy(2, {{}, weight}, 0);
+        Sender light(network, 1);
+        Sender heavy(network, 2);
+        std::deque<std::pair<Sender *, uint64_t>> device;
+        constexpr int kSteps = 80'000;
+        for (int step = 0; step < kSteps; ++step) {
+            for (Sender *sender : {&light, &heavy}) {
+                sender->rig.wait(kStep);
+                for (; sender->out < kDepth && !sender->waiting.linked() && sender->rig.offer_write(kBytes, *sender);
+                     ++sender->out) {
+                    device.emplace_back(sender, sender->rig.sends.back().wr_id);
+                }
+            }
+            if (step % kStepsPerRequest == 0 && !device.empty()) {
+                const auto [sender, wr_id] = device.front();
+                device.pop_front();
+                sender->rig.complete(wr_id);
+                sender->rig.read();
+                --sender->out;
+                sender->done += step >= kSteps / 2 ? 1 : 0;
+            }
+        }
+        const double total = light.done + heavy.done;
+        CHECK(light.done / total * (weight + 1) == doctest::Approx(1).epsilon(0.05).scale(0));
+        CHECK(total * kStepsPerRequest >= 0.95 * kSteps / 2);
+    }
+}
+
 } // namespace verbway::nic

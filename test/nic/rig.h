@@ -16,7 +16,9 @@ inline constexpr uint32_t kRegionBytes = 8 << 20;
 
 class Rig final : public Loop {
 public:
-    explicit Rig(bool reorders = false, uint32_t srq = 0) {
+    explicit Rig(bool reorders = false, uint32_t srq = 0,
+                 std::shared_ptr<qos::Network> network = std::make_shared<qos::Network>(), TenantId tenant_id = 1)
+        : network_(std::move(network)), tenant(*this, tenant_id, scheduler) {
         current_ = this;
         context_.ops.post_send = post_send;
         context_.ops.post_recv = post_receive<ibv_qp>;
@@ -46,6 +48,19 @@ public:
         packet.message_bytes = sge.length;
         take(VW_LANE_REQUESTS, packet, sge);
     }
+    // False if the engine holds it back.
+    bool offer_write(uint32_t bytes, Waiter &waiter) {
+        current_ = this;
+        vw_packet packet{};
+        packet.type = VW_WRITE;
+        packet.flags = VW_BY_REFERENCE;
+        packet.psn = psn_;
+        packet.message_bytes = bytes;
+        const bool is_taken = take(VW_LANE_REQUESTS, packet, {kBase, bytes, kKey}, &waiter) == Taken::kDone;
+        psn_ += is_taken ? 1 : 0;
+        submit();
+        return is_taken;
+    }
     void receive(uint64_t id, uint32_t srq = 0) {
         vw_packet packet{};
         packet.type = VW_POST_RECEIVE;
@@ -66,6 +81,7 @@ public:
 
     // The device's side.
     void complete(uint64_t wr_id, ibv_wc_status status = IBV_WC_SUCCESS) {
+        current_ = this;
         ibv_wc &completion = completions_.emplace_back();
         completion.wr_id = wr_id;
         completion.status = status;
@@ -89,11 +105,11 @@ private:
         void *start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         return {static_cast<uint8_t *>(start), [bytes](uint8_t *dying) { munmap(dying, bytes); }};
     }
-    void take(vw_lane lane, vw_packet packet, vw_sge sge) {
+    Taken take(vw_lane lane, vw_packet packet, vw_sge sge, Waiter *waiter = nullptr) {
         qos::Usage usage;
         packet.source_qpn = kQpn;
         packet.payload_bytes = sizeof(sge);
-        offload.take(lane, packet, reinterpret_cast<const uint8_t *>(&sge), usage, nullptr);
+        return offload.take(lane, packet, reinterpret_cast<const uint8_t *>(&sge), usage, waiter);
     }
     static int post_send(ibv_qp * /*qp*/, ibv_send_wr *wr, ibv_send_wr ** /*refused*/) {
         for (; wr != nullptr; wr = wr->next) {
@@ -124,13 +140,14 @@ private:
     ibv_qp qp_{};
     ibv_srq srq_{};
     std::vector<ibv_wc> completions_;
+    std::shared_ptr<qos::Network> network_;
 
 public:
     qos::Scheduler scheduler;
-    Tenant tenant{*this, 1, scheduler};
+    Tenant tenant;
     Endpoint endpoint{*this, tenant, 1, nullptr};
     Client client{*this, active_, behind_, endpoint, 1, true, {memory_, {}}};
-    Offload offload{*this, scheduler, client};
+    Offload offload{*this, scheduler, *network_, client};
     std::vector<ibv_send_wr> sends; // what the provider was handed
     std::vector<uint64_t> receives;
     unsigned reports = 0;

@@ -30,7 +30,8 @@ const STATE: SavedState = {
 const exported = (host: Host) => exportState(host.registry, host);
 
 async function imported(host: Host, state: Partial<SavedState> = STATE, replace = false) {
-  const checked = new StateImport(host.registry, host, { ...STATE, tenants: [], endpoints: [], ...state }, replace);
+  const checked = new StateImport(host.registry, host, replace);
+  await checked.check({ ...STATE, tenants: [], endpoints: [], ...state });
   await checked.apply();
   return checked.outcomes.map(({ outcome }) => outcome);
 }
@@ -43,7 +44,7 @@ describe('an import', () => {
     expect(await imported(host)).toEqual(Array(5).fill('unchanged'));
     const respelt = { ...STATE.tenants[1], quota: { sharedBytes: '4KiB' } };
     expect(await imported(host, { tenants: [respelt] })).toEqual(['unchanged']);
-    expect(exported(host)).toEqual(STATE);
+    expect(await exported(host)).toEqual(STATE);
   });
 
   it.runIf(needs('etcd'))('moves a host from files to etcd, and gives another host ids of its own', async () => {
@@ -53,7 +54,7 @@ describe('an import', () => {
     await onFiles.stop();
     const moved = await startRegistry(onFiles.directory, etcdStore(etcd));
     // Even an export that is made too late is whole.
-    expect(await imported(moved, exported(moved))).toEqual(['created', 'created', ...Array(3).fill('unchanged')]);
+    expect(await imported(moved, await exported(moved))).toEqual(['created', 'created', ...Array(3).fill('unchanged')]);
     expect(moved.registry.endpoints()).toEqual(onFiles.registry.endpoints());
 
     const other = await startRegistry(undefined, etcdStore(etcd), 'there');
@@ -63,7 +64,7 @@ describe('an import', () => {
     await imported(other);
     expect(await imported(other)).toEqual(Array(5).fill('unchanged'));
     const ownId = expect.not.stringMatching(/^ep-00000000000/);
-    expect(exported(other).endpoints).toEqual(STATE.endpoints.map((endpoint) => ({ ...endpoint, id: ownId })));
+    expect((await exported(other)).endpoints).toEqual(STATE.endpoints.map((endpoint) => ({ ...endpoint, id: ownId })));
   });
 
   const fresh = { name: 'fresh', tenant: 'web', addresses: ['10.0.0.6'] };
@@ -93,7 +94,7 @@ describe('an import', () => {
     await host.registry.createAttachment({ endpointId: 'db' });
     const state = { tenants: [{ name: 'new' }, ...tenants], endpoints: [fresh, ...endpoints] } as SavedState;
     await expect(imported(host, state, replace)).rejects.toThrow(message);
-    expect(exported(host)).toEqual(STATE);
+    expect(await exported(host)).toEqual(STATE);
   });
 
   it('with --replace overwrites what differs, and keeps what the file does not name', async () => {
@@ -101,7 +102,7 @@ describe('an import', () => {
     await imported(host);
     const [tenant, endpoint] = [{ name: 'web' }, { ...STATE.endpoints[0], labels: {}, qos: { messageRate: 1 } }];
     expect(await imported(host, { tenants: [tenant], endpoints: [endpoint] }, true)).toEqual(['changed', 'changed']);
-    expect(exported(host)).toEqual({
+    expect(await exported(host)).toEqual({
       ...STATE,
       tenants: [STATE.tenants[0], tenant],
       endpoints: [endpoint, ...STATE.endpoints.slice(1)],
@@ -112,7 +113,7 @@ describe('an import', () => {
 it('an export gives an invalid tenant as it is stored, not what stands in for it', async () => {
   const host = await startRegistry();
   await host.store.putTenant('a', { qos: { rateLimit: '10G' } });
-  expect(exported(host).tenants).toEqual([{ name: 'a', qos: { rateLimit: '10G' } }]);
+  expect((await exported(host)).tenants).toEqual([{ name: 'a', qos: { rateLimit: '10G' } }]);
 });
 
 describe('the file', () => {

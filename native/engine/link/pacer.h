@@ -19,11 +19,14 @@ public:
         const size_t allowed = share_.allowance(now());
         const bool is_cut = allowed < head.size() + body.size();
         if (is_cut) {
-            loop_.defer_until(*this, share_.retry_at());
             head = head.first(std::min(head.size(), allowed));
             body = body.first(allowed - head.size());
         }
         const size_t taken = allowed == 0 ? 0 : stream.write(head, body, more && !is_cut);
+        // A stream that is full says itself when it has room.
+        if (is_cut && taken == allowed) {
+            loop_.defer_until(*this, share_.retry_at());
+        }
         sent(taken);
         return taken;
     }

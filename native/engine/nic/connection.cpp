@@ -24,10 +24,11 @@ ibv_wr_opcode opcode_of(const vw_packet &packet) {
 
 } // namespace
 
-Connection::Connection(Loop &loop, const qos::Scheduler &scheduler, Client &client, const ConnectionSpec &spec, Qp real,
-                       Poller &completions, SharedQueue *shared, uint32_t &incarnations)
+Connection::Connection(Loop &loop, const qos::Scheduler &scheduler, DeviceShare &share, Client &client,
+                       const ConnectionSpec &spec, Qp real, Poller &completions, SharedQueue *shared,
+                       uint32_t &incarnations)
     : poller(completions), loop_(loop), scheduler_(scheduler), client_(client), spec_(spec), real_(std::move(real)),
-      shared_(shared), incarnations_(incarnations), incarnation_(++incarnations), sends_(spec.real_send_depth),
+      shared_(shared), incarnations_(incarnations), incarnation_(++incarnations), sends_(spec.real_send_depth, share),
       order_(loop, client.port) {
     poller.sinks[spec_.qpn] = this;
     if (shared_ != nullptr) {

@@ -36,8 +36,8 @@ struct Batch {
 
 class Connection final : public CompletionSink {
 public:
-    Connection(Loop &loop, const qos::Scheduler &scheduler, Client &client, const ConnectionSpec &spec, Qp real,
-               Poller &poller, SharedQueue *shared, uint32_t &incarnations);
+    Connection(Loop &loop, const qos::Scheduler &scheduler, DeviceShare &share, Client &client,
+               const ConnectionSpec &spec, Qp real, Poller &poller, SharedQueue *shared, uint32_t &incarnations);
     Connection(const Connection &) = delete;
     Connection &operator=(const Connection &) = delete;
     ~Connection();

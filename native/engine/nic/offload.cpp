@@ -24,7 +24,7 @@ void Offload::add_connection(const ConnectionSpec &spec, const Qp &real, const C
         throw Refusal(EINVAL, "the queue pair's number is in use, or its shared receive queue is unknown");
     }
     Poller &poller = pollers_.try_emplace(cq.get(), loop_, client_.port, cq).first->second;
-    connections_.try_emplace(spec.qpn, loop_, scheduler_, client_, spec, real, poller,
+    connections_.try_emplace(spec.qpn, loop_, scheduler_, share_, client_, spec, real, poller,
                              spec.srq == 0 ? nullptr : &shared->second, incarnations_);
 }
 
@@ -51,7 +51,7 @@ bool Offload::post_shared(const vw_packet &packet, const uint8_t *payload) {
     return place != shared_queues_.end();
 }
 
-Taken Offload::take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter * /*waiter*/) {
+Taken Offload::take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter *waiter) {
     const bool is_receive = lane == VW_LANE_ANSWERS && packet.type == VW_POST_RECEIVE;
     auto place = connections_.find(packet.source_qpn);
     Connection *connection =
@@ -64,6 +64,9 @@ Taken Offload::take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos
         connection->report(describe_failure(packet.code));
     } else if (connection != nullptr && lane == VW_LANE_REQUESTS && vw_is_request(packet.type) &&
                packet.type != VW_DATAGRAM) {
+        if (!share_.admits(waiter)) {
+            return Taken::kWait;
+        }
         if (batched_ != connection || batch_.count == Batch::kRequests) {
             finish(lane);
         }
@@ -78,6 +81,7 @@ void Offload::finish(vw_lane lane) {
         // No receive is overtaken by the send that invites its message.
         client_.port.flush_answers();
         batched_->submit(batch_);
+        share_.report();
     }
 }
 

@@ -8,15 +8,14 @@ namespace verbway::nic {
 
 class Offload final : public PacketSink {
 public:
-    Offload(Loop &loop, const qos::Scheduler &scheduler, Client &client)
-        : loop_(loop), scheduler_(scheduler), client_(client) {}
+    Offload(Loop &loop, const qos::Scheduler &scheduler, qos::Network &network, Client &client)
+        : loop_(loop), scheduler_(scheduler), client_(client), share_(loop, network, client.endpoint.tenant.id) {}
 
     void add_shared_queue(const SrqSpec &spec, const Srq &real);
     void remove_shared_queue(uint32_t id);
     void add_connection(const ConnectionSpec &spec, const Qp &real, const Cq &cq);
     void remove_connection(uint32_t qpn);
     Connection &connection(uint32_t qpn);
-    [[nodiscard]] size_t size() const { return connections_.size(); }
 
     Taken take(vw_lane lane, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter *waiter) override;
     void finish(vw_lane lane) override;
@@ -27,6 +26,7 @@ private:
     Loop &loop_;
     const qos::Scheduler &scheduler_;
     Client &client_;
+    DeviceShare share_;
     uint32_t incarnations_ = 0;
     Batch batch_;
     Connection *batched_ = nullptr; // whose it is

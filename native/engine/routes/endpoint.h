@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "engine/base/carrier.h"
 #include "engine/qos/meter.h"
 #include "engine/qos/scheduler.h"
+#include "engine/routes/tap.h"
 
 namespace verbway {
 
@@ -84,6 +86,7 @@ struct Endpoint {
     const EndpointKey key;
     qos::Endpoint share;
     EndpointSettings settings;
+    std::unique_ptr<Tap> tap;
     vw_counters counters{};                                // the switch's own, and what its libraries have reported
     std::optional<std::vector<EndpointKey>> group_senders; // sorted; without it, the whole tenant
     DelayLine delayed;

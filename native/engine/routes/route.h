@@ -28,6 +28,8 @@ struct RouteSpec {
     uint32_t receive_psn = 0;
     vw_xrc_role xrc = VW_NOT_XRC; // with the type RC
     vw_leg leg{};
+    Gid own_gid{}; // these two: for a capture
+    Gid peer_gid{};
 };
 
 struct Client;

@@ -17,8 +17,6 @@ constexpr uint32_t kBusyAgainDatagrams = 256;
 constexpr size_t kMostDatagramPeers = 256;
 // Far above what an honest requester has out. Colluding ends cannot save up more for a burst.
 constexpr uint32_t kMostResponseBytes = 16U << 20;
-// A packet that moves no more than this passes those that wait for a link's window.
-constexpr uint32_t kSmallBytes = VW_MTU_BYTES + sizeof(vw_envelope);
 // An acknowledgement or a response, a refusal, and the word to go on after it.
 constexpr uint32_t kAnswersPerRequest = 3;
 // For all the requests that a port's rings can hold, or hold the answers to.
@@ -155,13 +153,18 @@ bool Switch::send_datagram(Route &from, const Address &address, vw_packet packet
     if (is_group(address.envelope.destination_gid) != is_for_group(packet)) {
         ++endpoint.counters.datagrams_dropped;
     } else if (!is_for_group(packet)) {
-        return send_to(address.to, waiter);
+        if (!send_to(address.to, waiter)) {
+            return false;
+        }
     } else if (auto group = endpoint.tenant.groups.find(group_of(payload.data()));
                group != endpoint.tenant.groups.end()) {
         send_to({}, nullptr);
         for (const LinkId id : group->second.links) {
             send_to({0, id}, nullptr);
         }
+    }
+    if (endpoint.tap) {
+        tap_datagram(*endpoint.tap, packet, payload.data());
     }
     return true;
 }
@@ -197,6 +200,7 @@ bool Switch::forward(Tenant &from, const Destination &to, const Parcel &parcel) 
     if (Carrier *carrier = to.endpoint != 0 || is_for_group(packet) ? carrier_to(to) : nullptr) {
         return carry(*carrier, parcel);
     }
+    witness(parcel, nullptr);
     lose(parcel.frame, kThisHost, to.link);
     return true;
 }
@@ -218,9 +222,9 @@ bool Switch::carry(Carrier &carrier, const Parcel &parcel) {
         return true;
     }
     Exit &exit = carrier.exit_for(packet);
-    const bool is_small = (is_read ? packet.message_bytes : packet.payload_bytes) <= kSmallBytes;
-    const Admission admission = exit.admit(packet, parcel.waiter, is_small || (is_request && hold->has_turn));
+    const Admission admission = exit.admit(packet, parcel.waiter, is_request && hold->has_turn);
     if (admission == Admission::kGo) {
+        witness(parcel, nullptr);
         carrier.send(parcel.frame, parcel.payload);
         if (is_request) {
             hold->has_turn = false;
@@ -301,6 +305,7 @@ bool Switch::arrive(Tenant &tenant, LinkId link, const Parcel &parcel) {
 bool Switch::deliver(Route *to, LinkId link, const Parcel &parcel) {
     const vw_packet &packet = parcel.frame.packet;
     if (to == nullptr || !hears(*to, parcel.frame, link)) {
+        witness(parcel, nullptr);
         if (vw_is_request(packet.type)) {
             lose(parcel.frame, link, kThisHost);
         }
@@ -320,6 +325,7 @@ bool Switch::deliver(Route *to, LinkId link, const Parcel &parcel) {
 bool Switch::deliver_request(Route &to, const Parcel &parcel) {
     vw_packet request = parcel.frame.packet;
     if (uint8_t *bytes = nullptr; to.serving && mapped::find_target(to, request, bytes)) {
+        witness(parcel, &to);
         return serve_mapped(to, parcel, bytes);
     }
     Port &port = to.client.port;
@@ -334,6 +340,7 @@ bool Switch::deliver_request(Route &to, const Parcel &parcel) {
         }
         return admission == Admission::kRefuse;
     }
+    witness(parcel, &to);
     const void *result = to.serving ? mapped::stamp(*to.serving, request) : nullptr;
     request.epoch = to.spec.epoch;
     request.code = result == nullptr && to.spec.to.link != kThisHost ? uint8_t{VW_FROM_LINK} : request.code;
@@ -390,12 +397,14 @@ bool Switch::serve_mapped(Route &to, const Parcel &parcel, uint8_t *bytes) {
 bool Switch::deliver_answer(Route &to, const Parcel &parcel) {
     vw_packet answer = parcel.frame.packet;
     if (answer.type != VW_RESPONSE) {
+        witness(parcel, &to);
         to.owed.distance_bytes = answer.type == VW_ACK ? answer.offset : to.owed.distance_bytes;
         tell(to, answer.type, answer.code, answer.psn, answer.immediate);
         return true;
     }
     const Admission admission = to.client.port.admit(answer, parcel.waiter);
     if (admission == Admission::kGo) {
+        witness(parcel, &to);
         answer.epoch = to.spec.epoch;
         to.client.port.write(answer, parcel.payload);
     } else if (admission == Admission::kRefuse) {
@@ -417,6 +426,9 @@ bool Switch::deliver_datagram(Route &to, const Parcel &parcel) {
     }
     if (parcel.from != nullptr && !is_for_group(datagram)) {
         count_busy(*parcel.from, to, datagram.offset);
+    }
+    if (endpoint.tap && parcel.frame.source != endpoint.key) {
+        tap_datagram(*endpoint.tap, datagram, parcel.payload);
     }
     meter.take(datagram.message_bytes);
     datagram.destination_qpn = to.spec.qpn;

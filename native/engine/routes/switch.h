@@ -101,6 +101,15 @@ private:
     bool deliver_answer(Route &to, const Parcel &parcel);
     bool deliver_datagram(Route &to, const Parcel &parcel);
     bool serve_mapped(Route &to, const Parcel &parcel, uint8_t *bytes);
+    // For a packet that is leaving the switch: to the route `to`, or else by a carrier or into the void.
+    void witness(const Parcel &parcel, const Route *to) {
+        if ((to != nullptr && to->client.endpoint.tap) || (parcel.from != nullptr && parcel.from->client.endpoint.tap))
+            [[unlikely]] {
+            tap_connected(parcel, to);
+        }
+    }
+    [[gnu::noinline]] void tap_connected(const Parcel &parcel, const Route *to);
+    [[gnu::noinline]] void tap_datagram(Tap &tap, const vw_packet &packet, const uint8_t *enveloped);
     void lose(const Frame &frame, LinkId back, LinkId onward);
     void notify(const Destination &to, const Frame &notice);
     void count_busy(Route &from, const Route &to, uint32_t address_handle);

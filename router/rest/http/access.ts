@@ -15,6 +15,8 @@ declare module 'fastify' {
     access?: Access;
     /** It is called often, and changes nothing that lasts. */
     unlogged?: boolean;
+    /** It stays out of the log. */
+    hasLongBody?: boolean;
   }
   interface FastifyRequest {
     /** Not set on public routes. */
@@ -32,6 +34,10 @@ export function bearerOf(tokens: TokenFile): Authenticator {
     if (!token) throw new VerbwayError('unauthenticated', 'send a token as "Authorization: Bearer TOKEN"');
     const caller = await tokens.callerOf(token);
     if (!caller) throw new VerbwayError('unauthenticated', "this token is not in the router's token file");
+    // A leap second fits the format and parses as NaN.
+    if (caller.expires !== undefined && !(Date.now() < Date.parse(caller.expires))) {
+      throw new VerbwayError('unauthenticated', `token ${caller.name} expired at ${caller.expires}`);
+    }
     return caller;
   };
 }

@@ -12,10 +12,14 @@ import type { TSchema } from 'typebox';
 import { invalidField, messageOf, quote, VerbwayError } from '../../../src/common/errors.js';
 import { LIMITS } from '../../../src/common/limits.js';
 import { validate } from '../../../src/common/validate.js';
+import type { Captures } from '../../capture/captures.js';
 import type { ObservedParts } from '../../monitoring/parts.js';
 import type { TrafficMeter } from '../../monitoring/traffic.js';
-import { type Authenticator, authorize, onlyReads } from './access.js';
+import type { Views } from '../../monitoring/views.js';
+import { type Authenticator, authorize } from './access.js';
+import { logCalls } from './call-log.js';
 import type { GrantTable } from './grant-table.js';
+import { serialize } from './json.js';
 import { explainError, sendProblem } from './problems.js';
 
 export type App = FastifyInstance<
@@ -28,6 +32,8 @@ export type App = FastifyInstance<
 
 export interface RestParts extends ObservedParts {
   meter: TrafficMeter;
+  views: Views;
+  captures: Pick<Captures, 'start' | 'stop'>;
   grants: GrantTable;
 }
 
@@ -35,19 +41,26 @@ const REQUEST_TIMEOUT_MS = 30_000;
 
 type Compilers = NonNullable<FastifyServerOptions['schemaController']>['compilersFactory'];
 
+export function validatorOf(
+  schema: unknown,
+  httpPart = 'body',
+): (value: unknown) => { value?: unknown; error?: Error } {
+  return (value) => {
+    try {
+      return { value: validate(schema as TSchema, value, httpPart) };
+    } catch (error) {
+      return { error: error as Error };
+    }
+  };
+}
+
 /** Fastify's own validator coerces types and drops unknown keys, and its compilers slow the router's start. */
 const COMPILERS = {
   buildValidator:
     () =>
     ({ schema, httpPart }: { schema: TSchema; httpPart: string }) =>
-    (value: unknown): { value: unknown } | { error: unknown } => {
-      try {
-        return { value: validate(schema, value, httpPart) };
-      } catch (error) {
-        return { error };
-      }
-    },
-  buildSerializer: () => () => JSON.stringify,
+      validatorOf(schema, httpPart),
+  buildSerializer: () => () => serialize,
 } as unknown as Compilers;
 
 async function parseJson(_request: unknown, body: Buffer): Promise<unknown> {
@@ -65,7 +78,11 @@ async function parseMergePatch(request: FastifyRequest, body: Buffer): Promise<u
 }
 
 /** A server with validation, access control, problem documents and the log of changes, but no routes. */
-export function createApp({ log }: RestParts, authenticate: Authenticator, options: FastifyServerOptions = {}): App {
+export function createApp(
+  { log, registry }: RestParts,
+  authenticate: Authenticator,
+  options: FastifyServerOptions = {},
+): App {
   const app = Fastify({
     bodyLimit: LIMITS.requestBytes,
     requestTimeout: REQUEST_TIMEOUT_MS,
@@ -88,15 +105,7 @@ export function createApp({ log }: RestParts, authenticate: Authenticator, optio
     authorize(request);
   });
 
-  app.addHook('onSend', async (request, reply) => {
-    if (onlyReads(request) || request.routeOptions.config.unlogged || reply.statusCode >= 300) return;
-    // An attachment's id names a directory that other users must not find, so it stays out of the log.
-    const path = request.routeOptions.config.access === 'owner' ? request.routeOptions.url : request.url;
-    log.info(
-      { by: request.caller.name, from: request.ip, method: request.method, path, body: request.body },
-      'changed',
-    );
-  });
+  logCalls(app as unknown as FastifyInstance, registry, log);
 
   app.setNotFoundHandler(async ({ method, url }) => {
     throw new VerbwayError('not-found', `there is no route ${method} ${quote(url)}: /openapi.json lists them`);

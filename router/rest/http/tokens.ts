@@ -14,6 +14,8 @@ export interface Caller {
   role: 'owner' | 'admin' | 'viewer';
   /** The only tenant that a viewer may see. */
   tenant?: string;
+  /** A date, or a time with its zone. */
+  expires?: string;
 }
 
 /** RFC 6750's token syntax. */
@@ -23,6 +25,11 @@ const Grant = Strict({
   name: Type.String({ minLength: 1, maxLength: 63 }),
   role: Type.Enum(['admin', 'viewer']),
   tenant: Type.Optional(Name),
+  expires: Type.Optional(
+    Type.Union([Type.String({ format: 'date' }), Type.String({ format: 'date-time' })], {
+      'x-expected': 'a date such as 2030-06-01, or a time with its zone such as 2030-06-01T18:00:00Z',
+    }),
+  ),
 });
 
 /** Tokens are looked up by digest, so the time that a lookup takes says nothing about them. */

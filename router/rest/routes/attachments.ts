@@ -1,5 +1,7 @@
+import type { Socket } from 'node:net';
 import { Type } from 'typebox';
 import { VerbwayError } from '../../../src/common/errors.js';
+import { Groups } from '../../../src/common/groups.js';
 import { LIMITS } from '../../../src/common/limits.js';
 import { PodIdentity } from '../../../src/common/pod-identity.js';
 import { AttachmentRequest, AttachmentView, Binding, InterfaceAddress, Strict } from '../../../src/common/schemas.js';
@@ -10,6 +12,10 @@ const params = Strict({ id: Type.String({ maxLength: 64 }) });
 const config = { access: 'owner' } as const;
 
 export function addAttachmentRoutes(app: App, { registry, control }: RestParts): void {
+  const holders = new Groups<string, Socket>();
+  registry.on('attachment-removed', ({ id }) => {
+    for (const socket of holders.of(id)) socket.destroy();
+  });
   const endpointOf = (id: string): Endpoint => {
     const { endpoint } = registry.requireAttachment(id);
     if (!endpoint) throw new VerbwayError('conflict', 'the attachment is still pending');
@@ -122,16 +128,13 @@ export function addAttachmentRoutes(app: App, { registry, control }: RestParts):
       const { id } = request.params;
       const letGo = registry.holdAttachment(id);
       const { socket } = request.raw;
-      const endWithAttachment = (removed: { id: string }): void => {
-        if (removed.id === id) socket.destroy();
-      };
       const onClose = (): void => {
-        registry.off('attachment-removed', endWithAttachment);
+        holders.delete(id, socket);
         letGo();
       };
       void reply.hijack();
       if (socket.destroyed) return onClose();
-      registry.on('attachment-removed', endWithAttachment);
+      holders.add(id, socket);
       socket.once('close', onClose);
       reply.raw.writeHead(200, { 'content-type': 'text/plain' }).flushHeaders();
     },

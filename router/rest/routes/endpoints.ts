@@ -4,6 +4,7 @@ import { Type } from 'typebox';
 import { mergePatch, PatchOf } from '../../../src/common/merge-patch.js';
 import { QpView, RefusalView } from '../../../src/common/report-schemas.js';
 import { EndpointQos, EndpointSpec, EndpointView, Name, Strict } from '../../../src/common/schemas.js';
+import { mapInSlices } from '../../../src/common/slices.js';
 import { validate } from '../../../src/common/validate.js';
 import type { Endpoint } from '../../registry/registry.js';
 import { maySee, visibleEndpoint } from '../http/access.js';
@@ -27,7 +28,7 @@ function tagged(reply: FastifyReply, endpoint: Endpoint): Endpoint {
   return endpoint;
 }
 
-export function addEndpointRoutes(app: App, { registry, control }: RestParts): void {
+export function addEndpointRoutes(app: App, { registry, control, views }: RestParts): void {
   async function writeQos(
     request: FastifyRequest & { params: { id: string } },
     reply: FastifyReply,
@@ -51,10 +52,7 @@ export function addEndpointRoutes(app: App, { registry, control }: RestParts): v
         response: { 200: Type.Array(EndpointView) },
       },
     },
-    async (request) =>
-      registry
-        .endpoints()
-        .filter(({ tenant }) => maySee(request, tenant) && (request.query.tenant ?? tenant) === tenant),
+    async (request) => registry.endpoints(request.query.tenant).filter(({ tenant }) => maySee(request, tenant)),
   );
 
   app.post(
@@ -139,7 +137,7 @@ export function addEndpointRoutes(app: App, { registry, control }: RestParts): v
   app.get(
     '/v1/endpoints/:id/qps',
     { config, schema: { summary: "List an endpoint's queue pairs", params, response: { 200: Type.Array(QpView) } } },
-    async (request) => control.qps(visibleEndpoint(request, registry).id),
+    async (request) => mapInSlices(control.qps(visibleEndpoint(request, registry).id), (qp) => qp),
   );
 
   app.get(
@@ -148,6 +146,11 @@ export function addEndpointRoutes(app: App, { registry, control }: RestParts): v
       config,
       schema: { summary: 'The latest refusals, newest first', params, response: { 200: Type.Array(RefusalView) } },
     },
-    async (request) => control.refusals(visibleEndpoint(request, registry).id),
+    async (request) => {
+      const { id } = request.params;
+      const wanted = { endpoint: id, tenant: request.caller.tenant };
+      const [ended] = registry.findEndpoint(id) ? [] : (await views.failures.local(wanted)).endpoints;
+      return ended?.refusals ?? control.refusals(visibleEndpoint(request, registry).id);
+    },
   );
 }

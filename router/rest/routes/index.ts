@@ -1,5 +1,7 @@
 import type { App, RestParts } from '../http/app.js';
 import { addAttachmentRoutes } from './attachments.js';
+import { addCaptureRoutes } from './capture.js';
+import { addClusterRoutes } from './cluster.js';
 import { addEndpointRoutes } from './endpoints.js';
 import { addFaultRoutes } from './faults.js';
 import { addGrantRoutes } from './grants.js';
@@ -11,6 +13,8 @@ export function addRoutes(app: App, parts: RestParts): App {
   addRouterRoutes(app, parts);
   addTenantRoutes(app, parts);
   addEndpointRoutes(app, parts);
+  addClusterRoutes(app, parts);
+  addCaptureRoutes(app, parts);
   addStateRoutes(app, parts);
   addFaultRoutes(app, parts);
   addAttachmentRoutes(app, parts);

@@ -1,12 +1,14 @@
+import { Readable } from 'node:stream';
 import { Type } from 'typebox';
 import { VerbwayError } from '../../../src/common/errors.js';
 import { DrainView, Finding, HostView, StatusView, TrafficView } from '../../../src/common/report-schemas.js';
 import { Strict } from '../../../src/common/schemas.js';
-import { checkEndpoint, checkRouter } from '../../monitoring/checks.js';
+import { inPieces } from '../../../src/common/slices.js';
+import { checkEndpoint, checkRouter, checkTenant } from '../../monitoring/checks.js';
 import { checkReachability } from '../../monitoring/reachability.js';
 import { askAllHosts, statusWithPeers } from '../../monitoring/status.js';
 import { checkStoredState } from '../../monitoring/stored-state.js';
-import { maySee, visibleEndpoint } from '../http/access.js';
+import { visibleEndpoint } from '../http/access.js';
 import type { App, RestParts } from '../http/app.js';
 import { EndpointParams } from './endpoints.js';
 
@@ -37,7 +39,8 @@ function addReports(app: App, parts: RestParts): void {
 
   app.get('/metrics', { config, schema: { summary: 'Prometheus metrics' } }, async (request, reply) => {
     const { renderMetrics } = await import('../../monitoring/metrics.js');
-    return reply.type(PROMETHEUS_TEXT).send(await renderMetrics(parts, meter, request.caller.tenant));
+    const page = await renderMetrics(parts, meter, request.caller.tenant);
+    return reply.type(PROMETHEUS_TEXT).send(Readable.from(inPieces(page), { objectMode: false }));
   });
 
   app.get('/v1/status', { schema: { summary: 'This router', response: { 200: StatusView } } }, () =>
@@ -51,28 +54,23 @@ function addReports(app: App, parts: RestParts): void {
   app.get(
     '/v1/traffic',
     { config, schema: { summary: 'Running totals and connections on this host', response: { 200: TrafficView } } },
-    async (request) => {
-      const totals = await meter.totals();
-      const endpoints = totals.endpoints.filter(({ tenant }) => maySee(request, tenant));
-      const visible = new Set(endpoints.map(({ id }) => id));
-      return {
-        uptimeSeconds: totals.uptimeSeconds,
-        threads: request.caller.tenant === undefined ? totals.threads : [],
-        tenants: totals.tenants.filter(({ name }) => maySee(request, name)),
-        endpoints,
-        connections: meter.connections().filter(({ endpoint }) => visible.has(endpoint)),
-      };
-    },
+    ({ caller }) => meter.view(caller.tenant),
   );
 }
 
 function addChecks(app: App, parts: RestParts): void {
   const response = { 200: Findings };
 
-  app.get('/v1/checks', { schema: { summary: 'Check the router, store, peers and tenants', response } }, async () => [
-    ...(await checkRouter(parts)),
-    ...checkStoredState(parts.registry),
-  ]);
+  const config = { access: 'tenant' } as const;
+
+  app.get(
+    '/v1/checks',
+    { config, schema: { summary: "Check the router, store, peers and tenants, or a token's own tenant", response } },
+    async ({ caller: { tenant } }) =>
+      tenant === undefined
+        ? [...(await checkRouter(parts)), ...checkStoredState(parts.registry)]
+        : checkTenant(parts, tenant),
+  );
 
   app.post(
     '/v1/checks/nic',
@@ -92,20 +90,21 @@ function addChecks(app: App, parts: RestParts): void {
 
   app.get(
     '/v1/endpoints/:id/checks',
-    { schema: { summary: "Check an endpoint's addresses and wiring", params: EndpointParams, response } },
+    { config, schema: { summary: "Check an endpoint's addresses and wiring", params: EndpointParams, response } },
     async (request) => checkEndpoint(parts, visibleEndpoint(request, parts.registry)),
   );
 
   app.get(
     '/v1/reachability',
     {
+      config,
       schema: {
         summary: 'Check whether one endpoint can reach another',
         querystring: Strict({ from: Reference, to: Reference }),
         response,
       },
     },
-    ({ query }) => checkReachability(parts, query.from, query.to),
+    ({ query, caller }) => checkReachability(parts, query.from, query.to, caller.tenant),
   );
 }
 

@@ -2,10 +2,11 @@ import { Type } from 'typebox';
 import { Name, Strict } from '../../../src/common/schemas.js';
 import { SerialQueue } from '../../../src/common/serial-queue.js';
 import { ImportOutcome, MAX_STATE_BYTES, MissingTenantView, SavedState } from '../../../src/common/state-schemas.js';
+import { validateInSlices } from '../../../src/common/validate.js';
 import { exportState } from '../../registry/state-export.js';
 import { StateImport } from '../../registry/state-import.js';
 import { maySee } from '../http/access.js';
-import type { App, RestParts } from '../http/app.js';
+import { type App, type RestParts, validatorOf } from '../http/app.js';
 
 const Switch = Type.Optional(Type.Enum(['true', 'false']));
 
@@ -25,6 +26,9 @@ export function addStateRoutes(app: App, { registry, store, config }: RestParts)
     '/v1/state',
     {
       bodyLimit: MAX_STATE_BYTES,
+      config: { hasLongBody: true },
+      // The handler checks the body, in slices.
+      validatorCompiler: ({ schema, httpPart }) => validatorOf(httpPart === 'body' ? Type.Unknown() : schema, httpPart),
       schema: {
         summary: 'Import tenants and endpoints, after checking all of them',
         querystring: Strict({ dryRun: Switch, replace: Switch }),
@@ -34,8 +38,10 @@ export function addStateRoutes(app: App, { registry, store, config }: RestParts)
     },
     ({ body, query }) =>
       imports.run(async () => {
+        await validateInSlices(SavedState, body);
         await store.refresh();
-        const checked = new StateImport(registry, { store, config }, body, query.replace === 'true');
+        const checked = new StateImport(registry, { store, config }, query.replace === 'true');
+        await checked.check(body);
         if (query.dryRun !== 'true') await checked.apply();
         return checked.outcomes;
       }),

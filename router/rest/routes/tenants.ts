@@ -15,6 +15,7 @@ import {
   TenantView,
 } from '../../../src/common/schemas.js';
 import { SerialQueue } from '../../../src/common/serial-queue.js';
+import { mapInSlices } from '../../../src/common/slices.js';
 import { validate } from '../../../src/common/validate.js';
 import { hostsOfTenant } from '../../monitoring/tenant-hosts.js';
 import type { Tenant } from '../../registry/registry.js';
@@ -108,7 +109,10 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
     async (request) => {
       await refreshFor(request);
       const tenants = registry.tenants.list();
-      return tenants.filter(({ name }) => maySee(request, name)).map(viewOf);
+      return mapInSlices(
+        tenants.filter(({ name }) => maySee(request, name)),
+        viewOf,
+      );
     },
   );
 
@@ -209,7 +213,7 @@ export function addTenantRoutes(app: App, parts: RestParts): void {
     },
     async (request) => {
       const { name } = await readTenant(request);
-      return [...store.addresses()].filter(({ tenant }) => tenant === name).map(addressViewOf);
+      return Array.from(store.addresses(name), addressViewOf);
     },
   );
 

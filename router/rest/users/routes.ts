@@ -87,8 +87,8 @@ export function addUserRoutes(app: App, { registry, control, grants, makeRoomFor
   app.get('/v1/endpoints', { schema: { querystring: Strict({ tenant: Name }) } }, async (request) => {
     const user = userOf(request);
     return registry
-      .endpoints()
-      .filter((endpoint) => endpoint.tenant === request.query.tenant && isOwn(user, endpoint))
+      .endpoints(request.query.tenant)
+      .filter((endpoint) => isOwn(user, endpoint))
       .map((endpoint) => ({ ...endpoint, shareKey: endpoint.shareKey?.slice(keyPrefix(user).length) }));
   });
 
