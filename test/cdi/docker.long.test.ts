@@ -85,6 +85,7 @@ describe.runIf(needs('root', DAEMON, 'containerd', 'runc', 'rping', 'ib_write_bw
     it("keeps a container's cap through a restart, on the default network", async () => {
       await docker('run', '--detach', '--name=held', DEVICE, 'tools', 'busybox', 'sleep', '600').succeeded();
       expect(await docker('exec', 'held', 'ibv_devinfo', '-v').succeeded()).toContain('::ffff:172.17.0.2');
+      expect(await router.cli(['endpoint', 'list']).succeeded()).toMatch(/ held$/m);
       const [{ id }] = await endpoints();
       await router.api('PUT', `/v1/endpoints/${id}/qos`, { messageRate: 500 });
       await docker('restart', '--time=0', 'held').succeeded();

@@ -63,6 +63,14 @@ describe.runIf(needs('root', 'podman', 'runc', 'busybox', 'musl-gcc', 'setcap', 
       await eventually(async () => expect(await endpointsOf('blue')).toEqual([]));
     });
 
+    it("lists an endpoint with its container's name", async () => {
+      const program = podman.start(bare, [device('blue'), '--name=db-7'], sh('echo up; read line'));
+      await program.printed(/up/);
+      expect(await router.cli(['endpoint', 'list']).succeeded()).toMatch(/ db-7$/m);
+      program.write('\n');
+      await program.succeeded();
+    });
+
     it.concurrent('works in a locked-down image with no RDMA libraries, and disturbs no other program', async () => {
       const flags = ['--user=1000', '--cap-drop=all', '--read-only', '--env=LD_LIBRARY_PATH=/mine', '--ip=10.88.9.1'];
       const script = `ibv_devinfo -v; ibstat; cat /sys/class/net/eth0/mtu; echo "$LD_LIBRARY_PATH"; musl-program

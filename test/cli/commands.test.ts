@@ -8,7 +8,8 @@ import { compareReadings } from '../../src/cli/top-view.js';
 import { VERSION } from '../../src/common/version.js';
 import { routerFixture } from '../clients/fixture.js';
 import { connectedPair } from '../clients/raw-device.js';
-import { eventually, VERBWAY } from '../support/index.js';
+import { eventually, Router, VERBWAY } from '../support/index.js';
+import { testScope } from '../support/vitest.js';
 
 const fixture = routerFixture();
 const start = (line: string) => fixture.router.cli(line.split(' '));
@@ -63,6 +64,29 @@ describe('verbway tenant', () => {
     expect((await apply(file, ' --dry-run')).stdout).toContain('tenant fresh created (dry run)');
     expect((await apply(file)).stdout).toBe('tenant fresh created\ntenant same unchanged\ntenant old changed\n');
     expect(await api('GET', '/v1/tenants/old')).toEqual({ name: 'old' });
+  });
+
+  it('shows old and new values in a dry run, and prunes what the file lacks', async () => {
+    const router = await Router.start(testScope());
+    await router.api('PUT', '/v1/tenants/kept', { qos: { rateLimit: '1Gbps', weight: 2 }, peers: ['a'] });
+    await router.api('PUT', '/v1/tenants/idle', { quota: { qps: 5 } });
+    await router.api('PUT', '/v1/tenants/used', {});
+    await router.api('PUT', '/v1/endpoints/db', { tenant: 'used' });
+    const before = await router.api('GET', '/v1/tenants');
+    const prune = (...flags: string[]) => {
+      const program = router.cli(['tenant', 'apply', '-f', '-', '--prune', ...flags]);
+      program.child.stdin?.end('{name: kept, qos: {rateLimit: 2Gbps, weight: 2}, direct: false}');
+      return program.finished();
+    };
+    expect((await prune('--dry-run')).stdout.split('\n')).toEqual([
+      ...['tenant kept changed (dry run)', '  qos.rateLimit: 1Gbps -> 2Gbps', '  peers: ["a"] -> none'],
+      ...['  direct: none -> false', 'tenant idle deleted (dry run)', '  quota.qps: 5 -> none'],
+      ...['tenant used deleted (dry run)', ''],
+    ]);
+    expect((await prune()).stderr).toMatch(/deleting tenant used .*--force/s);
+    expect(await router.api('GET', '/v1/tenants')).toEqual(before);
+    await prune('--force');
+    expect(await router.api('GET', '/v1/tenants')).toMatchObject([{ name: 'kept', qos: { rateLimit: '2Gbps' } }]);
   });
 
   it('applies every file that it is given, or none', async () => {

@@ -64,6 +64,50 @@ describe('REST on TCP with tokens and TLS', () => {
     expect(router.output).not.toContain('0123456789abcdef');
   });
 
+  it('names the endpoint in the log of a change, whatever the caller called it', async () => {
+    const { id } = (await as(ADMIN).send<{ id: string }>('PUT', '/v1/endpoints/passing', { tenant: 'third' })).body;
+    await as(ADMIN).deleteEndpoint('passing');
+    for (const method of ['PUT', 'DELETE'])
+      await router.printed(
+        new RegExp(`"${method}","path":"/v1/endpoints/passing".*"endpoint":"${id}","tenant":"third"`),
+      );
+  });
+
+  it('refuses a token once it has expired, and logs each kind of denial', async () => {
+    testScope().defer(() => writeFileSync(tokenFile, TOKENS));
+    const entry = (name: string, expires: string) =>
+      `- {name: ${name}, role: admin, expires: ${expires}, token: ${name}-0123456789abcdef}\n`;
+    writeFileSync(tokenFile, TOKENS + entry('past', '2020-01-01') + entry('future', '2999-01-01T12:00:00+02:00'));
+    expect(await as('future-0123456789abcdef').listTenants()).toHaveLength(3);
+    await expect(as('past-0123456789abcdef').listTenants()).rejects.toThrow('token past expired at 2020-01-01');
+    await refused(as(VIEWER).send('POST', '/v1/endpoints/own/capture', {}), 'forbidden');
+    await router.printed(/"by":"prometheus".*"path":"\/v1\/endpoints\/own\/capture".*is read-only.*"denied"/);
+    expect(router.output).toMatch(/"from":"127.0.0.1".*not in the router's token file.*"denied"/);
+    for (const expires of ['2999-02-30', '2999-01-01T12:00:00', 'soon', '']) {
+      writeFileSync(tokenFile, entry('future', expires));
+      await refused(as('future-0123456789abcdef').listTenants(), 'unauthenticated');
+    }
+    await router.printed(/entry 1: expires: must be a date such as/);
+  });
+
+  it("runs doctor for a tenant's own token, on that tenant's endpoints only", async () => {
+    const doctor = (...args: string[]) =>
+      testScope().start([...VERBWAY, 'doctor', ...args, '--url', url, '--ca-file', join(directory, 'tls.crt')], {
+        env: { VERBWAY_TOKEN: OWN },
+      });
+    const [all, one, across] = await Promise.all(
+      [doctor(), doctor('own'), doctor('own', 'other/10.0.0.1')].map((it) => it.finished()),
+    );
+    for (const { stdout } of [all, one]) expect(stdout).toContain('is published in tenant own');
+    expect(all.stdout).not.toMatch(/other|third|store/);
+    expect(across.stdout).toContain('no endpoint of tenant own or its peers is "other/10.0.0.1"');
+    expect(await as(OWN).get('/v1/reachability?from=10.0.0.1&to=own')).toContainEqual(
+      expect.objectContaining({ subject: 'address', outcome: 'ok' }),
+    );
+    await refused(as(OWN).get('/v1/reachability?from=other&to=own'), 'not-found');
+    await refused(as(OWN).get('/v1/cluster/endpoints?tenant=other'), 'forbidden');
+  });
+
   it('lets a viewer change nothing, and nobody touch attachments', async () => {
     expect(await as(VIEWER).listTenants()).toHaveLength(3);
     await refused(as(VIEWER).putTenant('own', {}), 'forbidden');
