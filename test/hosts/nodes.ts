@@ -55,6 +55,7 @@ export async function startNode(
     connectLink: async ({ id }: LinkRef) => void engineCalls.push(`connect ${id}`),
     markLink: async ({ id }: LinkRef, dscp: number) => void engineCalls.push(`mark ${id} ${dscp}`),
     setSenders: async () => {},
+    excuseLink: async () => {},
     linkRoundTrip: async () => 0,
     closeLink: async ({ id }: LinkRef) => void engineCalls.push(`close ${id}`),
   };
