@@ -35,7 +35,7 @@ import type { HostRecord } from './store/store.js';
 import { AddressBook } from './verbs/address-book.js';
 import { addAddressHandleCommands } from './verbs/address-handle.js';
 import { addArenaCommands } from './verbs/arenas.js';
-import type { PlaneOf } from './verbs/data-plane.js';
+import type { PlanesOf } from './verbs/data-plane.js';
 import { addDeviceCommands } from './verbs/device.js';
 import { GroupSenders } from './verbs/group-senders.js';
 import { keepQps } from './verbs/kept-qps.js';
@@ -103,7 +103,11 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   const store = await createStore(config, log);
   const registry = new Registry({ config, store, log });
   const hosting = new Hosting(store);
-  const sysfs = new SysfsTrees(registry, (endpoint) => planeOf(endpoint).place, log);
+  const sysfs = new SysfsTrees(
+    registry,
+    (endpoint) => planesOf(endpoint).map(({ place }, device) => ({ place, isDown: ports.isDown(endpoint, device) })),
+    log,
+  );
   const peers = new Peers(config.hostId, log);
   const busyPoll = config.busyPoll ? { busyPollCpus: config.busyPoll } : {};
   const engine = addon.createEngine({ threads: config.engineThreads, ...busyPoll }, (event) => {
@@ -129,7 +133,12 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   const continuity = new Continuity(config, addon, clients, log);
   const service = { addon, clients, continuity, dispatch: { table, scheduler, refusals } };
   const listeners = new Listeners(service, registry, config.pendingTimeout);
-  addSessionCommands(table, rings, (client) => counters.follow(client));
+  addSessionCommands(
+    table,
+    rings,
+    (endpoint) => planesOf(endpoint).length,
+    (client) => counters.follow(client),
+  );
   registry.on('endpoint-readdressed', ({ id }) => {
     for (const client of clients.of(id)) rings.announce(client, GID_CHANGE_EVENT);
   });
@@ -156,10 +165,11 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
     log,
   );
   const soft = new SoftPath({ engine, channels, report });
-  const planeOf: PlaneOf = ({ dataPath }) => (dataPath === 'nic' && nic?.path) || soft;
-  const ports = new PortStates(tenants, planeOf, ({ id }, down) => {
-    sysfs.setPortDown(id, down);
-    for (const client of clients.of(id)) rings.announce(client, down ? PortEvent.ERR : PortEvent.ACTIVE);
+  const planesOf: PlanesOf = ({ dataPath }) => (dataPath === 'nic' && nic?.paths) || [soft];
+  const ports = new PortStates(tenants, planesOf, (endpoint, device, down) => {
+    sysfs.update(endpoint);
+    for (const client of clients.of(endpoint.id))
+      rings.announce(client, down ? PortEvent.ERR : PortEvent.ACTIVE, device);
   });
   channels.addCommands(table);
   registry.on('tenant-changed', ({ name }) => channels.review(name));
@@ -180,8 +190,8 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
     hosting,
   );
   const qps = new QpTable(registry, refusals, multicast);
-  addDeviceCommands(table, planeOf, ports);
-  addMemoryCommands(table, planeOf);
+  addDeviceCommands(table, planesOf, ports);
+  addMemoryCommands(table, planesOf);
   addArenaCommands(table, addon, engine);
   addLeaseCommand(table);
   addQueueCommands(table);
@@ -190,7 +200,7 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
   const keptXrc = new KeptXrc({ numbers: soft.qpNumbers, engine, tenants });
   continuity.onRestore((client, record) => keptXrc.keep(client, record));
   const xrc = new Xrc(soft, engine, qps, paths, keptXrc, report);
-  xrc.addCommands(table, planeOf);
+  xrc.addCommands(table, planesOf);
   addAddressHandleCommands(table, {
     book: new AddressBook(registry, store),
     paths,
@@ -251,7 +261,10 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
         portChanged: () => {
           for (const endpoint of registry.endpoints()) ports.review(endpoint);
         },
-        deviceLost: () => void clients.disconnect(clients.all().filter(({ endpoint }) => endpoint.dataPath === 'nic')),
+        deviceLost: (device) =>
+          void clients.disconnect(
+            clients.all().filter((one) => one.endpoint.dataPath === 'nic' && one.hasOpen(device)),
+          ),
       },
     );
   }
@@ -287,6 +300,7 @@ async function assemble(config: RouterConfig, log: Logger, succession: Successio
       self,
       tenantNumber,
       chooseCarrier: nic?.links.choose,
+      portCount: nic?.links.portCount,
     });
     nic?.links.follow(cluster.links);
   }

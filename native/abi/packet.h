@@ -40,7 +40,8 @@ enum vw_packet_type {
     VW_POST_RECEIVE = 33, /* NIC path: `address` is the wr_id, `key` an SRQ's handle or 0; payload: vw_sge */
 
     /* From the engine to a library, about the QP `destination_qpn`. */
-    VW_EVENT = 48,    /* `code` is an ibv_event_type; `key` is an SRQ's handle. A QP's errors fail it */
+    VW_EVENT = 48,    /* `code` is an ibv_event_type; `key` is an SRQ's handle, or a port's device from 1. A QP's errors
+                         fail it */
     VW_RECEIVED = 49, /* NIC path: `address` is the wr_id, `code` the status, `key` the ibv_wc_opcode */
     VW_HALTED = 50,   /* NIC path: the real QP has stopped, and all its completions have been passed on */
     VW_DIRECT = 51,   /* `code` is a vw_direct_step; payload: vw_direct */

@@ -20,7 +20,7 @@ namespace verbway::addon {
 namespace {
 
 using Info = Napi::CallbackInfo;
-constexpr size_t kMostDescriptors = 16;
+constexpr size_t kMostDescriptors = 253; // the kernel's limit, so that it drops none for want of room
 
 Napi::Value number(const Info &info, double value) {
     return Napi::Number::New(info.Env(), value);
@@ -123,7 +123,7 @@ Napi::Value send_message(const Info &info) {
     Message message(info[1]);
     const uint32_t count = info[2].IsArray() ? info[2].As<Napi::Array>().Length() : 0;
     if (count > kMostDescriptors) {
-        throw Refusal(EINVAL, "a message carries at most 16 descriptors");
+        throw Refusal(EINVAL, "a message carries at most 253 descriptors");
     }
     if (count != 0) {
         message.carry(count);
@@ -199,6 +199,20 @@ Napi::Value socket_pair(const Info &info) {
     guard_client_socket(ends[0]);
     guard_client_socket(ends[1]);
     return both_ends(info, ends);
+}
+
+Napi::Value make_descriptor_inbox(const Info &info) {
+    int ends[2];
+    checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), "create a socket pair");
+    // Nothing can be queued at the client's end, so our copy of it closes at once.
+    shutdown(ends[1], SHUT_RD);
+    return both_ends(info, ends);
+}
+
+// Only tmpfs and hugetlbfs have seals, and asking for them calls no file system, which could make us wait.
+Napi::Value is_memory_file(const Info &info) {
+    const int fd = to_fd(info[0]);
+    return Napi::Boolean::New(info.Env(), fcntl(fd, F_GET_SEALS) >= 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR);
 }
 
 Napi::Value close_socket_of_client(const Info &info) {
@@ -334,6 +348,8 @@ void define_descriptors(Napi::Object &exports) {
     define(exports, "pipe", make_pipe);
     define(exports, "namedPipe", make_named_pipe);
     define(exports, "setNonBlocking", set_non_blocking);
+    define(exports, "descriptorInbox", make_descriptor_inbox);
+    define(exports, "isMemoryFile", is_memory_file);
     define(exports, "lockFile", lock_file);
     define(exports, "sealedMemory", make_sealed_memory);
 }

@@ -110,10 +110,10 @@ Napi::Value register_region(Binding &binding, const Info &info) {
     }
     return on_pool(
         binding, info,
-        [pd = real<nic::Pd>(info[0]), extents, skip = to_u64(field(info[1], "skip")),
+        [pd = real<nic::Pd>(info[0]), extents, address = to_u64(field(info[1], "address")),
          length = to_u64(field(info[1], "length")), iova = to_u64(field(info[1], "iova")),
          access = to_u32(field(info[1], "access"))] {
-            const nic::Mr mr = nic::register_extents(pd, extents, skip, length, iova, access);
+            const nic::Mr mr = nic::register_extents(pd, extents, address, length, iova, access);
             return made(mr, {{"lkey", mr->lkey}, {"rkey", mr->rkey}});
         },
         registrars);

@@ -52,9 +52,9 @@ std::vector<Extent> to_extents(Binding &binding, const Napi::Value &value) {
 Napi::Value install(Binding &binding, const Info &info, const Napi::Value &value, std::optional<uint32_t> old_key) {
     const TenantId tenant = to_u32(field(info[0], "tenant"));
     const ClientId id = to_u32(field(info[0], "id"));
-    const auto region =
-        std::make_shared<RegionSpec>(RegionSpec{u32(value, "key"), u32(value, "pd"), to_u64(field(value, "length")),
-                                                to_u64(field(value, "iova")), u32(value, "access"), nullptr});
+    const auto region = std::make_shared<RegionSpec>(
+        RegionSpec{u32(value, "key"), u32(value, "pd"), to_u64(field(value, "length")), to_u64(field(value, "iova")),
+                   u32(value, "access"), nullptr, optional_u32(value, "deviceKey")});
     const std::vector<Extent> extents = to_extents(binding, field(value, "extents"));
 
     const auto apply = [=](Shard &shard, Reply reply) {

@@ -36,7 +36,7 @@ VW_APART static void take_event(struct vw_session *session, struct vw_hosted_qp 
     } else if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE) {
         for (struct vw_node *at = session->event_queues.next; at != &session->event_queues; at = at->next) {
             struct vw_listener *listener = VW_CONTAINER(at, struct vw_listener, node);
-            if (listener->is_context) {
+            if (listener->is_context && (event->key == 0 || event->key == listener->device + 1U)) {
                 vw_event_queue_push(&listener->events, (struct vw_notice){.type = type});
             }
         }

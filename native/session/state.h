@@ -205,6 +205,7 @@ struct vw_listener {
     struct vw_event_queue events;
     struct vw_node node;
     bool is_context;
+    uint8_t device;
 };
 
 static inline struct vw_hosted_qp *vw_hosted(struct vw_qp *core) {

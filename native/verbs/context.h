@@ -11,6 +11,7 @@ enum { VW_PORT = 1, VW_CACHED_GIDS = 32 };
 struct vw_device {
     struct ibv_device verbs;
     struct vw_query_endpoint_reply endpoint;
+    uint8_t index; // Among its endpoint's.
 };
 
 // An object that the session must forget if its context is closed first.
@@ -50,6 +51,10 @@ static inline struct vw_session *vw_session_of(struct ibv_context *context) {
 
 static inline const struct vw_query_endpoint_reply *vw_endpoint_of(struct ibv_context *context) {
     return &VW_CONTAINER(context->device, struct vw_device, verbs)->endpoint;
+}
+
+static inline uint8_t vw_device_index(struct ibv_context *context) {
+    return VW_CONTAINER(context->device, struct vw_device, verbs)->index;
 }
 
 static inline bool vw_is_on_nic(struct ibv_context *context) {

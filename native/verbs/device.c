@@ -18,9 +18,9 @@
 #include <stdlib.h>
 
 // Programs compare device pointers and keep them after freeing the list, so a device is never freed.
-static struct vw_device *device_for(const struct vw_query_endpoint_reply *endpoint) {
-    static struct vw_device *_Atomic known;
-    struct vw_device *previous = known;
+static struct vw_device *device_for(const struct vw_query_endpoint_reply *endpoint, uint8_t index) {
+    static struct vw_device *_Atomic known[UINT8_MAX];
+    struct vw_device *previous = known[index];
     if (previous != NULL && memcmp(&previous->endpoint, endpoint, sizeof *endpoint) == 0) {
         return previous;
     }
@@ -29,6 +29,7 @@ static struct vw_device *device_for(const struct vw_query_endpoint_reply *endpoi
         return NULL;
     }
     device->endpoint = *endpoint;
+    device->index = index;
     device->verbs = (struct ibv_device){.node_type = IBV_NODE_CA,
                                         .transport_type = IBV_TRANSPORT_IB,
                                         .dev_name = "uverbs0",
@@ -36,7 +37,7 @@ static struct vw_device *device_for(const struct vw_query_endpoint_reply *endpoi
     memcpy(device->verbs.name, endpoint->device_name, sizeof device->verbs.name - 1);
     (void)snprintf(device->verbs.ibdev_path, sizeof device->verbs.ibdev_path, "/sys/class/infiniband/%s",
                    device->verbs.name);
-    if (atomic_compare_exchange_strong(&known, &previous, device)) {
+    if (atomic_compare_exchange_strong(&known[index], &previous, device)) {
         return device;
     }
     free(device);
@@ -47,19 +48,22 @@ struct ibv_device **ibv_get_device_list(int *num_devices) {
     if (num_devices != NULL) {
         *num_devices = 0;
     }
-    const struct vw_query_endpoint_request request = {0};
-    struct vw_query_endpoint_reply endpoint;
-    if (vw_session_query(VW_CALL("ibv_get_device_list", VW_CMD_QUERY_ENDPOINT, &request, &endpoint)) != 0) {
-        return NULL;
+    struct ibv_device **list = calloc(UINT8_MAX + 1, sizeof(void *));
+    uint8_t count = 1;
+    for (uint8_t index = 0; list != NULL && index < count; index++) {
+        const struct vw_query_endpoint_request request = {.device = index};
+        struct vw_query_endpoint_reply endpoint;
+        const int error = vw_session_query(VW_CALL("ibv_get_device_list", VW_CMD_QUERY_ENDPOINT, &request, &endpoint));
+        struct vw_device *device = error == 0 ? device_for(&endpoint, index) : NULL;
+        if (device == NULL) {
+            free(list);
+            return vw_fail_null(error != 0 ? error : ENOMEM);
+        }
+        list[index] = &device->verbs;
+        count = endpoint.device_count;
     }
-    struct vw_device *device = device_for(&endpoint);
-    struct ibv_device **list = device != NULL ? calloc(2, sizeof(void *)) : NULL;
-    if (list == NULL) {
-        return NULL;
-    }
-    list[0] = &device->verbs;
-    if (num_devices != NULL) {
-        *num_devices = 1;
+    if (list != NULL && num_devices != NULL) {
+        *num_devices = count;
     }
     return list;
 }
@@ -115,8 +119,8 @@ static const struct verbs_context operations = {
 
 static int open_in_router(struct vw_context *context) {
     struct ibv_context *verbs = &context->verbs.context;
-    const struct vw_query_device_request query = {0};
-    const struct vw_open_context_request request = {0};
+    const struct vw_query_device_request query = {.device = vw_device_index(verbs)};
+    const struct vw_open_context_request request = {.device = vw_device_index(verbs)};
     struct vw_open_context_reply reply;
     int error = VW_QUERY(verbs, "ibv_open_device", VW_CMD_QUERY_DEVICE, &query, &context->limits);
     if (error == 0) {
@@ -152,6 +156,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     context->verbs = operations;
     struct ibv_context *verbs = &context->verbs.context;
     verbs->device = device;
+    context->listener.device = vw_device_index(verbs);
     verbs->async_fd = context->listener.events.fd;
     verbs->cmd_fd = verbs->async_fd; // There is no kernel device, but programs dup and stat this.
     pthread_mutex_init(&verbs->mutex, NULL);

@@ -97,7 +97,8 @@ static int register_mapped(struct vw_mr *mr) {
                                         .pd = verbs->pd->handle,
                                         .access = mr->access};
     struct vw_reg_mr_reply reply;
-    int error = vw_mapped_acquire(verbs->addr, verbs->length, needs_writing(mr->access), &mr->pages, &request.backing);
+    int error = vw_mapped_acquire(verbs->addr, verbs->length, needs_writing(mr->access), vw_is_on_nic(verbs->context),
+                                  &mr->pages, &request.backing);
     if (error != 0) {
         return error;
     }
@@ -202,8 +203,8 @@ static int reregister_mapped(struct vw_mr *changed, int flags) {
     int error = 0;
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
         changed->pages = NULL;
-        error = vw_mapped_acquire(verbs->addr, verbs->length, needs_writing(changed->access), &changed->pages,
-                                  &request.backing);
+        error = vw_mapped_acquire(verbs->addr, verbs->length, needs_writing(changed->access),
+                                  vw_is_on_nic(verbs->context), &changed->pages, &request.backing);
     }
     if (error == 0 && (error = VW_COMMAND(verbs->context, "ibv_rereg_mr", VW_CMD_REREG_MR, &request, &reply)) == 0) {
         verbs->lkey = reply.lkey;

@@ -51,7 +51,7 @@ static int ask_once(struct ibv_context *context, struct vw_call *call, unsigned 
 }
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr) {
-    const struct vw_query_device_request request = {0};
+    const struct vw_query_device_request request = {.device = vw_device_index(context)};
     struct vw_query_device_reply limits;
     const int error = ask_once(context, VW_CALL("ibv_query_device", VW_CMD_QUERY_DEVICE, &request, &limits), 0,
                                &vw_context_of(context)->answers.device);
@@ -120,7 +120,7 @@ int vw_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values
 }
 
 static int ask_about_port(struct ibv_context *context, uint32_t port_num, struct vw_query_port_reply *reply) {
-    const struct vw_query_port_request request = {.port_num = port_num};
+    const struct vw_query_port_request request = {.port_num = port_num, .device = vw_device_index(context)};
     return port_num != VW_PORT ? vw_fail(EINVAL)
                                : ask_once(context, VW_CALL("ibv_query_port", VW_CMD_QUERY_PORT, &request, reply), 1,
                                           &vw_context_of(context)->answers.port);

@@ -17,7 +17,7 @@ import type { Peers } from './peers.js';
 import { followRefusedHosts } from './refused-hosts.js';
 import { restrictSenders, type SenderParts } from './senders.js';
 
-export interface ClusterParts extends Pick<LinkParts, 'tenantNumber' | 'chooseCarrier'> {
+export interface ClusterParts extends Pick<LinkParts, 'tenantNumber' | 'chooseCarrier' | 'portCount'> {
   config: Pick<
     RouterConfig,
     'store' | 'advertise' | 'tlsDir' | 'refusedHosts' | 'peerPort' | 'linkPort' | 'linkSecurity'

@@ -11,7 +11,7 @@ import type { HostRecord, Store } from '../store/store.js';
 import { acceptConnection, type OpenConnection, openConnection, type Pass } from './link-opening.js';
 import { askToDial, type Ends, issueProbeTicket, issueTicket, type LinkSecurity, Passes } from './link-passes.js';
 import type { Peers } from './peers.js';
-import { Stripes } from './stripes.js';
+import { Stripes, type Trunk } from './stripes.js';
 
 const FIRST_CONNECTION_WAIT_MS = 3000;
 const RETRY_MS = 100;
@@ -46,6 +46,7 @@ export type ChooseCarrier = (
   connection: OpenConnection,
   link: LinkRef,
   target: LinkTarget,
+  isStripe?: boolean,
 ) => Promise<{ carrier: LinkCarrier; stream: StreamMaker } | undefined>;
 
 export type LinkListener = (link: { id: number; tenant: string; target: LinkTarget }, exists: boolean) => void;
@@ -56,6 +57,8 @@ export interface LinkParts {
   engine: LinkCalls;
   security: LinkSecurity;
   chooseCarrier?: ChooseCarrier | undefined;
+  /** How many RDMA ports work now. */
+  portCount?: (() => number) | undefined;
   /** The engine's number for a tenant that exists. */
   tenantNumber(name: string): number;
   member(host: string): HostRecord | undefined;
@@ -348,7 +351,7 @@ export class Links {
 
   /** `down` resolves when this connection has ended. */
   async #handOver(link: Link, run: LinkRun | undefined, made: OpenConnection): Promise<{ down: Promise<void> }> {
-    const { engine, tenantNumber, chooseCarrier, security, log } = this.#parts;
+    const { engine, tenantNumber, chooseCarrier, portCount, security, log } = this.#parts;
     const { tenant, target, health, id } = link;
     const ref = link.ref ?? { tenant: tenantNumber(tenant), id };
     const { carrier = 'tcp', stream } = (await chooseCarrier?.(made, ref, target)) ?? {};
@@ -356,7 +359,11 @@ export class Links {
     link.ref = ref;
     const { fd, tls, ticket } = made;
     const dscp = (): number => this.#dscp(link);
-    this.stripes.follow(id, carrier === 'tcp' ? { ref, ticket, host: target.host, dscp } : undefined);
+    const onPorts: Trunk['onPorts'] = {
+      count: () => portCount?.() ?? 1,
+      carry: async (stripe) => (await chooseCarrier?.(stripe, ref, target, true))?.stream,
+    };
+    this.stripes.follow(id, { ref, ticket, host: target.host, dscp, ...(carrier === 'rdma' && { onPorts }) });
     await engine.connectLink(ref, { fd, tls, stream, dscp: dscp() }, endpointKey(target.host));
     if (link.run !== run) throw new Error('the link was closed meanwhile');
     Object.assign(health, { state: 'up', carrier, connections: health.connections + 1 });

@@ -1,14 +1,14 @@
-/** Gives a busy link a further connection to send on for each other engine thread: see native/engine/link/stripes.h. */
+/** Gives a busy link further connections to send on, for the other engine threads and RDMA ports: see native/engine/link/stripes.h. */
 import type { Socket } from 'node:net';
 import type { Logger } from 'pino';
 import { Type } from 'typebox';
 import { messageOf } from '../../src/common/errors.js';
-import type { LinkCalls, LinkRef } from '../engine/links.js';
+import type { LinkCalls, LinkRef, StreamMaker } from '../engine/links.js';
 import { acceptConnection, type OpenConnection, Pass } from './link-opening.js';
 import { type LinkSecurity, Passes } from './link-passes.js';
 import { type Peers, peerMethod } from './peers.js';
 
-const MOST_STRIPES = 7;
+const MOST_STRIPES = 16;
 
 const issueStripeTicket = peerMethod('link.stripe', Type.Object({ connection: Pass.properties.ticket }), Pass);
 
@@ -18,6 +18,8 @@ export interface Trunk {
   readonly ticket: string;
   readonly host: string;
   dscp(): number;
+  /** For a link on real QPs. `carry` gives the same answer at both ends. */
+  readonly onPorts?: { count(): number; carry(stripe: OpenConnection): Promise<StreamMaker | undefined> };
 }
 
 export interface StripeParts {
@@ -62,7 +64,10 @@ export class Stripes {
   open(link: number): void {
     const trunk = this.#byLink.get(link);
     const { engine, log } = this.#parts;
-    for (let count = Math.min(engine.threads - 1, MOST_STRIPES); trunk && count > 0; count--) {
+    // They take chunks in turn, so each port gets equally many.
+    const ports = Math.max(trunk?.onPorts?.count() ?? 1, 1);
+    const wanted = Math.ceil(Math.max(engine.threads - 1, ports - 1) / ports) * ports;
+    for (let count = Math.min(wanted, MOST_STRIPES); trunk && count > 0; count--) {
       this.#dial(trunk).catch((error: unknown) => {
         log.warn({ host: trunk.host }, `cannot add a connection to a busy link: ${messageOf(error)}`);
       });
@@ -88,11 +93,13 @@ export class Stripes {
     );
   }
 
-  async #add(trunk: Trunk, { ticket, fd, tls, dialled }: OpenConnection): Promise<void> {
-    if (this.#byLink.get(trunk.ref.id) !== trunk) return;
+  async #add(trunk: Trunk, made: OpenConnection): Promise<void> {
+    const { ticket, fd, tls, dialled } = made;
+    const stream = await trunk.onPorts?.carry(made);
+    if (this.#byLink.get(trunk.ref.id) !== trunk || (trunk.onPorts && !stream)) return;
     const { engine } = this.#parts;
     const thread = trunk.ref.tenant + 1 + (this.#turn++ % Math.max(engine.threads - 1, 1));
     const id = Number.parseInt(ticket.slice(0, 7), 16) || 1;
-    await engine.addStripe(trunk.ref, { fd, tls, dscp: trunk.dscp() }, { id, thread, isOutgoing: dialled });
+    await engine.addStripe(trunk.ref, { fd, tls, stream, dscp: trunk.dscp() }, { id, thread, isOutgoing: dialled });
   }
 }

@@ -81,7 +81,7 @@ export interface Engine extends LinkCalls {
   setMulticastGroup(tenant: number, group: MulticastGroup): Promise<void>;
   /** From now on the endpoint hears, in any group, only these. */
   setGroupSenders(tenant: number, endpoint: bigint, senders: bigint[]): Promise<void>;
-  /** Raises an asynchronous event in the client: the port's, if there is no subject. A QP's errors fail it. */
+  /** Raises an asynchronous event in the client: a port's event is for the device `srq` - 1, or for all. A QP's errors fail it. */
   postEvent(client: ClientRef, type: number, subject: { qpn?: number; srq?: number }): Promise<void>;
   /** Has the library look at its board. */
   wake(client: ClientRef): Promise<void>;
@@ -129,7 +129,7 @@ export interface Addon extends TlsCalls {
   closeClientSocket(socket: number): void;
   /** Closes on another thread our copy of a descriptor that a client holds too. */
   closeElsewhere(socket: number): void;
-  /** Sends one message with up to 16 descriptors. False when the socket is full. */
+  /** Sends one message with any descriptors. False when the socket is full. */
   send(socket: number, message: Uint8Array, fds?: readonly number[]): boolean;
   /** As of its `connect`, and as seen from this process's namespaces. */
   peerCredentials(socket: number): { pid: number; uid: number; gid: number };
@@ -142,6 +142,10 @@ export interface Addon extends TlsCalls {
 
   /** These two are blocking, since the flag travels with a descriptor to the application. */
   socketPair(type: 'stream' | 'seqpacket'): [ours: number, clients: number];
+  /** The one kind of socket on which a client may send descriptors. Close all that it brings with `closeElsewhere`. */
+  descriptorInbox(): [ours: number, clients: number];
+  /** Whether it is a file of tmpfs or hugetlbfs, open for reading and writing. */
+  isMemoryFile(fd: number): boolean;
   pipe(): [read: number, write: number];
   /** Makes a FIFO, and opens it for both reading and writing. */
   namedPipe(path: string): number;

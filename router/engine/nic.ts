@@ -73,8 +73,8 @@ export interface NicEvent {
 export interface RealRegion {
   /** Whole pages. The descriptors must stay open until the call ends. */
   extents: { fd: number; offset: number; length: number }[];
-  /** Where the region starts in its first page. */
-  skip: number;
+  /** Where the program has it. */
+  address: bigint;
   length: bigint;
   iova: bigint;
   access: number;

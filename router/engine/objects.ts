@@ -71,6 +71,8 @@ export interface Region {
   access: number;
   /** Exactly the region's bytes, in order. */
   extents: Extent[];
+  /** In place of extents: the lkey of a region that only a device reaches. */
+  deviceKey?: number | undefined;
 }
 
 export interface Address {

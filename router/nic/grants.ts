@@ -65,7 +65,8 @@ interface Standing {
 
 export interface GrantOptions {
   peers: Peers;
-  address(): HostAddress;
+  /** Of the port that has this QP. */
+  address(qpn: number): HostAddress;
   mayTalk(tenant: string, other: string): boolean;
   /** Whether that other router hosts the endpoint, in that tenant. */
   hosts(host: string, tenant: string, endpointId: string): Promise<boolean>;
@@ -220,7 +221,7 @@ export class Grants {
     }
     const grant = { id: request.id, host: from, endpointId: request.source.endpointId, qpn: request.source.qpn };
     if ([standing.held, standing.given].some((other) => other && !same(other, grant))) return { denial: 'qp_taken' };
-    const address = this.#options.address();
+    const address = this.#options.address(standing.party.qpn);
     standing.given = grant;
     if (standing.connection) standing.connection.served ??= grant;
     return { address };

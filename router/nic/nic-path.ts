@@ -119,8 +119,8 @@ export class NicPath implements DataPlane, QpHost {
     return { ...UNPLACED, release: () => this.calls.release(handle) };
   }
 
-  addRegion(settings: RegionSettings): Promise<PlacedRegion> {
-    return NicRegion.add(settings, this.#soft, {
+  addRegion(settings: RegionSettings, key: number): Promise<PlacedRegion> {
+    return NicRegion.add(settings, key, this.#soft, {
       register: (next) => this.#register(next),
       release: (mr) => this.calls.release(mr),
     });
@@ -130,14 +130,17 @@ export class NicPath implements DataPlane, QpHost {
   #register({ pd, address, length, iova, access, extents }: RegionSettings): Promise<RealRegion> {
     const region = {
       extents: extents.map(({ arena, offset, length }) => ({ fd: arena.fd ?? -1, offset, length })),
-      skip: length === 0n ? 0 : pageOffset(address),
+      address,
       length,
       iova: access & Access.ZERO_BASED ? 0n : iova,
       access: access & REAL_ACCESS,
     };
-    if (length !== 0n && pageOffset(region.iova) !== region.skip) {
+    if (length !== 0n && pageOffset(region.iova) !== pageOffset(address)) {
       const message = 'on the NIC path the iova and the address must be at the same offset in their pages';
       throw new Refusal('EINVAL', 'bad_range', message);
+    }
+    if (extents.some(({ arena }) => arena.fd === undefined)) {
+      throw new Refusal('EINVAL', 'bad_extents', "one of the region's files has been closed");
     }
     return onDevice(this.calls.register(realOf(this.#realPds, pd), region));
   }

@@ -182,7 +182,7 @@ export class OwnQp {
     real.pd = (await calls.allocatePd(handle)).handle;
     real.cq = (await calls.createCq(handle, 0, sends + receives)).handle;
     const extents = [{ fd: this.#fd, offset: 0, length: bytes }];
-    const region = await calls.register(real.pd, { extents, skip: 0, length: BigInt(bytes), iova, access });
+    const region = await calls.register(real.pd, { extents, address: 0n, length: BigInt(bytes), iova, access });
     [real.mr, this.#lkey, this.card.rkey] = [region.handle, region.lkey, region.rkey];
     const size = {
       maxSendWr: sends,

@@ -47,6 +47,7 @@ export class RdmaLinks {
   readonly #parts: RdmaLinkParts;
   readonly #links = new Map<number, Link>();
   readonly #ways = new Map<string, LinkWays>();
+  #lastStripe = 0;
   #redial: Links['redial'] = () => {};
 
   constructor(parts: RdmaLinkParts) {
@@ -67,12 +68,26 @@ export class RdmaLinks {
     });
   }
 
-  readonly choose: ChooseCarrier = async (connection, { id }, { host }) => {
-    const link = this.#links.get(id);
-    if (!link || this.#parts.member(host)?.backend !== 'verbs') return undefined;
-    const chosen = await (connection.dialled ? this.#decide(link, connection) : this.#hear(host, connection));
-    link.rail = chosen?.rail;
-    return chosen && { carrier: 'rdma', stream: this.#carry(link, chosen, connection.fd) };
+  readonly portCount = (): number => this.#parts.meetings.rails.filter((rail) => rail.working).length;
+
+  /** A stripe counts as a link of its own, under a negative number, for as long as its one connection lasts. */
+  readonly choose: ChooseCarrier = async (connection, { id }, { host }, isStripe) => {
+    const trunk = this.#links.get(id);
+    if (!trunk || this.#parts.member(host)?.backend !== 'verbs') return undefined;
+    const link: Link = isStripe ? { tenant: trunk.tenant, target: trunk.target } : trunk;
+    const number = isStripe ? --this.#lastStripe : id;
+    const forget = (): void => void (isStripe && this.#links.delete(number));
+    this.#links.set(number, link);
+    try {
+      const chosen = await (connection.dialled ? this.#decide(link, connection) : this.#hear(host, connection));
+      link.rail = chosen?.rail;
+      if (chosen) return { carrier: 'rdma', stream: this.#carry(link, chosen, connection.fd, forget) };
+    } catch (error) {
+      forget();
+      throw error;
+    }
+    forget();
+    return undefined;
   };
 
   /** A QP keeps its traffic class, so a link whose tenant has a new one needs a new connection. */
@@ -167,11 +182,12 @@ export class RdmaLinks {
   }
 
   /** The engine shuts the socket down when it has done with the QP, at either end. */
-  #carry(link: Link, { qp }: Guest, fd: number): ReturnType<Guest['qp']['stream']> {
+  #carry(link: Link, { qp }: Guest, fd: number, onEnd: () => void): ReturnType<Guest['qp']['stream']> {
     try {
       const lifeline = new Socket({ fd: loadAddon().duplicate(fd) }).on('error', () => {});
       const end = (): void => {
         if (link.end === end) link.end = undefined;
+        onEnd();
         lifeline.destroySoon();
         void qp.close(true);
       };

@@ -14,7 +14,7 @@ interface Registrar {
   release(handle: Real<'mr'>): Promise<void>;
 }
 
-/** The engine knows the region too, by the device's lkey, and checks local entries against it. */
+/** Its lkey is the library's, since those of two devices may be equal. The engine checks entries, and gives them the device's. */
 export class NicRegion implements PlacedRegion {
   readonly #device: Registrar;
   readonly #inEngine: SoftRegion;
@@ -26,10 +26,10 @@ export class NicRegion implements PlacedRegion {
     this.#real = real;
   }
 
-  static async add(settings: RegionSettings, soft: SoftPath, device: Registrar): Promise<NicRegion> {
+  static async add(settings: RegionSettings, key: number, soft: SoftPath, device: Registrar): Promise<NicRegion> {
     const real = await device.register(settings);
     try {
-      return new NicRegion(device, await soft.addRegion(settings, real.lkey), real);
+      return new NicRegion(device, await soft.addRegion(settings, key, real.lkey), real);
     } catch (error) {
       await device.release(real.handle);
       throw error;
@@ -37,7 +37,7 @@ export class NicRegion implements PlacedRegion {
   }
 
   get lkey(): number {
-    return this.#real.lkey;
+    return this.#inEngine.lkey;
   }
 
   get rkey(): number {

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { RouterConfig } from '../../src/common/config.js';
+import { MOST_DEVICES } from '../../src/common/devices.js';
 import type { Gateway } from '../cm/outside.js';
 import type { Engine } from '../engine/addon.js';
 import type { Hosting } from '../registry/hosting.js';
@@ -40,11 +41,12 @@ export interface NicListener {
   /** `portDown` may have changed. */
   portChanged(): void;
   /** Disconnect its clients: their libraries report that as IBV_EVENT_DEVICE_FATAL. */
-  deviceLost(): void;
+  deviceLost(device: number): void;
 }
 
 export interface RunningNic {
-  readonly path: NicPath;
+  /** One for each port that worked at the start. rdma_cm, and so every peer outside Verbway, uses the first. */
+  readonly paths: readonly NicPath[];
   readonly links: RdmaLinks;
   readonly gateway: Gateway;
   readonly doctor: NicDoctor;
@@ -85,30 +87,26 @@ export async function startNic(needs: NicNeeds, listener: NicListener): Promise<
   const exposures = new Exposures(config.stateDir);
   if (exposures.leftSome)
     log.warn(`the last run had peers outside: no QP on the NIC path connects for ${REST_MS / 1000} s`);
-  const grants = new Grants({
+  const grants: Grants = new Grants({
     peers,
-    address: () => path.port.address,
+    address: (qpn) => (paths.find((path) => path.findQp(qpn)) ?? first).port.address,
     mayTalk: (tenant, other) => registry.mayTalk(tenant, other),
     hosts: (host, tenant, endpointId) => hosting.confirm(host, tenant, endpointId),
     settled: Promise.all([marker.settled, exposures.settled]).then(() => {}),
     timeoutMs: PEER_TIMEOUT_MS + config.leaseSeconds * 1000 + (exposures.leftSome ? REST_MS : 0),
   });
-  const first = rails.find((rail) => rail.working) as Rail;
-  const path: NicPath = new NicPath(
-    first,
-    grants,
-    exposures,
-    soft,
-    engine,
-    (tenant) => marksOf(config, dscpOf(tenant)),
-    log,
-  );
-  first.on('changed', listener.portChanged).on('lost', listener.deviceLost);
+  const usable = rails.filter((rail) => rail.working).slice(0, MOST_DEVICES);
+  const paths = usable.map((rail, device): NicPath => {
+    const path = new NicPath(rail, grants, exposures, soft, engine, (tenant) => marksOf(config, dscpOf(tenant)), log);
+    rail.on('changed', listener.portChanged).on('lost', () => listener.deviceLost(device));
+    return path;
+  });
+  const first = paths[0] as NicPath;
   const stopWatching = store.watch((event) => {
     if (event.kind === 'lease') grants.setLease(event.held);
   });
 
-  const outside = startGateway(needs, path, first, exposures);
+  const outside = startGateway(needs, first, usable[0] as Rail, exposures);
   const meetings = new Meetings(rails, engine.nic, peers, config);
   const links = new RdmaLinks({ meetings, peers, member, dscpOf, log });
   registry.on('tenant-changed', () => links.tenantChanged());
@@ -117,11 +115,13 @@ export async function startNic(needs: NicNeeds, listener: NicListener): Promise<
   const stop = (): Promise<void> => {
     stopWatching();
     outside.close();
-    stopped ??= path.close().then(() => (grants.hasRemoteGrantees ? undefined : marker.clear()));
+    stopped ??= Promise.all(paths.map((path) => path.close())).then(() =>
+      grants.hasRemoteGrantees ? undefined : marker.clear(),
+    );
     return stopped;
   };
   return {
-    path,
+    paths,
     links,
     gateway: outside.gateway,
     doctor: new NicDoctor({ meetings, peers, store, calls: engine.nic, marks: marksOf(config) }),

@@ -121,9 +121,13 @@ export class Client {
     return new Promise((resolve) => this.#scheduler.submit(this.tenant, resolve));
   }
 
-  openContext(): Context {
+  hasOpen(device: number): boolean {
+    return [...this.#contexts.values()].some((context) => context.device === device);
+  }
+
+  openContext(device = 0): Context {
     this.#requirePort();
-    const context = new Context(this);
+    const context = new Context(this, device);
     this.account.take({ contexts: 1 });
     this.#contexts.set(context.handle, context);
     return context;

@@ -1,3 +1,4 @@
+import { identityOfDevice } from '../../src/common/devices.js';
 import {
   closeContext,
   DataPath,
@@ -9,22 +10,32 @@ import {
   queryEndpoint,
 } from '../protocol/commands/session.js';
 import { Refusal } from '../protocol/refusal.js';
+import type { Endpoint } from '../registry/registry.js';
 import type { Client } from './client.js';
 import type { Rings } from './rings.js';
 import type { CommandTable } from './table.js';
 
-export function addSessionCommands(table: CommandTable, rings: Rings, onOpened: (client: Client) => void): void {
+export function addSessionCommands(
+  table: CommandTable,
+  rings: Rings,
+  deviceCountOf: (endpoint: Endpoint) => number,
+  onOpened: (client: Client) => void,
+): void {
   const refuseGreeting = (): never => {
     throw new Refusal('EPROTO', 'out_of_order', 'this connection has already said hello');
   };
   table.add(hello, refuseGreeting);
   table.add(helloAgain, refuseGreeting);
-  table.add(queryEndpoint, (_, { client: { endpoint } }) => ({
-    deviceName: endpoint.deviceName,
-    nodeGuid: Buffer.from(endpoint.nodeGuid, 'hex'),
-    memoryMode: MemoryMode[endpoint.memory],
-    dataPath: DataPath[endpoint.dataPath],
-  }));
+  table.add(queryEndpoint, ({ device }, { client: { endpoint } }) => {
+    const { deviceName, nodeGuid } = identityOfDevice(endpoint, device);
+    return {
+      deviceName,
+      nodeGuid: Buffer.from(nodeGuid, 'hex'),
+      memoryMode: MemoryMode[endpoint.memory],
+      dataPath: DataPath[endpoint.dataPath],
+      deviceCount: deviceCountOf(endpoint),
+    };
+  });
   table.add(openRings, async (_, call) => {
     const { memoryFd, doorbellFd } = await rings.open(call.client);
     call.sendDescriptor(memoryFd);
@@ -32,6 +43,6 @@ export function addSessionCommands(table: CommandTable, rings: Rings, onOpened: 
     onOpened(call.client);
     return { memoryBytes: BigInt(rings.bytesPerClient) };
   });
-  table.add(openContext, (_, { client }) => ({ context: client.openContext().handle }));
+  table.add(openContext, ({ device }, { client }) => ({ context: client.openContext(device).handle }));
   table.add(closeContext, (_, { client, context }) => client.closeContext(context));
 }

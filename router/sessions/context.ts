@@ -50,7 +50,10 @@ export class Context {
   readonly #objects = new Map<number, Owned>();
   readonly #holder: Holder;
 
-  constructor(holder: Holder) {
+  constructor(
+    holder: Holder,
+    readonly device = 0,
+  ) {
     this.#holder = holder;
     this.handle = holder.newHandle();
   }

@@ -49,9 +49,10 @@ export class Rings {
   }
 
   /** Raises an asynchronous event of the port. */
-  announce(client: Client, event: number): void {
+  announce(client: Client, event: number, device?: number): void {
     client.invalidateQueries();
-    if (client.hasRings) this.#tenants.report(this.#engine.postEvent(client.rings, event, {}));
+    if (client.hasRings)
+      this.#tenants.report(this.#engine.postEvent(client.rings, event, { srq: device === undefined ? 0 : device + 1 }));
   }
 
   /** The engine has stopped serving a client. */

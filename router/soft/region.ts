@@ -5,18 +5,23 @@ import { Refusal } from '../protocol/refusal.js';
 import { trimExtents } from '../verbs/arenas.js';
 import type { PlacedRegion, RegionSettings } from '../verbs/data-plane.js';
 
-function describe({ pd, address, length, iova, access, extents }: RegionSettings, key: number): Region {
+function describe(
+  { pd, address, length, iova, access, extents }: RegionSettings,
+  key: number,
+  deviceKey?: number,
+): Region {
   return {
     key,
     pd: pd.handle,
     length,
     iova: access & Access.ZERO_BASED ? 0n : iova,
     access: access & ~OPTIONAL_ACCESS,
-    extents: trimExtents(extents, address, length),
+    extents: deviceKey === undefined ? trimExtents(extents, address, length) : [],
+    deviceKey,
   };
 }
 
-/** A `mapped` region that the engine reads and writes. */
+/** A `mapped` region that the engine reads and writes, or with a `deviceKey` only checks requests against. */
 export class SoftRegion implements PlacedRegion {
   readonly #engine: Engine;
   readonly #rings: ClientRef;
@@ -24,16 +29,16 @@ export class SoftRegion implements PlacedRegion {
   constructor(
     engine: Engine,
     rings: ClientRef,
-    public lkey: number,
+    readonly lkey: number,
   ) {
     this.#engine = engine;
     this.#rings = rings;
   }
 
-  static async add(engine: Engine, settings: RegionSettings, key: number): Promise<SoftRegion> {
+  static async add(engine: Engine, settings: RegionSettings, key: number, deviceKey?: number): Promise<SoftRegion> {
     const { rings } = settings.pd.client;
     try {
-      await engine.addRegion(rings, describe(settings, key));
+      await engine.addRegion(rings, describe(settings, key, deviceKey));
     } catch (error) {
       throw errnoOf(error) === 'EEXIST' ? new Refusal('EINVAL', 'bad_field', 'another region has that key') : error;
     }
@@ -44,9 +49,8 @@ export class SoftRegion implements PlacedRegion {
     return this.lkey;
   }
 
-  async replace(next: RegionSettings, key = this.lkey): Promise<void> {
-    await this.#engine.replaceRegion(this.#rings, this.lkey, describe(next, key));
-    this.lkey = key;
+  replace(next: RegionSettings, deviceKey?: number): Promise<void> {
+    return this.#engine.replaceRegion(this.#rings, this.lkey, describe(next, this.lkey, deviceKey));
   }
 
   deactivate(): Promise<void> {

@@ -30,8 +30,8 @@ export class SoftPath implements DataPlane {
     return UNPLACED;
   }
 
-  addRegion(settings: RegionSettings, key: number): Promise<SoftRegion> {
-    return SoftRegion.add(this.#switching.engine, settings, key);
+  addRegion(settings: RegionSettings, key: number, deviceKey?: number): Promise<SoftRegion> {
+    return SoftRegion.add(this.#switching.engine, settings, key, deviceKey);
   }
 
   async addSharedQueue(): Promise<Placed> {

@@ -2,10 +2,18 @@
 import { close, closeSync, openSync } from 'node:fs';
 import { promisify } from 'node:util';
 import type { Addon, Engine, Extent } from '../engine/addon.js';
-import { addExtents, createArena, memoryConstants } from '../protocol/commands/memory.js';
+import {
+  addExtents,
+  adoptFile,
+  closeFile,
+  createArena,
+  memoryConstants,
+  openFileInbox,
+} from '../protocol/commands/memory.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { Client } from '../sessions/client.js';
 import type { CommandTable } from '../sessions/table.js';
+import { SharedFiles } from './shared-files.js';
 
 export const PAGE_BYTES = 4096;
 export const MAX_EXTENTS = 1024;
@@ -16,6 +24,8 @@ export interface Arena {
   pages: number;
   /** Kept only on the NIC path. */
   fd: number | undefined;
+  /** It is the process's own file, which no quota has counted yet. */
+  isShared?: true;
 }
 
 /** Whole pages. */
@@ -34,6 +44,7 @@ function unknownBacking(backing: number): Refusal {
 }
 
 class ProcessMemory {
+  readonly files: SharedFiles;
   readonly #arenas: Arena[] = [];
   /** Each extent here counts as a mapping, which bounds what a client can leave unused. */
   readonly #backings = new Map<number, ArenaExtent[]>();
@@ -45,6 +56,7 @@ class ProcessMemory {
     this.#client = client;
     this.#addon = addon;
     this.#engine = engine;
+    this.files = new SharedFiles(client, addon);
     client.onClose(() => {
       for (const backing of [...this.#backings.keys()]) this.take(backing);
     });
@@ -87,7 +99,7 @@ class ProcessMemory {
   append(backing: number, given: { arena: number; firstPage: number; pages: number }[]): number {
     const extents = backing === 0 ? [] : this.take(backing);
     for (const { arena: number, firstPage, pages } of given) {
-      const arena = this.#arenas[number - 1];
+      const arena = this.#arenas[number - 1] ?? this.files.get(number);
       if (!arena || pages === 0 || firstPage + pages > arena.pages) {
         throw badExtents(`pages ${firstPage} to ${firstPage + pages} are not in this process's arena ${number}`);
       }
@@ -137,9 +149,13 @@ export function pageOffset(address: bigint): number {
   return Number(address % BigInt(PAGE_BYTES));
 }
 
-/** A region of several extents needs a mapping for each, to make it contiguous in the router. */
-export function mappingsFor(extents: readonly ArenaExtent[]): number {
-  return extents.length > 1 ? extents.length : 0;
+/**
+ * A region of several extents needs a mapping for each, to make it contiguous in the router. Pinning fills a shared
+ * file's holes at the router's cost.
+ */
+export function chargeFor(extents: readonly ArenaExtent[]): { mappings: number; sharedBytes: number } {
+  const sharedBytes = extents.reduce((sum, { arena, length }) => sum + (arena.isShared ? length : 0), 0);
+  return { mappings: extents.length > 1 ? extents.length : 0, sharedBytes };
 }
 
 /** The same extents, cut to the region's own bytes. */
@@ -164,6 +180,9 @@ export function addArenaCommands(table: CommandTable, addon: Addon, engine: Engi
     call.sendDescriptor(fd);
     return reply;
   });
+  table.add(openFileInbox, (_, call) => call.sendDescriptor(open(call.client).files.openInbox()));
+  table.add(adoptFile, (_, { client }) => ({ arena: open(client).files.adopt() }));
+  table.add(closeFile, ({ arena }, { client }) => open(client).files.close(arena));
   table.add(addExtents, ({ backing, count, extents }, { client }) => ({
     backing: open(client).append(backing, extents.slice(0, count)),
   }));

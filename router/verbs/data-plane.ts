@@ -2,6 +2,7 @@
 import type { Address } from '../engine/addon.js';
 import type { QpAttributes, QpCapacity } from '../protocol/commands/verbs.js';
 import type { QpTypeName } from '../protocol/constants.js';
+import { Refusal } from '../protocol/refusal.js';
 import type { Endpoint, Target } from '../registry/registry.js';
 import type { Client } from '../sessions/client.js';
 import type { ArenaExtent } from './arenas.js';
@@ -98,10 +99,17 @@ export interface DataPlane {
   readonly hasMemoryWindows: boolean;
   readonly portDown: boolean;
   addDomain(domain: Domain): Promise<Placed>;
-  /** For `mapped` memory. A plane with keys of its own ignores the library's. */
+  /** For `mapped` memory. `key` is its lkey, and its rkey too unless the plane has keys of its own. */
   addRegion(settings: RegionSettings, key: number): Promise<PlacedRegion>;
   addSharedQueue(queue: SharedQueue): Promise<Placed>;
   addQp(spec: QpSpec): Promise<PlacedQp>;
 }
 
-export type PlaneOf = (endpoint: Endpoint) => DataPlane;
+/** One for each of the endpoint's devices. */
+export type PlanesOf = (endpoint: Endpoint) => readonly DataPlane[];
+
+export function planeAt(planes: readonly DataPlane[], device: number): DataPlane {
+  const plane = planes[device];
+  if (plane) return plane;
+  throw new Refusal('ENODEV', 'bad_handle', `this endpoint has no device ${device}`);
+}

@@ -3,13 +3,13 @@ import { queryDevice, queryGid, queryPort } from '../protocol/commands/verbs.js'
 import { Mtu, PortState } from '../protocol/constants.js';
 import { Refusal } from '../protocol/refusal.js';
 import type { CommandTable } from '../sessions/table.js';
-import type { PlaneOf } from './data-plane.js';
+import { type PlanesOf, planeAt } from './data-plane.js';
 import { checkPort, rateOf } from './limits.js';
 import type { PortStates } from './port-states.js';
 
-export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: PortStates): void {
-  table.add(queryDevice, (_, { client }) => {
-    const { limits } = planeOf(client.endpoint);
+export function addDeviceCommands(table: CommandTable, planesOf: PlanesOf, ports: PortStates): void {
+  table.add(queryDevice, ({ device }, { client }) => {
+    const { limits } = planeAt(planesOf(client.endpoint), device);
     const quota = client.account.limits;
     return {
       maxMrSize: BigInt(limits.maxMrSize),
@@ -34,11 +34,11 @@ export function addDeviceCommands(table: CommandTable, planeOf: PlaneOf, ports: 
     };
   });
 
-  table.add(queryPort, ({ portNum }, { client }) => {
+  table.add(queryPort, ({ portNum, device }, { client }) => {
     checkPort(portNum, { quiet: true });
-    const { limits, place } = planeOf(client.endpoint);
+    const { limits, place } = planeAt(planesOf(client.endpoint), device);
     return {
-      state: ports.isDown(client.endpoint) ? PortState.DOWN : PortState.ACTIVE,
+      state: ports.isDown(client.endpoint, device) ? PortState.DOWN : PortState.ACTIVE,
       activeMtu: Mtu[4096],
       gidTblLen: gidTableLength(client.endpoint),
       maxMsgSz: limits.maxMessageBytes,

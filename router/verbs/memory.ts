@@ -5,8 +5,8 @@ import { Refusal } from '../protocol/refusal.js';
 import { Owned } from '../sessions/context.js';
 import type { Amounts } from '../sessions/resources.js';
 import type { CommandTable } from '../sessions/table.js';
-import { mappingsFor, takeBacking } from './arenas.js';
-import type { PlacedRegion, PlaneOf, RegionSettings } from './data-plane.js';
+import { chargeFor, takeBacking } from './arenas.js';
+import { type PlacedRegion, type PlanesOf, planeAt, type RegionSettings } from './data-plane.js';
 import { checkLimit, type DeviceLimits } from './limits.js';
 import { VerbsObject } from './object.js';
 
@@ -58,7 +58,7 @@ class MemoryRegion extends VerbsObject<PlacedRegion> {
   }
 
   get charge(): Partial<Amounts> {
-    return { mrs: 1, registeredBytes: Number(this.settings.length), mappings: mappingsFor(this.settings.extents) };
+    return { mrs: 1, registeredBytes: Number(this.settings.length), ...chargeFor(this.settings.extents) };
   }
 
   override get dependencies(): Owned[] {
@@ -77,7 +77,7 @@ class MemoryRegion extends VerbsObject<PlacedRegion> {
   async replace(next: Settings): Promise<void> {
     const { account } = this.client;
     const growth = Number(next.length - this.settings.length);
-    const added = { registeredBytes: Math.max(growth, 0), mappings: mappingsFor(next.extents) };
+    const added = { registeredBytes: Math.max(growth, 0), ...chargeFor(next.extents) };
     account.take(added);
     try {
       await this.active.replace(next);
@@ -85,7 +85,7 @@ class MemoryRegion extends VerbsObject<PlacedRegion> {
       account.give(added);
       throw error;
     }
-    account.give({ registeredBytes: Math.max(-growth, 0), mappings: mappingsFor(this.settings.extents) });
+    account.give({ registeredBytes: Math.max(-growth, 0), ...chargeFor(this.settings.extents) });
     this.settings.pd.users--;
     next.pd.users++;
     this.settings = next;
@@ -109,9 +109,9 @@ class MemoryWindow extends Owned {
   }
 }
 
-export function addMemoryCommands(table: CommandTable, planeOf: PlaneOf): void {
+export function addMemoryCommands(table: CommandTable, planesOf: PlanesOf): void {
   table.add(allocPd, async (_, { client, context }) => ({
-    pd: (await context.add(new ProtectionDomain(client, planeOf(client.endpoint)))).handle,
+    pd: (await context.add(new ProtectionDomain(client, planeAt(planesOf(client.endpoint), context.device)))).handle,
   }));
   table.add(deallocPd, ({ pd }, { context }) => context.destroy(ProtectionDomain, pd));
 
@@ -140,7 +140,7 @@ export function addMemoryCommands(table: CommandTable, planeOf: PlaneOf): void {
   table.add(deregMr, ({ mr }, { context }) => context.destroy(MemoryRegion, mr));
 
   table.add(allocMw, async ({ pd }, { client, context }) => {
-    if (!planeOf(client.endpoint).hasMemoryWindows)
+    if (!planeAt(planesOf(client.endpoint), context.device).hasMemoryWindows)
       throw new Refusal('EOPNOTSUPP', 'unsupported', 'the NIC path has no memory windows', { quiet: true });
     return { mw: (await context.add(new MemoryWindow(context.get(ProtectionDomain, pd)))).handle };
   });

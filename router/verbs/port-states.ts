@@ -1,34 +1,35 @@
 import type { EngineTenants } from '../engine/tenants.js';
 import type { Endpoint } from '../registry/registry.js';
-import type { PlaneOf } from './data-plane.js';
+import type { PlanesOf } from './data-plane.js';
 
-/** An endpoint's port is down while a fault or its data plane says so. */
+type Announce = (endpoint: Endpoint, device: number, down: boolean) => void;
+
+/** The port of an endpoint's device is down while a fault or its data plane says so. */
 export class PortStates {
-  readonly #announcedDown = new Set<string>();
+  /** By endpoint, then device. */
+  readonly #announcedDown = new Map<string, boolean[]>();
   readonly #tenants: Pick<EngineTenants, 'faultsOf'>;
-  readonly #planeOf: PlaneOf;
-  readonly #announce: (endpoint: Endpoint, down: boolean) => void;
+  readonly #planesOf: PlanesOf;
+  readonly #announce: Announce;
 
-  constructor(
-    tenants: Pick<EngineTenants, 'faultsOf'>,
-    planeOf: PlaneOf,
-    announce: (endpoint: Endpoint, down: boolean) => void,
-  ) {
+  constructor(tenants: Pick<EngineTenants, 'faultsOf'>, planesOf: PlanesOf, announce: Announce) {
     this.#tenants = tenants;
-    this.#planeOf = planeOf;
+    this.#planesOf = planesOf;
     this.#announce = announce;
   }
 
-  isDown(endpoint: Endpoint): boolean {
-    return this.#tenants.faultsOf(endpoint.id).portDown || this.#planeOf(endpoint).portDown;
+  isDown(endpoint: Endpoint, device: number): boolean {
+    return this.#tenants.faultsOf(endpoint.id).portDown || this.#planesOf(endpoint)[device]?.portDown !== false;
   }
 
-  /** Announces the state if it has changed. */
+  /** Announces each state that has changed. */
   review(endpoint: Endpoint): void {
-    const down = this.isDown(endpoint);
-    if (down === this.#announcedDown.has(endpoint.id)) return;
-    this.#announcedDown[down ? 'add' : 'delete'](endpoint.id);
-    this.#announce(endpoint, down);
+    const before = this.#announcedDown.get(endpoint.id);
+    const now = this.#planesOf(endpoint).map((_, device) => this.isDown(endpoint, device));
+    this.#announcedDown.set(endpoint.id, now);
+    for (const [device, down] of now.entries()) {
+      if (down !== (before?.[device] ?? false)) this.#announce(endpoint, device, down);
+    }
   }
 
   forget(endpoint: Endpoint): void {

@@ -2,6 +2,7 @@
 import { chmodSync, existsSync, linkSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
+import { identityOfDevice } from '../../src/common/devices.js';
 import { messageOf } from '../../src/common/errors.js';
 import { makeOpenDirectory } from '../../src/common/releases.js';
 import type { Attachment, Endpoint, Registry } from '../registry/registry.js';
@@ -51,65 +52,63 @@ function replaceAddresses(root: string, endpoint: Endpoint, scratch: string): vo
   }
 }
 
+export interface DeviceState {
+  place: DevicePlace;
+  isDown: boolean;
+}
+
+/** `endpoint` has this device's name and GUID. */
+function writeDevice(directory: string, endpoint: Endpoint, { place, isDown }: DeviceState): void {
+  const [root, scratch] = [join(directory, 'sys/class'), join(directory, 'sys/.new')];
+  const state = portStateFiles(endpoint, isDown);
+  const device = join('infiniband', endpoint.deviceName);
+  if (existsSync(join(root, device))) {
+    replace(root, state, scratch);
+    if (endpoint.gidOrder) replaceAddresses(root, endpoint, scratch);
+    return;
+  }
+  // Built aside, so that nobody sees half a device. The device's own directory goes in last.
+  rmSync(scratch, { recursive: true, force: true });
+  writeOnce(scratch, new Map([...deviceFiles(endpoint, place), ...addressFiles(endpoint), ...state]));
+  makeOpenDirectory(join(scratch, device, 'ports/1/hw_counters'));
+  // These change in place, so they share no inode.
+  for (const name of Object.keys(LIVE_COUNTERS)) writeReadable(join(scratch, device, 'ports/1', name), '0');
+  makeOpenDirectory(join(scratch, device, 'device', DRIVER));
+  symlinkSync(DRIVER, join(scratch, device, 'device/driver'));
+  for (const name of ['infiniband_verbs/abi_version', 'infiniband_verbs/uverbs0', device]) {
+    if (!existsSync(join(root, name))) renameSync(join(scratch, name), join(root, name));
+  }
+  rmSync(scratch, { recursive: true });
+}
+
 /** Writes synchronously, so that the tree is there before REST answers or a waiting program wakes. */
 export class SysfsTrees {
   readonly #registry: Registry;
-  readonly #placeOf: (endpoint: Endpoint) => DevicePlace;
+  readonly #devicesOf: (endpoint: Endpoint) => DeviceState[];
   readonly #log: Logger;
-  readonly #down = new Set<string>();
 
   /** Construct it before `registry.start`. */
-  constructor(registry: Registry, placeOf: (endpoint: Endpoint) => DevicePlace, log: Logger) {
-    this.#placeOf = placeOf;
+  constructor(registry: Registry, devicesOf: (endpoint: Endpoint) => DeviceState[], log: Logger) {
+    this.#devicesOf = devicesOf;
     this.#registry = registry;
     this.#log = log;
     registry.on('attachment-added', (attachment) => attachment.endpoint ?? this.#write(attachment));
     registry.prependListener('attachment-bound', (attachment) => this.#write(attachment));
-    registry.prependListener('endpoint-readdressed', (endpoint) => this.#writeAll(endpoint));
-    registry.on('endpoint-removed', ({ id }) => this.#down.delete(id));
+    registry.prependListener('endpoint-readdressed', (endpoint) => this.update(endpoint));
   }
 
-  setPortDown(endpointId: string, down: boolean): void {
-    const endpoint = this.#registry.endpoint(endpointId);
-    if (!endpoint || down === this.#down.has(endpointId)) return;
-    if (down) this.#down.add(endpointId);
-    else this.#down.delete(endpointId);
-    this.#writeAll(endpoint);
-  }
-
-  #writeAll(endpoint: Endpoint): void {
+  update(endpoint: Endpoint): void {
     for (const attachment of this.#registry.attachments(endpoint)) this.#write(attachment);
   }
 
   #write({ id, directory, endpoint }: Attachment): void {
-    const root = join(directory, 'sys/class');
-    const scratch = join(directory, 'sys/.new');
     try {
       // A pending attachment's container mounts these two, and must see them fill.
-      for (const name of ['infiniband', 'infiniband_verbs']) makeOpenDirectory(join(root, name));
+      for (const name of ['infiniband', 'infiniband_verbs']) makeOpenDirectory(join(directory, 'sys/class', name));
       if (!endpoint) return;
-      const state = portStateFiles(endpoint, this.#down.has(endpoint.id));
-      const device = join('infiniband', endpoint.deviceName);
-      if (existsSync(join(root, device))) {
-        replace(root, state, scratch);
-        if (endpoint.gidOrder) replaceAddresses(root, endpoint, scratch);
-        return;
+      for (const [device, state] of this.#devicesOf(endpoint).entries()) {
+        writeDevice(directory, { ...endpoint, ...identityOfDevice(endpoint, device) }, state);
       }
-      // Built aside, so that nobody sees half a device. The device's own directory goes in last.
-      rmSync(scratch, { recursive: true, force: true });
-      writeOnce(
-        scratch,
-        new Map([...deviceFiles(endpoint, this.#placeOf(endpoint)), ...addressFiles(endpoint), ...state]),
-      );
-      makeOpenDirectory(join(scratch, device, 'ports/1/hw_counters'));
-      // These change in place, so they share no inode.
-      for (const name of Object.keys(LIVE_COUNTERS)) writeReadable(join(scratch, device, 'ports/1', name), '0');
-      makeOpenDirectory(join(scratch, device, 'device', DRIVER));
-      symlinkSync(DRIVER, join(scratch, device, 'device/driver'));
-      for (const name of ['infiniband_verbs/abi_version', 'infiniband_verbs/uverbs0', device]) {
-        if (!existsSync(join(root, name))) renameSync(join(scratch, name), join(root, name));
-      }
-      rmSync(scratch, { recursive: true });
     } catch (error) {
       this.#log.warn({ attachment: id, reason: messageOf(error) }, 'cannot write the sysfs tree');
     }

@@ -71,8 +71,8 @@ it('a port is announced up only once neither a fault nor the device holds it dow
   const [fault, device, announced] = [{ portDown: false }, { portDown: false }, []];
   const ports = new PortStates(
     { faultsOf: () => fault },
-    () => device,
-    (_, down) => announced.push(down),
+    () => [device],
+    (_endpoint, _device, down) => announced.push(down),
   );
   const toggle = (cause: { portDown: boolean }) => {
     cause.portDown = !cause.portDown;

@@ -20,10 +20,10 @@ TEST_CASE("a receive entry outside the client's writable regions does not reach 
     constexpr uint32_t kReadOnlyKey = kKey + 0x100;
     constexpr uint32_t kOtherPdKey = kKey + 0x200;
     Regions regions;
-    const std::shared_ptr<uint8_t> bytes(static_cast<uint8_t *>(malloc(4096)), free);
-    regions.add({kKey, kPd, 4096, kBase, kAllAccess, bytes});
-    regions.add({kReadOnlyKey, kPd, 4096, kBase, 0, bytes});
-    regions.add({kOtherPdKey, kPd + 1, 4096, kBase, kAllAccess, bytes});
+    constexpr uint32_t kDeviceKey = 77;
+    regions.add({kKey, kPd, 4096, kBase, kAllAccess, nullptr, kDeviceKey});
+    regions.add({kReadOnlyKey, kPd, 4096, kBase, 0, nullptr, kDeviceKey});
+    regions.add({kOtherPdKey, kPd + 1, 4096, kBase, kAllAccess, nullptr, kDeviceKey});
 
     ibv_context context{};
     context.ops.post_recv = record_receive<ibv_qp>;
@@ -42,7 +42,7 @@ TEST_CASE("a receive entry outside the client's writable regions does not reach 
             REQUIRE((on_srq ? shared.post(0, written, regions)
                             : nic::post_receive(written, 3, regions, kPd, {}, &qp, nullptr)));
             REQUIRE(handed.size() == 2);
-            CHECK((handed[0].addr == kBase + 64 && handed[0].length == 16 && handed[0].lkey == kKey));
+            CHECK((handed[0].addr == kBase + 64 && handed[0].length == 16 && handed[0].lkey == kDeviceKey));
             REQUIRE((handed[1].addr != bad.address && handed[1].lkey == 0));
             std::memset(reinterpret_cast<void *>(handed[1].addr), 1, handed[1].length); // as such a provider would
         }

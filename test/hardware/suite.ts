@@ -1,6 +1,6 @@
 // The NIC path and RDMA links on two real kernel devices. It uses node:test, since vitest is slow to start under emulation.
 import assert from 'node:assert/strict';
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
 import { after, before, describe, it } from 'node:test';
 import { documentedFeatures } from '../applications/feature-table.js';
 import { passthroughPingpong } from '../cdi/real-device.js';
@@ -122,6 +122,14 @@ describe('the NIC path', () => {
     traffic.responder.signalGroup('SIGKILL');
     assert.match(await traffic.failure(), /retry counter exceeded/);
     await nothingIsLeft();
+  });
+
+  const hugePages = { skip: !process.env.VERBWAY_TEST_IN_GUEST && "it would reserve some of this machine's memory" };
+  it('takes shared huge-page files', hugePages, async () => {
+    const folder = scope.directory();
+    writeFileSync('/proc/sys/vm/nr_hugepages', '4');
+    const script = 'mount -t hugetlbfs none "$1" && exec "$0" "$1" 2097152';
+    assert.equal(await fabric.server.run(['sh', '-c', script, built('shared-files'), folder]), '95\n95\n');
   });
 
   it('has the features that docs/compatibility.md lists', async () => {

@@ -2,8 +2,10 @@ add_executable(nic-test connection_test.cpp ../transport/main.cpp)
 target_compile_options(nic-test PRIVATE -O0 -DDOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(nic-test verbway_engine)
 
-add_executable(device-facts device-facts.c)
-target_link_libraries(device-facts test-peer)
+foreach(program device-facts every-device shared-files)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} test-peer)
+endforeach()
 
 # The strict test device, and the program that sets up and disturbs its fabric.
 add_library(strict-shared OBJECT strict/fabric.c strict/profiles.c strict/wire.c)

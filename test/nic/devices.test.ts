@@ -1,8 +1,9 @@
 // What real devices do and Soft-RoCE does not, on the strict test device.
+import { mkdtempSync, rmSync } from 'node:fs';
 import { constants } from 'node:os';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { runPerftest, runPingpong } from '../hardware/programs.js';
-import { built, eventually, VERBWAY } from '../support/index.js';
+import { built, eventually, oneHost, VERBWAY } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
 import { Traffic } from '../traffic/index.js';
 import { StrictFabric, strictHost } from './strict-fabric.js';
@@ -48,6 +49,27 @@ describe("a provider that copies small messages into the router's memory", () =>
   });
 });
 
+it('an endpoint on the NIC path has a device for each NIC, and outlives one that it has not opened', async () => {
+  const scope = testScope();
+  const fabric = await StrictFabric.create(scope);
+  await fabric.add('nic0', 'mlx5');
+  await fabric.add('nic1', 'irdma', undefined, { node: 1, cpus: '0-1023' });
+  const host = await oneHost(scope, fabric.router(['nic0', 'nic1']));
+  await host.router.api('PUT', '/v1/tenants/default', { dataPath: 'nic' });
+  const places = await host.server.run(['sh', '-c', 'cd /sys/class/infiniband; grep . */device/numa_node']);
+  expect(places).toBe('vway0/device/numa_node:0\nvway1/device/numa_node:1\n');
+  const program = host.server.start([built('every-device')]);
+  await program.printed(/^vway0 speed 64\nvway1 speed 32\nwritten/);
+  for (const name of ['nic0', 'nic1']) expect((await fabric.show(name)).bytesReceived).toBeGreaterThan(2 ** 21);
+  const traffic = await Traffic.start(host);
+  await fabric.act('down', 'nic1');
+  await program.succeeded();
+  await fabric.act('unplug', 'nic1');
+  await host.router.program.printed(/the RDMA device has failed/);
+  await traffic.advances(5);
+  await traffic.finish();
+});
+
 describe('an InfiniBand port', () => {
   const scope = suiteScope();
   let host: Host;
@@ -67,6 +89,18 @@ describe('an InfiniBand port', () => {
     await runPerftest(host, 'ib_write_bw -R -s 1200000 -n 5');
     const marks = { trafficClass: 26 << 2, serviceLevel: 3, partition: 0x8012, vectorsUsed: 4 };
     expect(await host.fabric.show('nic0')).toMatchObject(marks);
+  });
+
+  it("takes shared mappings of the program's tmpfs files, and names the cure for others", async () => {
+    const folder = mkdtempSync('/dev/shm/vw-');
+    testScope().defer(() => rmSync(folder, { recursive: true }));
+    const before = (await host.router.api('GET', '/v1/tenants/default/usage')).used;
+    const program = host.server.start([built('shared-files'), folder, '4096']);
+    expect(await program.succeeded()).toBe(`${constants.errno.EOPNOTSUPP}\n`.repeat(2));
+    expect(program.stderr).toContain('dataPath: soft');
+    await eventually(async () =>
+      expect((await host.router.api('GET', '/v1/tenants/default/usage')).used).toEqual(before),
+    );
   });
 
   it('serves others while large regions are being registered', async () => {

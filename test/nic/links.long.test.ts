@@ -103,6 +103,20 @@ describe.runIf(needs('etcd', SANITIZED_BUILD))('RDMA links', () => {
     for (const each of [traffic, second]) expect(await each.finish()).toBeGreaterThan(0);
   });
 
+  it("carry one tenant's stream over both NICs, and go on when one is removed", async () => {
+    const load = await Traffic.start(pair, { timeout: 20, program: 'many-qps', args: ['8', '1048576'] });
+    const received = () => Promise.all(NICS[0].map(async (name) => (await fabric.show(name)).bytesReceived));
+    const before = await received();
+    await eventually(async () => (await received()).every((bytes, index) => bytes - before[index] > 2 ** 26), 60_000);
+    await fabric.act('unplug', 'a1');
+    await load.advances(10);
+    expect(await load.finish()).toBeGreaterThan(0);
+    await fabric.act('plug', 'a1');
+    await eventually(async () =>
+      (await hosts.routers[0].api('POST', '/v1/checks/nic', {})).every(({ outcome }) => outcome === 'ok'),
+    );
+  });
+
   it('pass "doctor --nic"', async () => {
     const report = await hosts.routers[1].cli(['doctor', '--nic']).succeeded();
     expect(report).toMatch(/ok +b1: vendor 0x14e4.*MTU 1024.*inline 96, 6 SGEs; atomics, no UC, SRQs/);

@@ -1,5 +1,8 @@
 /** What a hostile process can try when its requests go to a real device. */
 import assert from 'node:assert/strict';
+import { closeSync, openSync } from 'node:fs';
+import { loadAddon } from '../../router/engine/addon.js';
+import { addExtents, adoptFile, closeFile, openFileInbox } from '../../router/protocol/commands/memory.js';
 import { regMr } from '../../router/protocol/commands/verbs.js';
 import { Flag, Lane, Nak, Status, Type } from '../clients/raw-abi.js';
 import { ALL_ACCESS, connectedPair, type RawDevice, type RawQp } from '../clients/raw-device.js';
@@ -81,6 +84,38 @@ export const NIC_MISDEEDS: Misdeeds = {
     receive(device, theirs, { address: NOWHERE, length: 32, key: lkey + 1 });
     request(device, ours, Type.SEND, source);
     await device.transport.next({ type: RECEIVED, code: Status.LOC_PROT_ERR });
+  },
+
+  async 'lends files that are not memory, or not there'({ open }) {
+    const device = await open();
+    const addon = loadAddon();
+    const lend = async (...files: number[]) => {
+      const [inbox] = (await device.client.call(openFileInbox, {})).fds;
+      addon.send(inbox, Buffer.of(0), files);
+      for (const fd of [inbox, ...files]) closeSync(fd);
+      return (await device.client.call(adoptFile, {})).arena;
+    };
+    const memory = () => addon.sealedMemory('lent', 4096);
+    for (const files of [[], addon.pipe(), [openSync('/dev/null', 'r+')], [memory(), memory()]]) {
+      await assert.rejects(lend(...files), /dataPath: soft/);
+    }
+    for (const [firstPage, isClosed] of [
+      [1, false],
+      [0, true],
+    ] as const) {
+      const arena = await lend(memory());
+      const { backing } = await device.client.call(addExtents, { count: 1, extents: [{ arena, firstPage, pages: 1 }] });
+      if (isClosed) await device.client.call(closeFile, { arena });
+      const region = {
+        pd: device.pd,
+        access: ALL_ACCESS,
+        key: device.newKey(),
+        address: BASE,
+        iova: BASE,
+        length: 4096n,
+      };
+      await assert.rejects(device.call(regMr, { ...region, backing }), /refused|closed/);
+    }
   },
 
   async 'posts more than its queues hold, and reads no completion'({ open, random }) {

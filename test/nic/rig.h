@@ -27,7 +27,7 @@ public:
         qp_.context = cq_.context = srq_.context = &context_;
         cq_.channel = &channel_;
         client.port.attach(offload);
-        client.regions.add({kKey, 1, kRegionBytes, kBase, IBV_ACCESS_LOCAL_WRITE, pages(kRegionBytes)});
+        client.regions.add({kKey, 1, kRegionBytes, kBase, IBV_ACCESS_LOCAL_WRITE, nullptr, kKey});
         vw_ring_init(&inbound_, memory_.get() + VW_INBOUND_OFFSET, VW_INBOUND_BYTES, &client.port.shared.inbound);
         offload.add_shared_queue({kSrq, 1, 1, 1}, Srq(memory_, &srq_));
         offload.add_connection({kQpn, IBV_QPT_RC, 1, srq, kDepth, kDepth, 1, 1, 64, kRegionBytes, reorders},

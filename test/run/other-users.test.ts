@@ -20,7 +20,8 @@ describe.runIf(needs('root', 'setpriv', PYTHON))('another user of the host', () 
 
   /** Tries each attachment by the name that the kernel shows to all. */
   function tryListedSockets() {
-    const paths = readFileSync(`/proc/${router.namespace.pid}/net/unix`, 'utf8').match(/\/\S+\/socket$/gm) ?? [];
+    const paths =
+      readFileSync(`/proc/${router.namespace.pid}/net/unix`, 'utf8').match(/\/\S+\/socket(?=\.new$)/gm) ?? [];
     return Promise.all(paths.map((path) => router.namespace.run(connectAsNobody(path))));
   }
 

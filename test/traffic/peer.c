@@ -19,13 +19,18 @@ void check_equal(const char *file, int line, const char *text, long long actual,
         fail(file, line, "%s is %lld, not %lld", text, actual, expected);
 }
 
-struct ibv_context *open_first_device(void) {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    CHECK(devices && devices[0]);
-    struct ibv_context *context = ibv_open_device(devices[0]);
+static struct ibv_context *open_device(int index) {
+    int count = 0;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    CHECK(index < count);
+    struct ibv_context *context = ibv_open_device(devices[index]);
     CHECK(context);
     ibv_free_device_list(devices);
     return context;
+}
+
+struct ibv_context *open_first_device(void) {
+    return open_device(0);
 }
 
 void peer_open(struct peer *peer, struct peer_options options, void *memory, size_t length) {
@@ -39,7 +44,7 @@ void peer_open(struct peer *peer, struct peer_options options, void *memory, siz
         options.timeout = 18;
     if (!options.mtu)
         options.mtu = IBV_MTU_4096;
-    *peer = (struct peer){.options = options, .context = open_first_device(), .memory = memory};
+    *peer = (struct peer){.options = options, .context = open_device(options.device), .memory = memory};
     CHECK((peer->pd = ibv_alloc_pd(peer->context)));
     if (options.with_channel)
         CHECK((peer->channel = ibv_create_comp_channel(peer->context)));

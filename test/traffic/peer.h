@@ -43,6 +43,7 @@ struct peer_options {
     uint8_t timeout;
     enum ibv_mtu mtu;
     uint64_t send_ops;
+    int device;
 };
 
 struct peer {

@@ -172,7 +172,7 @@ bool RdmaStream::poll() {
         }
     }
     post_receives(received);
-    if (read_ != arrived_ || failed()) {
+    if ((is_reading_ && read_ != arrived_) || failed()) {
         owner_->on_readable();
     }
     if (!found.empty()) {
@@ -182,7 +182,13 @@ bool RdmaStream::poll() {
         owner_waits_ = false;
         owner_->on_writable();
     }
-    return !found.empty() || read_ != arrived_;
+    return !found.empty() || (is_reading_ && read_ != arrived_);
+}
+
+void RdmaStream::set_reading(bool is_reading) {
+    if (!std::exchange(is_reading_, is_reading) && is_reading) {
+        expect();
+    }
 }
 
 // The peer can write to the ring at any time, so nothing is read from it but by this one copy.

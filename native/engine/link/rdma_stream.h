@@ -33,6 +33,7 @@ public:
     size_t write(ConstBytes head, ConstBytes body, bool more) override;
     void push() override;
     size_t read(std::span<uint8_t> into) override;
+    void set_reading(bool is_reading) override;
     [[nodiscard]] size_t unacknowledged() const override { return unacknowledged_; }
 
 private:
@@ -74,6 +75,7 @@ private:
     uint32_t sends_ = 0; // on the device
     uint32_t silent_pulses_ = 0;
     bool owner_waits_ = false;
+    bool is_reading_ = true;
 
     uint64_t arrived_ = 0;
     uint64_t read_ = 0;

@@ -160,8 +160,9 @@ bool Connection::add_request(Batch &batch, const vw_packet &packet, const uint8_
         references.list[0] = {reinterpret_cast<uintptr_t>(payload), packet.payload_bytes, 0}; // in the ring
         references.length = packet.payload_bytes;
         references.count = references.length != 0 ? 1 : 0;
-    } else if (!client_.regions.resolve({payload + lead, packet.payload_bytes - lead}, spec_.pd,
-                                        reads ? IBV_ACCESS_LOCAL_WRITE : 0, spec_.max_message_bytes, references)) {
+    } else if (!client_.regions.resolve_for_device({payload + lead, packet.payload_bytes - lead}, spec_.pd,
+                                                   reads ? IBV_ACCESS_LOCAL_WRITE : 0, spec_.max_message_bytes,
+                                                   references)) {
         return reject(packet.psn, IBV_WC_LOC_PROT_ERR);
     } else if (is_atomic && references.length != sizeof(uint64_t)) {
         return reject(packet.psn, IBV_WC_LOC_LEN_ERR);

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 
 #include <array>
 #include <atomic>
@@ -77,6 +78,15 @@ uint32_t subject_of(const ibv_async_event &event) {
     }
 }
 
+constexpr uint64_t kPageBytes = 4096;
+
+uint64_t page_bytes_of(int fd) {
+    struct statfs system {};
+    if (fstatfs(fd, &system) != 0)
+        fail(errno, "fstatfs");
+    return std::max<uint64_t>(system.f_bsize, kPageBytes);
+}
+
 } // namespace
 
 std::vector<std::string> device_names() {
@@ -126,8 +136,9 @@ Pd allocate_pd(const Device &device) {
 }
 
 // The device pins the pages, so the mapping that lines them up is needed only for the call.
-Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t skip, uint64_t length, uint64_t iova,
-                    unsigned access) {
+Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t address, uint64_t length,
+                    uint64_t iova, unsigned access) {
+    uint64_t skip = length == 0 ? 0 : address % kPageBytes;
     uint64_t total = 0;
     for (const FileExtent &extent : extents)
         total += extent.length;
@@ -140,22 +151,34 @@ Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64
         total = length = 1;
         skip = iova = access = 0;
     }
-    void *reserved = is_empty ? mmap(nullptr, total, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
-                              : mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    // Huge pages are mapped whole and at a multiple of their size, so the window has a margin of two at its start and
+    // one at its end.
+    uint64_t margin = 0;
+    for (const FileExtent &extent : extents)
+        margin = std::max(margin, page_bytes_of(extent.fd));
+    const uint64_t size = total + 3 * margin;
+    void *reserved = is_empty ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
+                              : mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (reserved == MAP_FAILED)
         fail(errno, "mmap");
     const std::shared_ptr<uint8_t> window(static_cast<uint8_t *>(reserved),
-                                          [total](uint8_t *start) { munmap(start, total); });
-    uint8_t *next = window.get();
+                                          [size](uint8_t *start) { munmap(start, size); });
+    // The program's own addresses are aligned as the files need, so the window is aligned as they are.
+    uint8_t *const first =
+        is_empty ? window.get()
+                 : window.get() + margin + (address - skip - reinterpret_cast<uintptr_t>(reserved)) % margin;
+    uint8_t *next = first;
     for (const FileExtent &extent : extents) {
-        if (mmap(next, extent.length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, extent.fd,
-                 static_cast<off_t>(extent.offset)) == MAP_FAILED) {
+        const uint64_t page = page_bytes_of(extent.fd);
+        const uint64_t lead = extent.offset % page;
+        if (mmap(next - lead, (lead + extent.length + page - 1) / page * page, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_FIXED, extent.fd, static_cast<off_t>(extent.offset - lead)) == MAP_FAILED) {
             fail(errno, "mmap");
         }
         next += extent.length;
     }
-    return own(provider().reg_mr_iova2(pd.get(), window.get() + skip, length, iova, access), "ibv_reg_mr",
-               provider().dereg_mr, pd);
+    return own(provider().reg_mr_iova2(pd.get(), first + skip, length, iova, access), "ibv_reg_mr", provider().dereg_mr,
+               pd);
 }
 
 Cq create_cq(const Device &device, uint32_t tag, int entries) {

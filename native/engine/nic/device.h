@@ -19,7 +19,7 @@ using Cq = std::shared_ptr<ibv_cq>; // with a non-blocking completion channel of
 using Srq = std::shared_ptr<ibv_srq>;
 using Qp = std::shared_ptr<ibv_qp>;
 
-// Whole pages of an arena.
+// Whole pages of an arena or of a client's file, which may have larger pages than these.
 struct FileExtent {
     int fd;
     uint64_t offset;
@@ -50,9 +50,9 @@ Description describe(const Device &device);
 std::vector<DeviceEvent> take_events(const Device &device);
 
 Pd allocate_pd(const Device &device);
-// Registers `length` bytes, starting `skip` bytes into the first extent, under the address `iova`.
-Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t skip, uint64_t length, uint64_t iova,
-                    unsigned access);
+// Registers the `length` bytes that the program has at `address`, in the first extent's first page, under `iova`.
+Mr register_extents(const Pd &pd, const std::vector<FileExtent> &extents, uint64_t address, uint64_t length,
+                    uint64_t iova, unsigned access);
 // Events name these two by `tag`.
 Cq create_cq(const Device &device, uint32_t tag, int entries);
 Srq create_srq(const Pd &pd, uint32_t tag, ibv_srq_attr size);

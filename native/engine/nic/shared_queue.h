@@ -36,7 +36,7 @@ inline bool post_receive(std::span<const uint8_t> written, uint32_t max_sge, con
         if (sge.length == 0) {
             continue; // some devices read that as 2 GiB
         }
-        sges[wr.num_sge++] = vw_keys_local(&regions.keys(), &sge, pd, IBV_ACCESS_LOCAL_WRITE) != nullptr
+        sges[wr.num_sge++] = regions.translate(sge, pd, IBV_ACCESS_LOCAL_WRITE)
                                  ? ibv_sge{sge.address, sge.length, sge.key}
                                  : ibv_sge{reinterpret_cast<uintptr_t>(nowhere.data()),
                                            std::min<uint32_t>(sge.length, nowhere.size()), 0};

@@ -8,6 +8,31 @@
 
 namespace verbway {
 
+namespace {
+
+// Copies a list, and has `check` pass each entry.
+template <typename Check>
+bool take_list(std::span<const uint8_t> written, uint32_t most_bytes, References &references, Check check) {
+    if (written.size() > sizeof(references.list) || written.size() % sizeof(vw_sge) != 0) {
+        return false;
+    }
+    std::memcpy(references.list.data(), written.data(), written.size());
+    __asm__ volatile("" : "+m"(references.list)); // the copy is checked and used, not the client's memory
+    references.count = static_cast<uint32_t>(written.size() / sizeof(vw_sge));
+    references.length = 0;
+    for (uint32_t index = 0; index < references.count; ++index) {
+        const uint32_t length = references.list[index].length;
+        // Some devices read a length of 0 as 2 GiB.
+        if (length == 0 || length > most_bytes - references.length || !check(index)) {
+            return false;
+        }
+        references.length += length;
+    }
+    return true;
+}
+
+} // namespace
+
 void copy_last_byte_last(uint8_t *target, const uint8_t *source, uint32_t length) {
     if (uint64_t word; length == sizeof(word) && reinterpret_cast<uintptr_t>(target) % sizeof(word) == 0) {
         std::memcpy(&word, source, sizeof(word)); // an atomic write lands whole
@@ -46,10 +71,11 @@ void Regions::add(RegionSpec spec) {
     key.pd = spec.pd;
     key.access = spec.access;
     key.iova = spec.iova;
-    key.length = spec.bytes ? spec.length : 0;
-    key.bytes = spec.bytes.get();
+    key.length = spec.bytes || spec.device_key ? spec.length : 0;
+    key.bytes = spec.device_key ? reinterpret_cast<uint8_t *>(&key) : spec.bytes.get();
+    place->second.device_key = spec.device_key;
     place->second.mapping = std::move(spec.bytes);
-    vw_keys_add(&keys_, &key);
+    vw_keys_add(spec.device_key ? &device_keys_ : &keys_, &key);
 }
 
 std::shared_ptr<uint8_t> Regions::replace(uint32_t old_key, RegionSpec spec) {
@@ -67,28 +93,28 @@ std::shared_ptr<uint8_t> Regions::remove(uint32_t key) {
     if (node.empty()) {
         throw Refusal(ENOENT, "no region has this key");
     }
-    vw_keys_remove(&keys_, &node.mapped().key);
+    vw_keys_remove(node.mapped().device_key ? &device_keys_ : &keys_, &node.mapped().key);
     return std::move(node.mapped().mapping);
 }
 
 bool Regions::resolve(std::span<const uint8_t> written, uint32_t pd, uint32_t access, uint32_t most_bytes,
                       References &references) const {
-    if (written.size() > sizeof(references.list) || written.size() % sizeof(vw_sge) != 0) {
+    return take_list(written, most_bytes, references, [&](uint32_t index) {
+        return (references.bytes[index] = vw_keys_local(&keys_, &references.list[index], pd, access)) != nullptr;
+    });
+}
+
+bool Regions::resolve_for_device(std::span<const uint8_t> written, uint32_t pd, uint32_t access, uint32_t most_bytes,
+                                 References &references) const {
+    return take_list(written, most_bytes, references,
+                     [&](uint32_t index) { return translate(references.list[index], pd, access); });
+}
+
+bool Regions::translate(vw_sge &sge, uint32_t pd, uint32_t access) const {
+    if (vw_keys_local(&device_keys_, &sge, pd, access) == nullptr) {
         return false;
     }
-    std::memcpy(references.list.data(), written.data(), written.size());
-    __asm__ volatile("" : "+m"(references.list)); // the copy is checked and used, not the client's memory
-    references.count = static_cast<uint32_t>(written.size() / sizeof(vw_sge));
-    references.length = 0;
-    for (uint32_t index = 0; index < references.count; ++index) {
-        const vw_sge &sge = references.list[index];
-        // Some devices read a length of 0 as 2 GiB.
-        if (sge.length == 0 || sge.length > most_bytes - references.length ||
-            (references.bytes[index] = vw_keys_local(&keys_, &sge, pd, access)) == nullptr) {
-            return false;
-        }
-        references.length += sge.length;
-    }
+    sge.key = regions_.find(sge.key >> 8)->second.device_key.value_or(0);
     return true;
 }
 

@@ -10,8 +10,9 @@
 struct vw_mapped_range;
 
 // Moves a range into arena pages and tells the router their extents, which `*backing` names in the registration
-// command. Returns 0 or a positive errno. May run in several threads at once.
-int vw_mapped_acquire(void *address, size_t length, bool writable, struct vw_mapped_range **range, uint32_t *backing);
+// command. Returns 0 or a positive errno. May run in several threads at once. With `takes_files`, see files.h.
+int vw_mapped_acquire(void *address, size_t length, bool writable, bool takes_files, struct vw_mapped_range **range,
+                      uint32_t *backing);
 
 // Where the library reaches the byte that was at `address`, whatever the program maps there later. Without a range,
 // that is `address`.

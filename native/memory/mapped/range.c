@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "abi/commands.h"
-#include "client/client.h"
+#include "memory/mapped/extents.h"
+#include "memory/mapped/files.h"
 #include "memory/mapped/machine.h"
 #include "memory/mapped/mapped.h"
 #include "memory/mapped/park.h"
@@ -28,7 +28,8 @@ struct vw_mapped_range {
     uint32_t epoch;
     size_t count;
     uintptr_t viewed_at;
-    struct vw_view *patchwork; // Unless its pages lie in a row in one arena.
+    struct vw_view *patchwork;   // Unless its pages lie in a row in one arena.
+    struct vw_file_range *files; // In place of parts.
     struct part parts[];
 };
 
@@ -287,33 +288,39 @@ static int share(uintptr_t start, uintptr_t end, bool writable, struct vw_mapped
     return 0;
 }
 
-static int send_extents(struct vw_add_extents_request *request) {
-    struct vw_add_extents_reply reply;
-    int error = vw_client_command("ibv_reg_mr", VW_CMD_ADD_EXTENTS, request, sizeof *request, &reply, sizeof reply);
-    *request = (struct vw_add_extents_request){.backing = reply.backing};
-    return error;
-}
-
 static int describe(const struct vw_mapped_range *range, uint32_t *backing) {
     struct vw_add_extents_request request = {0};
-    for (size_t index = 0; index < range->count; index++) {
-        struct vw_run run = range->parts[index].run;
-        struct vw_extent *last = request.count ? &request.extents[request.count - 1] : NULL;
-        if (last && last->arena == run.arena->id && last->first_page + last->pages == run.first_page) {
-            last->pages += run.page_count;
-            continue;
-        }
-        int error = request.count == VW_EXTENTS_PER_COMMAND ? send_extents(&request) : 0;
-        if (error)
-            return error;
-        request.extents[request.count++] = (struct vw_extent){run.arena->id, run.first_page, run.page_count};
+    int error = 0;
+    for (size_t index = 0; !error && index < range->count; index++) {
+        const struct vw_run run = range->parts[index].run;
+        error = vw_add_extent(&request, (struct vw_extent){run.arena->id, run.first_page, run.page_count});
     }
-    int error = send_extents(&request);
+    error = error ? error : vw_send_extents(&request);
     *backing = request.backing;
     return error;
 }
 
-int vw_mapped_acquire(void *address, size_t length, bool writable, struct vw_mapped_range **range, uint32_t *backing) {
+static bool starts_in_a_file(uintptr_t start) {
+    struct vw_mappings first;
+    return vw_read_mappings(start, start + 1, &first) == 0 && first.count == 1 && first.items[0].shared &&
+           !vw_arena_of(first.items);
+}
+
+static int lend_files(uintptr_t start, uintptr_t end, struct vw_mapped_range **lent, uint32_t *backing) {
+    struct vw_mapped_range *range = calloc(1, sizeof *range);
+    const int error = range ? vw_files_acquire(start, end, &range->files, backing) : ENOMEM;
+    if (error) {
+        free(range);
+        return error;
+    }
+    range->start = start;
+    range->viewed_at = vw_files_view(range->files);
+    *lent = range;
+    return 0;
+}
+
+int vw_mapped_acquire(void *address, size_t length, bool writable, bool takes_files, struct vw_mapped_range **range,
+                      uint32_t *backing) {
     *range = NULL;
     *backing = 0;
     if (!VW_MAPPED_SUPPORTED) {
@@ -328,9 +335,10 @@ int vw_mapped_acquire(void *address, size_t length, bool writable, struct vw_map
         return EINVAL;
 
     pthread_mutex_lock(&vw_arena_lock);
-    int error = share(start, end, writable, range);
+    const bool is_in_files = takes_files && starts_in_a_file(start);
+    int error = is_in_files ? lend_files(start, end, range, backing) : share(start, end, writable, range);
     pthread_mutex_unlock(&vw_arena_lock);
-    if (!error)
+    if (!error && !is_in_files)
         error = describe(*range, backing);
     if (error) {
         vw_mapped_release(*range);
@@ -347,6 +355,7 @@ void vw_mapped_release(struct vw_mapped_range *range) {
     if (!range)
         return;
     pthread_mutex_lock(&vw_arena_lock);
+    vw_files_release(range->files);
     if (range->epoch == vw_arena_epoch) {
         vw_view_close(range->patchwork);
         drop_users(range);

@@ -11,7 +11,8 @@ static struct vw_view *views;
 
 static uintptr_t map_unforked(uintptr_t address, size_t length, int protection, int fd, size_t offset) {
     const uintptr_t mapped =
-        vw_raw_map(address, length, protection, MAP_SHARED | (address ? MAP_FIXED : 0), fd, offset);
+        vw_raw_map(address, length, protection,
+                   (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED) | (address ? MAP_FIXED : 0), fd, offset);
     if (mapped)
         VW_RAW(SYS_madvise, mapped, length, MADV_DONTFORK, 0);
     return mapped;

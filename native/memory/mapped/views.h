@@ -14,7 +14,7 @@ struct vw_view {
     size_t length;
 };
 
-// Sets addresses aside for `length` bytes of pages. `fd` is any arena's. NULL if there is no room.
+// Sets addresses aside for `length` bytes of pages. `fd` is any arena's, or -1. NULL if there is no room.
 struct vw_view *vw_view_reserve(int fd, size_t length);
 // Shows `length` bytes of an arena, from `file_offset`, at `offset` in the view.
 bool vw_view_show(const struct vw_view *view, size_t offset, size_t length, int fd, size_t file_offset);

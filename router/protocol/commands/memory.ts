@@ -32,4 +32,13 @@ export const addExtents = command('addExtents', {
   reply: { backing: u32() },
 });
 
-export const memoryCommands = [createArena, addExtents];
+/** On the NIC path: a socket on which the process sends a file of its own before each `adoptFile`. */
+export const openFileInbox = command('openFileInbox', { code: 130, request: {}, reply: {}, descriptors: ['inbox'] });
+
+/** Extents can then name the file as they do an arena. */
+export const adoptFile = command('adoptFile', { code: 131, request: {}, reply: { arena: u32() } });
+
+/** A region that uses the file keeps its pages, but can no longer be registered again. */
+export const closeFile = command('closeFile', { code: 132, request: { arena: u32() }, reply: {} });
+
+export const memoryCommands = [createArena, addExtents, openFileInbox, adoptFile, closeFile];

@@ -20,13 +20,14 @@ export const hello = command('hello', {
 /** Like every later command, this waits while the attachment is pending, for a bounded time. */
 export const queryEndpoint = command('queryEndpoint', {
   code: 2,
-  request: {},
+  request: { device: u8() },
   reply: {
     deviceName: text(64),
     /** In network byte order. */
     nodeGuid: bytes(8),
     memoryMode: u8(),
     dataPath: u8(),
+    deviceCount: u8(),
   },
 });
 
@@ -40,7 +41,7 @@ export const openRings = command('openRings', {
 
 export const openContext = command('openContext', {
   code: 4,
-  request: {},
+  request: { device: u8() },
   reply: { context: u32() },
 });
 

@@ -52,7 +52,7 @@ export type QpAttributes = ValueOf<typeof qpAttributes>;
 
 export const queryDevice = command('queryDevice', {
   code: 16,
-  request: {},
+  request: { device: u32() },
   reply: {
     maxMrSize: u64(),
     maxQp: u32(),
@@ -78,7 +78,7 @@ export const queryDevice = command('queryDevice', {
 
 export const queryPort = command('queryPort', {
   code: 17,
-  request: { portNum: u32() },
+  request: { portNum: u32(), device: u32() },
   reply: {
     state: u32(),
     activeMtu: u32(),

@@ -14,7 +14,7 @@ import { QpEvent } from '../../protocol/constants.js';
 import { Refusal } from '../../protocol/refusal.js';
 import type { Client } from '../../sessions/client.js';
 import type { CommandTable } from '../../sessions/table.js';
-import type { PlaneOf } from '../data-plane.js';
+import { type PlanesOf, planeAt } from '../data-plane.js';
 import { checkXrc } from '../limits.js';
 import { ProtectionDomain } from '../memory.js';
 import type { Paths } from '../paths.js';
@@ -51,9 +51,9 @@ export class Xrc implements Targets {
     this.#around = { paths, observer: qps, report };
   }
 
-  addCommands(table: CommandTable, planeOf: PlaneOf): void {
+  addCommands(table: CommandTable, planesOf: PlanesOf): void {
     table.add(openXrcd, async (request, { client, context }) => {
-      checkXrc(planeOf(client.endpoint).limits);
+      checkXrc(planeAt(planesOf(client.endpoint), context.device).limits);
       return { xrcd: (await context.add(this.#open(client, request))).handle };
     });
     table.add(closeXrcd, ({ xrcd }, { context }) => context.destroy(XrcDomainHandle, xrcd));

@@ -214,7 +214,7 @@ static uint8_t *pin(void *address, size_t length, bool *may_shrink) {
     }
     if (maps)
         fclose(maps);
-    if (next == first + size)
+    if (next == first + size && (!*may_shrink || madvise(copy, size, MADV_POPULATE_READ) == 0))
         return copy + (uintptr_t)address % PAGE;
     munmap(copy, size);
     return NULL;
