@@ -25,21 +25,23 @@ static bool is_late_event(const struct vw_qp *qp, const struct vw_packet *event)
 }
 
 VW_APART static void take_event(struct vw_session *session, struct vw_hosted_qp *qp, const struct vw_packet *event) {
-    struct vw_entry *srq = event->key != 0 ? vw_table_find(&session->srqs, event->key) : NULL;
     const enum ibv_event_type type = event->code;
-    if (srq != NULL) {
-        vw_raise(&VW_CONTAINER(srq, struct vw_shared_queue, entry)->subject, type);
-    } else if (qp != NULL && (type == IBV_EVENT_COMM_EST || is_late_event(&qp->core, event))) {
-        vw_raise(&qp->subject, type);
-    } else if (qp != NULL) {
-        vw_qp_fail(&qp->core, VW_NO_FAILURE, event->code == VW_SILENT_FAILURE ? VW_NO_EVENT : (int)type);
-    } else if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE) {
+    if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE) {
         for (struct vw_node *at = session->event_queues.next; at != &session->event_queues; at = at->next) {
             struct vw_listener *listener = VW_CONTAINER(at, struct vw_listener, node);
             if (listener->is_context && (event->key == 0 || event->key == listener->device + 1U)) {
                 vw_event_queue_push(&listener->events, (struct vw_notice){.type = type});
             }
         }
+        return;
+    }
+    struct vw_entry *srq = event->key != 0 ? vw_table_find(&session->srqs, event->key) : NULL;
+    if (srq != NULL) {
+        vw_raise(&VW_CONTAINER(srq, struct vw_shared_queue, entry)->subject, type);
+    } else if (qp != NULL && (type == IBV_EVENT_COMM_EST || is_late_event(&qp->core, event))) {
+        vw_raise(&qp->subject, type);
+    } else if (qp != NULL) {
+        vw_qp_fail(&qp->core, VW_NO_FAILURE, event->code == VW_SILENT_FAILURE ? VW_NO_EVENT : (int)type);
     }
 }
 

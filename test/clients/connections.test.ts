@@ -39,7 +39,7 @@ describe.runIf(needs('userns'))('a connection', () => {
     const good = packetOf(queryPort, { portNum: 1 }, 0, 77);
     const unknown = Buffer.from(good).fill(0xee, 0, 2);
     expect(await client.exchange(unknown)).toMatchObject({ errno: 'EOPNOTSUPP', tag: 77 });
-    const padded = packetOf(queryEndpoint, {}).fill(1, 8);
+    const padded = packetOf(openRings, {}).fill(1, 8);
     for (const bad of [good.subarray(0, -1), Buffer.concat([good, good]), padded, packetOf(queryPort, {}, 1)]) {
       expect((await client.exchange(bad))?.errno).toBe('EINVAL');
     }

@@ -57,6 +57,8 @@ export class RawDevice {
   pd = 0;
   cq = 0;
   key = 0;
+  /** The same, except on a NIC. */
+  lkey = 0;
   /** These two are zero on a `staged` endpoint. */
   mr = 0;
   arena = 0;
@@ -77,7 +79,7 @@ export class RawDevice {
       device.cq = (await device.call(createCq, {})).cq;
       const memory = place.endpoint.memory === 'mapped' ? await device.#openArena() : undefined;
       device.transport = new RawTransport(device.rings, memory);
-      ({ mr: device.mr, rkey: device.key } = await device.register());
+      ({ mr: device.mr, lkey: device.lkey, rkey: device.key } = await device.register());
     } catch (error) {
       device.close();
       throw error;
@@ -106,7 +108,7 @@ export class RawDevice {
     const key = this.newKey();
     if (this.arena === 0) {
       await this.call(leaseRegions, { regions: 1, bytes: BigInt(length) });
-      return { mr: 0, rkey: key };
+      return { mr: 0, lkey: key, rkey: key };
     }
     const range = { address: BASE, iova: BASE, length: BigInt(length) };
     return this.call(regMr, { pd, access, key, backing: await this.backing(length), ...range });

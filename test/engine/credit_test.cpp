@@ -50,7 +50,8 @@ TEST_CASE("link: one QP fills a long path, also after it has become longer") {
 
         path.round_trip *= 3;
         rig.run_for(10'000 * kMillisecond, 20 * kMillisecond);
-        use_for(2200 * kMillisecond);
+        // An idle link is silent, so it learns the new distance in use: three round trips, and then the doubling.
+        use_for(2800 * kMillisecond);
         CHECK(use_for(300 * kMillisecond) > 0.9);
     }
 }

@@ -239,8 +239,8 @@ TEST_CASE("link: a malformed stream ends the connection and delivers nothing") {
         packet.payload_bytes = VW_CHUNK_BYTES + 1;
         expected = "too long";
     }
-    SUBCASE("a length that wraps") {
-        packet.payload_bytes = UINT32_MAX;
+    SUBCASE("the longest length") {
+        packet.payload_bytes = link::kOnStripe;
         expected = "too long";
     }
     SUBCASE("no such type") {

@@ -26,22 +26,27 @@ describe.runIf(needs('userns', 'etcd', 'tc', '/dev/net/tun'))(
       await cluster.routers[0].api('PUT', `/v1/tenants/${tenant}`, {});
       const site = (host: number, ip: string) =>
         new Site(cluster.routers[host], container, { tenant, flags: ['--ip', ip] });
-      const flows = await Promise.all(
-        senders.map((host) =>
-          Traffic.start(
-            { server: site(0, `10.1.${host}.1`), client: site(host, `10.1.${host}.2`) },
-            { program: 'many-qps', timeout: HASTY, args: [String(qps), String(bytes)] },
+      const startFlows = (network: string, args: string[]) =>
+        Promise.all(
+          senders.map((host) =>
+            Traffic.start(
+              { server: site(0, `${network}.${host}.1`), client: site(host, `${network}.${host}.2`) },
+              { program: 'many-qps', timeout: HASTY, args },
+            ),
           ),
-        ),
-      );
+        );
+      const repeated = () =>
+        Promise.all(cluster.routers.map((router) => router.metric('verbway_tenant_retransmissions_total', { tenant })));
+      // What is posted during a link's handshake is lost at the switch, and rightly sent again.
+      await Promise.all((await startFlows('10.2', ['1', '64'])).map((flow) => flow.finish()));
+      const repeatedAtFirst = await repeated();
+      const flows = await startFlows('10.1', [String(qps), String(bytes)]);
       const posted = (host: number) => cluster.routers[host].metric('verbway_tenant_posted_bytes_total', { tenant });
       const finish = async () => {
         for (const rounds of await Promise.all(flows.map((flow) => flow.finish())))
           expect(rounds).toBeGreaterThanOrEqual(qps);
-        for (const router of cluster.routers) {
-          expect(await router.metric('verbway_tenant_retransmissions_total', { tenant })).toBe(0);
-          expect(router.log).not.toMatch(new RegExp(`"${tenant}".*a link is down`));
-        }
+        expect(await repeated()).toEqual(repeatedAtFirst);
+        for (const router of cluster.routers) expect(router.log).not.toMatch(new RegExp(`"${tenant}".*a link is down`));
       };
       return { flows, posted, finish };
     }

@@ -27,6 +27,7 @@ int main(void) {
         OK(peer_to_rtr(&from, peer_card(&to)));
         OK(peer_to_rtr(&to, peer_card(&from)));
         peer_to_rts(&from);
+        peer_to_rts(&to);
         fill_pattern(from.memory, BYTES, pair);
         post(&from, IBV_WR_RDMA_WRITE, 0, BYTES, BYTES);
         CHECK_EQ(next_completion(from.cq).status, IBV_WC_SUCCESS);

@@ -58,7 +58,7 @@ export const NIC_MISDEEDS: Misdeeds = {
     for (const { address, rkey: key } of victims) {
       for (const type of [Type.WRITE, Type.READ]) {
         const [[remotely], [locally]] = [await connectedPair(device, device), await connectedPair(device, device)];
-        request(device, remotely, type, own, { address, key });
+        request(device, remotely, type, { ...own, key: device.lkey }, { address, key });
         request(device, locally, type, { address, length: 64, key }, own);
         for (const [{ qpNum }, immediate] of [
           [remotely, REM_ACCESS_ERR],
@@ -77,12 +77,12 @@ export const NIC_MISDEEDS: Misdeeds = {
     const [ours, theirs] = await connectedPair(device, device);
     const source = { address: BASE + 8192n, length: device.memory.write('small', 8192), key: device.key };
     receive(device, theirs, { address: NOWHERE, length: 32, key: lkey });
-    request(device, ours, Type.SEND, source);
+    request(device, ours, Type.SEND, { ...source, key: device.lkey });
     request(device, ours, Type.READ, { address: NOWHERE + 5n, length: 5, key: lkey }, source);
     await device.transport.next({ type: Type.ACK, psn: 2 });
     assert.equal(device.memory.toString('latin1', 0, 10), 'smallsmall');
     receive(device, theirs, { address: NOWHERE, length: 32, key: lkey + 1 });
-    request(device, ours, Type.SEND, source);
+    request(device, ours, Type.SEND, { ...source, key: device.lkey });
     await device.transport.next({ type: RECEIVED, code: Status.LOC_PROT_ERR });
   },
 
@@ -121,10 +121,10 @@ export const NIC_MISDEEDS: Misdeeds = {
   async 'posts more than its queues hold, and reads no completion'({ open, random }) {
     const device = await open();
     const [ours, theirs] = await connectedPair(device, device);
-    const range = { address: BASE, length: random.pick([0, 8, 4096]), key: device.key };
+    const range = { address: BASE, length: random.pick([0, 8, 4096]), key: device.lkey };
     for (let count = 0; count < 3000; count++) {
       if (random.below(3)) receive(device, theirs, range);
-      request(device, ours, random.pick([Type.SEND, Type.WRITE, Type.READ]), range, range);
+      request(device, ours, random.pick([Type.SEND, Type.WRITE, Type.READ]), range, { ...range, key: device.key });
     }
     await device.rings.taken();
   },
@@ -133,10 +133,16 @@ export const NIC_MISDEEDS: Misdeeds = {
     const device = await open();
     for (let round = 0; round < 12; round++) {
       const [ours, theirs] = await connectedPair(device, device);
-      const range = () => ({ address: BASE, length: random.below(MEMORY_BYTES + 999), key: device.key });
+      const range = (key = device.lkey) => ({ address: BASE, length: random.below(MEMORY_BYTES + 999), key });
       for (let count = 0; count < 8; count++) {
         receive(device, theirs, range());
-        request(device, ours, random.pick([Type.SEND, Type.WRITE, Type.READ, Type.FETCH_ADD]), range(), range());
+        request(
+          device,
+          ours,
+          random.pick([Type.SEND, Type.WRITE, Type.READ, Type.FETCH_ADD]),
+          range(),
+          range(device.key),
+        );
         const usual = { sourceQpn: random.pick([ours, theirs]).qpNum, psn: ours.psn, key: device.key, address: BASE };
         device.rings.send(random.below(2), ...junkLike(random, usual));
       }
