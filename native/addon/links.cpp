@@ -57,7 +57,10 @@ auto take_connection(const Napi::Value &connection) {
     const SharedSession session = tls.IsUndefined() ? nullptr : std::move(session_of(tls));
     return [=](Loop &loop) -> std::unique_ptr<link::Stream> {
         std::unique_ptr<link::Stream> stream = make_stream(loop, std::move(*socket));
-        return session ? std::make_unique<link::TlsStream>(std::move(stream), session) : std::move(stream);
+        if (session) {
+            stream = std::make_unique<link::TlsStream>(std::move(stream), session);
+        }
+        return stream;
     };
 }
 

@@ -11,7 +11,7 @@ import {
   sanitizedInstallation,
   twoHosts,
 } from '../support/index.js';
-import { suiteScope } from '../support/vitest.js';
+import { suiteScope, testScope } from '../support/vitest.js';
 import { Traffic } from '../traffic/index.js';
 import { StrictFabric } from './strict-fabric.js';
 
@@ -142,4 +142,19 @@ describe.runIf(needs('etcd', SANITIZED_BUILD))('RDMA links', () => {
     for (const name of NICS[0])
       await eventually(async () => expect(await fabric.show(name)).toMatchObject({ qps: 0, regions: 0 }));
   });
+});
+
+it.runIf(needs('etcd'))("small messages take the NIC on the engine's NUMA node", async () => {
+  const scope = testScope();
+  const fabric = await StrictFabric.create(scope);
+  const farAway = { node: 1, cpus: '1022-1023' };
+  for (const name of NICS.flat()) await fabric.add(name, 'mlx5', undefined, name.endsWith('0') ? farAway : undefined);
+  const hosts = await twoHosts(scope, (index) => fabric.router(NICS[index]));
+  const traffic = await Traffic.start(hosts, { timeout: 20, program: 'many-qps', args: ['1', '64'] });
+  const received = () => Promise.all(NICS[0].map(async (name) => (await fabric.show(name)).bytesReceived));
+  const before = await received();
+  await traffic.advances(200);
+  const [far, near] = (await received()).map((bytes, index) => bytes - before[index]);
+  expect(near).toBeGreaterThan(10 * far);
+  await traffic.finish();
 });
