@@ -168,6 +168,9 @@ describe('the NIC path', () => {
   it('leaves no real object behind', async () => void (await nothingIsLeft()));
 });
 
+// Before the links: the kernel's own rdma_cm no longer connects through a Soft-RoCE port that has been down.
+describe('peers outside Verbway', () => defineOutsideCases(scope, () => fabric));
+
 describe('RDMA links', () => {
   const linked = () => pairWith(fabric, { tenant: 'linked' });
   /** Whether the devices' own counters show all the bytes of the traffic's next rounds. */
@@ -218,8 +221,6 @@ describe('RDMA links', () => {
     assert.ok((await traffic.finish()) > 42);
   });
 });
-
-describe('peers outside Verbway', () => defineOutsideCases(scope, () => fabric));
 
 describeKernelPeers();
 
