@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -29,9 +28,11 @@ struct vw_file_range {
 };
 
 static int open_if_same(const char *path, struct vw_file_identity wanted) {
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_ino != wanted.inode ||
-        ((uint64_t)major(status.st_dev) << 32 | minor(status.st_dev)) != wanted.device) {
+    // Not stat, which would ask for glibc 2.33.
+    struct statx status;
+    if (statx(AT_FDCWD, path, 0, STATX_TYPE | STATX_INO, &status) != 0 || !S_ISREG(status.stx_mode) ||
+        status.stx_ino != wanted.inode ||
+        ((uint64_t)status.stx_dev_major << 32 | status.stx_dev_minor) != wanted.device) {
         return -1;
     }
     return open(path, O_RDWR | O_CLOEXEC);
