@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Load, startLoad } from '../../links/load.js';
 import { limitRate } from '../../links/paths.js';
 import { Cluster, Site, twoHosts, withScope } from '../../support/index.js';
+import { lastingTcp } from '../baselines.js';
 import { asTenant, priorityRows } from '../qos.js';
 import { figuresOf, type Probe, probe, type Row, type Suite } from '../row.js';
 
@@ -29,6 +30,11 @@ export default (async (scope) => {
       return run();
     });
 
+  const tcp = lastingTcp(
+    hosts.routers.map(({ namespace }) => namespace),
+    3,
+  );
+
   function weights(megabits: number, weight: number, name: string, light: Omit<Load, 'pair'> = {}): Row[] {
     const figure = figuresOf(async () => {
       const loads = [{ ...light, pair: await asTenant(hosts, {}) }, { pair: await asTenant(hosts, { weight }) }];
@@ -38,7 +44,10 @@ export default (async (scope) => {
     const title = `${megabits} Mb/s, weights 1:${weight}${name}`;
     return [
       { probe: figure('share', `${title}: the first`, 'of its share') },
-      { probe: figure('total', `${title}: both`, 'of the link') },
+      {
+        probe: figure('total', `${title}: both`, 'of the link'),
+        baseline: probe('TCP', 'of the link', async () => (1000 * (await shaped(megabits, tcp.measure))) / megabits),
+      },
     ];
   }
 
