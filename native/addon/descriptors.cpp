@@ -3,6 +3,8 @@
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -12,6 +14,7 @@
 
 #include <climits>
 #include <cstring>
+#include <string_view>
 
 #include "addon/binding.h"
 
@@ -68,6 +71,17 @@ Napi::Value connect_to(const Info &info) {
     const std::string what = "connect to " + info[0].As<Napi::String>().Utf8Value();
     checked(connect(connection.get(), SocketAddress(info[0]).get(), sizeof(sockaddr_un)), what.c_str());
     return number(info, connection.release());
+}
+
+Napi::Value tcp_socket(const Info &info) {
+    const int family = to_u32(info[0]) == 6 ? AF_INET6 : AF_INET;
+    return number(info, checked(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket"));
+}
+
+Napi::Value prefer_cubic(const Info &info) {
+    constexpr std::string_view kCubic = "cubic";
+    (void)setsockopt(to_fd(info[0]), IPPROTO_TCP, TCP_CONGESTION, kCubic.data(), kCubic.size());
+    return info.Env().Undefined();
 }
 
 bool would_block(ssize_t result) {
@@ -333,6 +347,8 @@ Napi::Value watch(const Info &info) {
 void define_descriptors(Napi::Object &exports) {
     define(exports, "listen", listen_on);
     define(exports, "connect", connect_to);
+    define(exports, "tcpSocket", tcp_socket);
+    define(exports, "preferCubic", prefer_cubic);
     define(exports, "accept", accept_one);
     define(exports, "receive", receive_message);
     define(exports, "closeClientSocket", close_socket_of_client);

@@ -1,5 +1,6 @@
 /** The start of a link's TCP connection: the dialling router shows a ticket, and the listener reads it. */
-import { type AddressInfo, createServer, Socket } from 'node:net';
+import { type AddressInfo, createServer, isIP, type Server, Socket } from 'node:net';
+import { loadAddon } from '../engine/addon.js';
 import { cannotListen } from './peer-server.js';
 import { hostPort } from './protocol.js';
 
@@ -12,8 +13,17 @@ const DIAL_ATTEMPTS = 5;
 const DIAL_TIMEOUT_MS = 1500;
 
 /** Node has no public way to a socket's descriptor. */
-export function descriptorOf(socket: Socket): number {
+export function descriptorOf(socket: Socket | Server): number {
   return (socket as unknown as { _handle: { fd: number } })._handle.fd;
+}
+
+/**
+ * BBR, the default on some hosts, pauses to probe and paces with timers. A connection that began with it stays paced
+ * under any other algorithm, so this comes before the handshake.
+ */
+function avoidBbr<T extends Socket | Server>(socket: T): T {
+  loadAddon().preferCubic(descriptorOf(socket));
+  return socket;
 }
 
 /** Calls `onTicket` with what each connection shows. The socket is closed afterwards, so duplicate its descriptor. */
@@ -49,6 +59,7 @@ export async function listenForLinks(
     server.on('error', (error) => reject(cannotListen(hostPort(address, port), '--link-port', error)));
     server.listen({ host: address, port }, resolve);
   });
+  avoidBbr(server);
   const close = (): void => {
     server.close();
     for (const socket of strangers) socket.destroy();
@@ -69,9 +80,13 @@ export function dial(host: string, port: number): Promise<Socket> {
     };
     const attempt = (): void => {
       if (attempts.length >= DIAL_ATTEMPTS) return;
-      const socket = new Socket().pause().on('error', settle);
-      attempts.push(socket);
-      socket.connect({ host, port }, () => settle(socket));
+      try {
+        const socket = new Socket({ fd: loadAddon().tcpSocket(isIP(host)), readable: false }).on('error', settle);
+        attempts.push(avoidBbr(socket));
+        socket.connect({ host, port }, () => settle(socket));
+      } catch (error) {
+        settle(error as Error);
+      }
     };
     const repeat = setInterval(attempt, DIAL_INTERVAL_MS).unref();
     const late = (): void => settle(new Error(`${hostPort(host, port)} does not answer`));

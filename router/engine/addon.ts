@@ -117,6 +117,10 @@ export interface Addon extends TlsCalls {
   listen(path: string, type?: 'stream'): number;
   /** For tests and probes. */
   connect(path: string): number;
+  /** Not yet connected. Node makes its own only as it connects. */
+  tcpSocket(ipVersion: number): number;
+  /** Chooses CUBIC congestion control, where the kernel allows it. Accepted sockets inherit a listener's. */
+  preferCubic(socket: number): void;
   /** -1 when nobody is waiting. */
   accept(listener: number): number;
   /**

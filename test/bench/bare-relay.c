@@ -49,12 +49,12 @@ static void copy_message(struct ring *ring, bool writes, uint8_t *message, size_
 static int open_socket(bool dials, const char *host, const char *port) {
     const struct sockaddr_in address = {AF_INET, htons(strtoul(port, NULL, 10)), {inet_addr(host)}, {0}};
     int fd = socket(AF_INET, SOCK_STREAM, 0);
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", strlen("cubic")); // as on a link
     if (dials)
         OK(connect(fd, &address, sizeof address));
     else
         CHECK(bind(fd, &address, sizeof address) == 0 && listen(fd, 1) == 0 && (fd = accept(fd, NULL, NULL)) >= 0);
     OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
-    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", strlen("cubic")); // as on a link
     return fd;
 }
 

@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <string_view>
 #include <system_error>
 
 namespace verbway::link {
@@ -26,9 +25,6 @@ TcpStream::TcpStream(Loop &loop, Descriptor socket) : loop_(loop), socket_(std::
     set_option(IPPROTO_TCP, TCP_KEEPIDLE, 1);
     set_option(IPPROTO_TCP, TCP_KEEPINTVL, 1);
     set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
-    // BBR, the default on some hosts, paces with timers and pauses to probe.
-    constexpr std::string_view kCubic = "cubic";
-    (void)setsockopt(socket_.get(), IPPROTO_TCP, TCP_CONGESTION, kCubic.data(), kCubic.size());
 }
 
 TcpStream::~TcpStream() {
