@@ -77,6 +77,7 @@ enum vw_nak {
     /* From one switch to another: the QP's peer is behind with its ring, or no longer is. */
     VW_NAK_PAUSE = 16,
     VW_NAK_PROCEED = 17,
+    VW_NAK_READY = 18, /* the QP's peer now has a route: VW_NAK_RESEND, if anything was lost before */
 };
 
 /* In the `code` of a request from the switch. */

@@ -89,6 +89,23 @@ TEST_CASE("link: QPs that keep sending small messages do not starve those that w
     CHECK(std::ranges::none_of(pairs, [](const Connection &pair) { return pair.from.sent.empty(); }));
 }
 
+TEST_CASE("link: a QP that sends before it hears that its peer is ready repeats only what was lost") {
+    for (const bool is_peer_late : {false, true}) {
+        CAPTURE(is_peer_late);
+        constexpr uint32_t kQpn = 900;
+        Rig rig;
+        const Path path(rig, 1000 * kMegabit, 10 * kMillisecond);
+        Library &near = rig.start(rig.here, kChunk);
+        Library &far = rig.start(rig.there, kChunk);
+        Qp &early = near.connect(rig.here, kQpn, IBV_QPT_RC, {far.id, kLink}, kQpn + 1);
+        early.post({IBV_WR_RDMA_WRITE, 64});
+        rig.run_for((is_peer_late ? 6 : 1) * kMillisecond);
+        far.connect(rig.there, kQpn + 1, IBV_QPT_RC, {near.id, kLink}, kQpn);
+        CHECK(rig.time_to_complete(early, 1) < 2 * path.round_trip); // sooner than any retry timer
+        CHECK(rig.here.forwarding().endpoints.at(near.id).counters.retransmissions == (is_peer_late ? 1 : 0));
+    }
+}
+
 TEST_CASE("link: a stopped process is sent a bounded amount, and nothing twice") {
     for (const uint8_t opcode : kBothWays) {
         for (const bool stops_target : {false, true}) {

@@ -64,7 +64,9 @@ void Switch::tell(Route &route, uint8_t type, uint8_t code, uint32_t psn, uint32
     if (code == VW_NAK_LOST && route.spec.xrc == VW_XRC_INITIATOR) {
         route.datagram_peers.clear(); // its library gives up the grants of all its legs
     }
-    owe(route.owed, kind_of(type, code), {psn, immediate, code});
+    const Owed::Kind kind = kind_of(type, code);
+    route.has_lost |= kind == Owed::kLost;
+    owe(route.owed, kind, {psn, immediate, code});
     write_owed(route);
 }
 
@@ -181,7 +183,7 @@ void Switch::add_route(Client &client, const RouteSpec &spec) {
         peer->requests = 0;
     }
     if (spec.type == IBV_QPT_RC && (peer == nullptr || peer->has_sent)) {
-        tell_peer(route, VW_NAK_RESEND);
+        tell_peer(route, peer == nullptr ? VW_NAK_READY : VW_NAK_RESEND);
     }
 }
 

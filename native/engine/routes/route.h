@@ -118,6 +118,7 @@ struct Route {
     uint32_t next_new_psn = 0;
     uint32_t requests = 0; // that it has sent, up to the number that makes it busy
     bool has_sent = false;
+    bool has_lost = false; // since its peer was last said to be ready
     bool has_failed = false;
     bool has_overanswered = false;
     bool is_unannounced = spec.xrc == VW_XRC_LEG;

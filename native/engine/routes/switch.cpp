@@ -63,7 +63,8 @@ bool is_well_formed(const vw_packet &packet) {
     return (packet.flags & (VW_BY_REFERENCE | VW_SERVED)) == 0 && packet.payload_bytes <= VW_CHUNK_BYTES &&
            (vw_is_request(packet.type)
                 ? packet.code == 0
-                : vw_is_answer(packet.type) && (packet.code < VW_NAK_STATUS || vw_is_pacing(&packet)));
+                : vw_is_answer(packet.type) &&
+                      (packet.code < VW_NAK_STATUS || vw_is_pacing(&packet) || packet.code == VW_NAK_READY));
 }
 
 } // namespace
@@ -396,6 +397,13 @@ bool Switch::serve_mapped(Route &to, const Parcel &parcel, uint8_t *bytes) {
 
 bool Switch::deliver_answer(Route &to, const Parcel &parcel) {
     vw_packet answer = parcel.frame.packet;
+    if (answer.code == VW_NAK_READY) {
+        // News of a loss took the same way, so without any, what is out is only on its way.
+        if (std::exchange(to.has_lost, false)) {
+            tell(to, VW_NAK, VW_NAK_RESEND, 0);
+        }
+        return true;
+    }
     if (answer.type != VW_RESPONSE) {
         witness(parcel, &to);
         to.owed.distance_bytes = answer.type == VW_ACK ? answer.offset : to.owed.distance_bytes;
