@@ -19,7 +19,8 @@ function rowsFor(pair: SitePair, where: string): Row[] {
     latencyProbes(`sockperf, ${name}, ${where}`, async () => {
       const common = ['--tcp', '-i', pair.server.address, '-p', freshPort(), ...flags];
       const server = await serve(pair.server, [...PINS[0], 'sockperf', 'sr', ...common], [RSPRELOAD]);
-      const argv = [...PINS[1], 'sockperf', 'pp', '-m', '64', '-t', '1', ...common];
+      // sockperf sizes its table of times by --mps, and by default for 600,000 round trips a second.
+      const argv = [...PINS[1], 'sockperf', 'pp', '-m', '64', '-t', '1', '--mps', '5000000', ...common];
       const output = await pair.client.run(preloading([RSPRELOAD], argv));
       await server.stop('SIGKILL');
       const percentile = (rank: number) =>
