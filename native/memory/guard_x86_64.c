@@ -2,11 +2,21 @@
 // between the two labels is a jump to "return false" and the common case costs nothing.
 #include "memory/guard.h"
 
+#include <cpuid.h>
 #include <ucontext.h>
 
 #pragma GCC visibility push(hidden)
 extern const char vw_guarded_begin[], vw_guarded_fault[];
+__attribute__((used)) bool vw_has_fast_strings;
 #pragma GCC visibility pop
+
+// A CPU without ERMS, an emulated one above all, may take `rep movsb` a byte at a time.
+__attribute__((constructor)) static void ask_cpu(void) {
+    const unsigned erms = 1U << 9;
+    unsigned unused = 0;
+    unsigned features = 0;
+    vw_has_fast_strings = __get_cpuid_count(7, 0, &unused, &features, &unused, &unused) && (features & erms) != 0;
+}
 
 #define LABEL(name) ".globl " #name "\n.hidden " #name "\n" #name ":\n"
 #define ROUTINE(name) ".p2align 4\n.type " #name ", @function\n" LABEL(name)
@@ -27,9 +37,24 @@ __asm__(
     "  lea -16(%rdi,%rdx), %r9\n"
     "  cmp $1024, %rdx\n"
     "  jb 1f\n"
+    "  cmpb $0, vw_has_fast_strings(%rip)\n"
+    "  je 9f\n"
     "  lea -16(%rdx), %rcx\n"
     "  rep movsb\n" // Its stores have no order among themselves, but precede later ones.
     "  jmp 2f\n"
+    "9:lea -64(%r9), %rcx\n"
+    "0:movups (%rsi), %xmm0\n"
+    "  movups 16(%rsi), %xmm1\n"
+    "  movups 32(%rsi), %xmm2\n"
+    "  movups 48(%rsi), %xmm3\n"
+    "  movups %xmm0, (%rdi)\n"
+    "  movups %xmm1, 16(%rdi)\n"
+    "  movups %xmm2, 32(%rdi)\n"
+    "  movups %xmm3, 48(%rdi)\n"
+    "  add $64, %rsi\n"
+    "  add $64, %rdi\n"
+    "  cmp %rcx, %rdi\n"
+    "  jb 0b\n"
     "1:movups (%rsi), %xmm0\n"
     "  movups %xmm0, (%rdi)\n"
     "  add $16, %rsi\n"

@@ -9,6 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+extern bool vw_has_fast_strings __attribute__((weak)); // x86-64 chooses between two copies by it.
+
 static size_t page;
 static uint8_t *forbidden; // Follows a page that is read-only, which follows one that is writable.
 
@@ -105,6 +107,11 @@ int main(void) {
     vw_guard_install();
     copies_are_exact();
     faults_are_reported();
+    if (&vw_has_fast_strings != NULL) {
+        vw_has_fast_strings = !vw_has_fast_strings;
+        copies_are_exact();
+        faults_are_reported();
+    }
     ranges_are_checked();
     other_faults_reach_the_program();
     puts("ok");

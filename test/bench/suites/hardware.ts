@@ -1,6 +1,7 @@
 import { DEVICES, startFabric } from '../../hardware/fabric.js';
 import { resultRows, runPair } from '../../programs/pair.js';
 import { Namespace, pairWith, Site, type SitePair } from '../../support/index.js';
+import { pipeline } from '../baselines.js';
 import { latency } from '../perftest.js';
 import { MIB, probe, type Suite } from '../row.js';
 
@@ -43,6 +44,7 @@ export default (async (scope) => {
   const sends = (pair: SitePair) => latency(pair, 'ib_send_lat', 64, 2000).median;
   return [
     { probe: writes('one host', oneHost, MIB), baseline: writes('on one device', oneDevice, MIB) },
+    { probe: writes('one host', oneHost, MIB), baseline: pipeline(1) },
     {
       probe: { ...sends(oneHost), name: 'one host, ib_send_lat, 64 B' },
       baseline: { ...sends(oneDevice), name: 'on one device' },
