@@ -15,8 +15,8 @@ const UCP_TESTS = [
 ];
 /** The target of a put or get has no event from any RDMA device, so there only the requester sleeps. */
 const sleeping = (test: string) => `${test} -E sleep -I${/put|get/.test(test) ? ' -o' : ''}`;
-/** ucp_add hangs asleep, also over UCX's own TCP transport. */
-const SLEEPS = /^(?!ucp_add)/;
+/** The atomic tests end with a sleep for an event that they may have handled already. They hang over TCP too. */
+const SLEEPS = /^(?!ucp_(f?add|c?swap))/;
 const OSU = tool('osu', 'libexec/osu-micro-benchmarks/mpi');
 const OSU_BENCHMARKS = [
   ...['latency', 'bibw'].map((name) => `pt2pt/osu_${name}`),
