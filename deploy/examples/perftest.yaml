@@ -1,5 +1,5 @@
 # kubectl apply -f perftest.yaml && kubectl logs -f perftest-client
-# The Service is headless, because RDMA needs the pod's own address rather than a cluster IP.
+# The Service is headless, so that -R works too: rdma_cm needs the pod's own address rather than a cluster IP.
 apiVersion: v1
 kind: Service
 metadata: { name: perftest-server }
@@ -18,7 +18,7 @@ spec:
     - name: server
       image: rdma-tools
       imagePullPolicy: IfNotPresent
-      command: [ib_write_bw, -R, -F, --report_gbits]
+      command: [ib_write_bw, -F, --report_gbits]
       resources: { limits: { verbway.dev/rdma: 1 } }
       securityContext: { runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
 ---
@@ -31,6 +31,6 @@ spec:
     - name: client
       image: rdma-tools
       imagePullPolicy: IfNotPresent
-      command: [ib_write_bw, -R, -F, --report_gbits, perftest-server]
+      command: [ib_write_bw, -F, --report_gbits, perftest-server]
       resources: { limits: { verbway.dev/rdma: 1 } }
       securityContext: { runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }

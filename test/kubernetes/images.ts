@@ -8,6 +8,7 @@ import { STOCK_AID } from '../programs/stock-aid.js';
 import { built, run } from '../support/index.js';
 
 export const TOOLS_IMAGE = 'localhost/rdma-tools:test';
+const EXAMPLES_IMAGE = 'rdma-tools:latest';
 export const VERBWAY_IMAGE = { repository: 'localhost/verbway', tag: 'test' };
 
 const TOOLS = [
@@ -40,7 +41,7 @@ async function buildToolsImage(archive: string) {
     config: { Env: ['PATH=/usr/local/bin:/usr/bin:/bin'], Cmd: ['sleep', '86400'] },
     rootfs: { type: 'layers', diff_ids: [`sha256:${digest.digest('hex')}`] },
   };
-  const manifest = [{ Config: 'config.json', RepoTags: [TOOLS_IMAGE], Layers: ['layer.tar'] }];
+  const manifest = [{ Config: 'config.json', RepoTags: [TOOLS_IMAGE, EXAMPLES_IMAGE], Layers: ['layer.tar'] }];
   writeFileSync(join(scratch, 'config.json'), JSON.stringify(config));
   writeFileSync(join(scratch, 'manifest.json'), JSON.stringify(manifest));
   await run(['tar', '-cf', archive, '-C', scratch, 'manifest.json', 'config.json', 'layer.tar']);

@@ -2,7 +2,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { resultRows } from '../../programs/pair.js';
 import { LISTENING, listening } from '../../programs/stock-aid.js';
-import { ROOT } from '../../support/index.js';
 import { inTime, tenant } from '../cluster.js';
 import { AIDED, type Cases, endpointsOf, nextPort, PING, ping, runBoth } from '../installation.js';
 import { metric, Pod, rest } from '../pods.js';
@@ -118,14 +117,12 @@ export default ((shared) => {
     await traffic.stop();
   });
 
-  it('validates tenants and the examples', async () => {
+  it('validates tenants', async () => {
     const { cluster, first } = shared;
     await expect(cluster.apply(tenant('bad', { qos: { rateLimit: '10G' } }))).rejects.toThrow(/a rate from 8kbps/);
     await expect(cluster.apply(tenant('bad', { cidrs: ['10.0.0.0'] }))).rejects.toThrow(/spec.cidrs/);
     await cluster.apply(tenant('good', { quota: { registeredBytes: '64Gi', sharedBytes: 4096 }, cidrs: ['fd00::/8'] }));
     await inTime(async () => expect(await rest(first, '/v1/tenants/good')).toHaveProperty('quota.sharedBytes', 4096));
     await cluster.kubectl('delete', 'tenant', 'good');
-    const examples = ['perftest', 'two-tenants'].map((name) => `--filename=${ROOT}/deploy/examples/${name}.yaml`);
-    expect(await cluster.kubectl('apply', '--dry-run=server', ...examples)).toContain('tenant.verbway.dev/batch');
   });
 }) satisfies Cases;
