@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 tools_dir=${VERBWAY_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/verbway}
 packages=(build-essential cmake ninja-build libibverbs-dev librdmacm-dev openssl)
 programs=(iproute2 perftest ibverbs-utils rdmacm-utils)
-test_build=(clang libclang-rt-dev doctest-dev libssl-dev libopenmpi-dev pkg-config)
+test_build=(clang libclang-rt-dev doctest-dev libssl-dev libopenmpi-dev libgloo-dev pkg-config)
 conda_environments=()
 build_flags=()
 kubernetes=(kubernetes-{server,node,client}=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 cni-plugins=1.3.0)

@@ -1,5 +1,7 @@
 // Settings that other software needs in order to choose the device, or to work on it. They are answers to getenv for
 // names that the user has not set, so they outlast a cleared environment and never show in one.
+#include <stdbool.h>
+
 #include "bare.h"
 
 static const char *const defaults[] = {
@@ -35,4 +37,12 @@ __attribute__((visibility("default"))) char *getenv(const char *name) {
         return NULL;
     const char *value = find((const char *const *)environ, name);
     return (char *)(value ? value : find(defaults, name));
+}
+
+// Gloo has no setting. It goes by /proc/modules, which a pod's mounts cannot cover, so this stands in for its
+// gloo::transport::ibverbs::Device::hasGPUDirect.
+__attribute__((visibility("default"))) bool
+gloo_has_gpu_direct(void) __asm__("_ZNK4gloo9transport7ibverbs6Device12hasGPUDirectEv");
+bool gloo_has_gpu_direct(void) {
+    return false;
 }

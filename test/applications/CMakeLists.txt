@@ -1,6 +1,12 @@
 add_executable(nccl-style nccl-style.c)
 target_link_libraries(nccl-style dl pthread)
 
+find_library(GLOO_LIBRARY gloo)
+if(GLOO_LIBRARY AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(gloo-device gloo-device.cpp)
+  target_link_libraries(gloo-device ${GLOO_LIBRARY})
+endif()
+
 add_executable(features features.c)
 target_link_libraries(features test-peer)
 

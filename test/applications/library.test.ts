@@ -94,6 +94,10 @@ describe('with a router', () => {
     expect(await start('few-descriptors').succeeded()).toBe('ok\n');
   });
 
+  it.runIf(needs(built('gloo-device')))("has Gloo find no GPUDirect, whatever the host's modules", async () => {
+    expect(await site.run([built('gloo-device')])).toBe('asked for the modules\nno GPUDirect\n');
+  });
+
   it('posts an ibv_wr batch whole or not at all', async () => {
     expect(await start('whole-batches').succeeded()).toBe('ok\n');
   });
