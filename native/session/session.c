@@ -85,7 +85,19 @@ static int open_port(struct vw_session *session) {
     return error;
 }
 
-static struct vw_session *start(void) {
+// It starts after glibc has been patched, so that it never runs code that is changing.
+static int start_thread(struct vw_session *session, bool stages_memory) {
+    if (stages_memory) {
+        vw_unmapping_start(session);
+    }
+    const int error = vw_progress_start(session);
+    if (error != 0) {
+        vw_unmapping_stop();
+    }
+    return error;
+}
+
+static struct vw_session *start(bool stages_memory) {
     // Pages of its own: never ones that the program registers.
     struct vw_session *session =
         mmap(NULL, sizeof *session, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -110,7 +122,7 @@ static struct vw_session *start(void) {
     if (error == 0) {
         vw_connection_outlive_router();
         session->sandboxed = vw_runs_in_sandbox();
-        error = vw_progress_start(session);
+        error = start_thread(session, stages_memory);
     }
     if (error != 0) {
         destroy(session);
@@ -160,18 +172,17 @@ struct vw_session *vw_session_acquire(bool stages_memory) {
     lock_sessions();
     retire_if_lost();
     if (current == NULL) {
-        current = start();
+        current = start(stages_memory);
+    } else if (stages_memory) {
+        vw_unmapping_start(current);
     }
     if (start_over()) {
-        current = start();
+        current = start(stages_memory);
     }
     struct vw_session *session = current;
     if (session != NULL) {
         session->references++;
         vw_guard_install();
-        if (stages_memory) {
-            vw_unmapping_start(session);
-        }
     }
     unlock_sessions();
     return session;

@@ -198,6 +198,10 @@ describe('RDMA links', () => {
     });
   });
 
+  it("leave the library's thread running, however often glibc is patched", async () => {
+    assert.equal(await linked().server.run([built('openings'), '300']), '');
+  });
+
   it('pass "doctor --nic"', async () => {
     const findings: { outcome: string; subject: string }[] = await fabric.routers[0].api('POST', '/v1/checks/nic', {});
     assert.deepEqual(

@@ -1,6 +1,9 @@
 add_executable(unmapping unmapping.c unmapping-races.c rig.c)
 target_link_libraries(unmapping test-peer pthread ${CMAKE_DL_LIBS})
 
+add_executable(openings openings.c)
+target_link_libraries(openings test-peer)
+
 add_executable(closing closing.c rig.c)
 target_link_libraries(closing test-peer pthread)
 

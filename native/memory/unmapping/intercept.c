@@ -54,8 +54,9 @@ static void store_two(uint8_t *to, const void *from) {
 
 // Other threads run this code meanwhile. They spin on a jump to itself while the bytes behind it change, and taking
 // write access away after each step interrupts their processors, which drop what they have fetched.
+// QEMU keeps a jump that it was translating as the jump was replaced, until those bytes are written once more.
 static int rewrite(struct vw_addresses segment, enum form form) {
-    enum { HOLD, WRITE_REST, LET_GO };
+    enum { HOLD, WRITE_REST, LET_GO, LET_GO_AGAIN };
     struct patch *chosen[VW_MOST_STUBS];
     size_t count = 0;
     for (struct patch *patch = patches; patch != patches + patch_count; patch++) {
@@ -65,7 +66,7 @@ static int rewrite(struct vw_addresses segment, enum form form) {
             chosen[count++] = patch;
         }
     }
-    for (int step = HOLD; step <= LET_GO && count != 0; step++) {
+    for (int step = HOLD; step <= LET_GO_AGAIN && count != 0; step++) {
         const int error = vw_set_code_writable(segment, true);
         if (error != 0) {
             return error;
