@@ -80,6 +80,8 @@ enum vw_nak {
     VW_NAK_READY = 18, /* the QP's peer now has a route: VW_NAK_RESEND, if anything was lost before */
 };
 
+/* In the `code` of a request to the switch: it went on a direct channel first, and its library has counted it. */
+enum { VW_COUNTED = 2 };
 /* In the `code` of a request from the switch. */
 enum { VW_HAS_RESULT = 1, VW_FROM_LINK = 2 };
 

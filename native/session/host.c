@@ -87,6 +87,11 @@ static void count_direct(struct vw_hosted_qp *qp, const struct vw_packet *reques
     counters->bytes_posted += left < VW_CHUNK_BYTES ? left : VW_CHUNK_BYTES;
 }
 
+static bool was_counted(const struct vw_hosted_qp *qp, const struct vw_packet *packet) {
+    return VW_UNLIKELY(packet->psn - qp->counted_psn < qp->counted_packets) && vw_is_request(packet->type) &&
+           packet->psn != qp->core.requester.highest_sent;
+}
+
 bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload) {
     struct vw_hosted_qp *qp = vw_hosted(core);
     struct vw_session *session = qp->session;
@@ -94,6 +99,9 @@ bool vw_host_send(struct vw_qp *core, struct vw_packet *packet, uint8_t *payload
     const bool is_direct = path != &session->to_switch;
     uint32_t reasons = vw_reasons_to_ring(qp, packet, is_direct);
     packet->epoch = is_direct ? qp->peer_epoch : qp->epoch;
+    if (!is_direct && was_counted(qp, packet)) {
+        packet->code = VW_COUNTED;
+    }
     vw_ring_show(payload, packet);
     if (packet->type == VW_ACK) {
         qp->acked_by_switch = !is_direct;

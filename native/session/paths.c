@@ -37,6 +37,10 @@ void vw_set_path(struct vw_hosted_qp *qp, struct vw_path *path) {
     const bool is_direct = path != &qp->session->to_switch;
     // A UD QP's path is only that of its latest datagram, and it expects nothing back.
     const uint32_t counts = qp->core.type != IBV_QPT_UD;
+    if (left != NULL && left != &qp->session->to_switch) {
+        qp->counted_psn = qp->core.requester.acked;
+        qp->counted_packets = qp->core.requester.highest_sent - qp->counted_psn;
+    }
     qp->path = path;
     qp->core.requester.restarting = true;
     path->senders += counts;
@@ -93,6 +97,7 @@ void vw_forget_paths(struct vw_hosted_qp *qp) {
     qp->sends_on = qp->accepts_on = (struct vw_grant){0};
     qp->answer_path = &qp->session->to_switch;
     vw_set_path(qp, qp->answer_path);
+    qp->counted_packets = 0;
     drop_shortcuts(qp, NULL);
     vw_table_release(&qp->shortcuts);
     vw_table_init(&qp->shortcuts);

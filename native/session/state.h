@@ -111,7 +111,9 @@ struct vw_hosted_qp {
     bool has_let_channel_go_first;
     bool acked_by_switch;
     uint32_t acked_psn;
-    uint32_t received_in; // The drain in which it last took a request.
+    uint32_t counted_psn;     // What was unanswered on the channel that it has left: from here,
+    uint32_t counted_packets; // this many.
+    uint32_t received_in;     // The drain in which it last took a request.
     struct vw_qp core;
     struct vw_node timer;
     uint64_t timer_at;

@@ -41,6 +41,17 @@ async function finishAndCheckTotals(streams: Streams) {
   expect(await router.metric('verbway_tenant_posted_bytes_total', { tenant })).toBe(bytes);
 }
 
+it('counts a SEND once that finds no receive on one path and is sent again on the other', async () => {
+  const tenant = `t${++lastTenant}`;
+  const traffic = await Traffic.start(pairWith(host, { tenant }), { args: ['3000'] });
+  const steering = await Steering.start(testScope(), router, 'flipping', tenant);
+  await traffic.requester.until('flipped', () => steering.flips >= 10, 60_000);
+  const rounds = await traffic.finish();
+  await eventually(async () => expect(await router.api('GET', `/v1/endpoints?tenant=${tenant}`)).toEqual([]));
+  expect(await router.metric('verbway_tenant_retransmissions_total', { tenant })).toBeGreaterThan(0);
+  expect(await router.metric('verbway_tenant_operations_total', { tenant })).toBe(4 * rounds + 1);
+});
+
 describe('streams of every opcode on RC, UC and UD', () => {
   it('give way to the switch for each cap, a delay and `direct: false`, come back, and lose nothing', async () => {
     const streams = await startStreams();

@@ -1,10 +1,11 @@
 // RC traffic whose every byte is checked, between two processes that a test introduces to each other.
-// usage: checked-traffic requester|responder [QP_TIMEOUT]
+// usage: checked-traffic requester|responder [QP_TIMEOUT [RECEIVE_DELAY_US]]
 // Each end prints its card and reads the other's. The requester then runs rounds until its input has a second line.
 // A round is a WRITE, a READ of it, a fetch-and-add that must run exactly once (if the device has atomics), and a SEND
 // that the responder checks.
 #include "console.h"
 #include <stdio.h>
+#include <unistd.h>
 
 enum { LARGEST = 300000, GUARD = 64, GUARD_VALUE = 0xa5, RECEIVES = 2 };
 
@@ -19,6 +20,7 @@ static struct {
 } memory;
 
 static bool has_atomics;
+static unsigned receive_delay_us;
 
 static uint32_t size_of_round(uint64_t round) {
     static const uint32_t sizes[] = {1, 64, 4097, 65536, 257, LARGEST, 70001};
@@ -60,6 +62,8 @@ static uint64_t respond_until_empty_send(const struct peer *peer) {
         }
         CHECK_EQ(completion.byte_len, size_of_round(round));
         CHECK(has_pattern(memory.region.incoming[completion.wr_id], completion.byte_len, round));
+        if (receive_delay_us != 0)
+            usleep(receive_delay_us);
         offer(peer, completion.wr_id);
     }
 }
@@ -68,6 +72,7 @@ int main(int argc, char **argv) {
     CHECK(argc >= 2);
     setvbuf(stdout, NULL, _IOLBF, 0);
     bool is_requester = strcmp(argv[1], "requester") == 0;
+    receive_delay_us = argc > 3 ? atoi(argv[3]) : 0;
     memset(memory.guard_before, GUARD_VALUE, GUARD);
     memset(memory.guard_after, GUARD_VALUE, GUARD);
     static struct peer peer;

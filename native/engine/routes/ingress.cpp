@@ -46,19 +46,20 @@ void Ingress::finish(vw_lane lane) {
     }
 }
 
-void Ingress::charge(Route &route, uint32_t psn, uint32_t bytes, bool ends_message, qos::Usage &usage) {
+void Ingress::charge(Route &route, uint32_t psn, bool is_counted, const qos::Usage &cost, qos::Usage &usage) {
     vw_counters &counters = client_.endpoint.counters;
-    usage.bytes += bytes;
-    usage.messages += ends_message ? 1 : 0;
+    usage.bytes += cost.bytes;
+    usage.messages += cost.messages;
     // It may have sent any number on a direct channel meanwhile, but goes back no further than its window.
-    if (route.has_sent && route.next_new_psn - psn - 1 < VW_INBOUND_BYTES / VW_LINE_BYTES) {
+    const bool is_repeat =
+        std::exchange(route.has_sent, true) && route.next_new_psn - psn - 1 < VW_INBOUND_BYTES / VW_LINE_BYTES;
+    if (is_repeat || is_counted) {
         ++counters.retransmissions;
         return;
     }
-    route.has_sent = true;
     route.next_new_psn = psn + 1;
-    counters.bytes_posted += bytes;
-    counters.operations_posted += ends_message ? 1 : 0;
+    counters.bytes_posted += cost.bytes;
+    counters.operations_posted += cost.messages;
 }
 
 Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payload, qos::Usage &usage,
@@ -80,7 +81,7 @@ Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payl
         payload = is_read ? nullptr : references.gather(switch_.scratch());
         landing = is_read ? &references : nullptr;
     }
-    packet.code = 0;
+    const bool is_counted = std::exchange(packet.code, 0) == VW_COUNTED;
     packet.payload_bytes = is_read ? 0 : packet.payload_bytes;
     if (vw_is_atomic(packet.type) && packet.payload_bytes != sizeof(vw_operands)) {
         return Taken::kJunk;
@@ -99,7 +100,8 @@ Taken Ingress::take_request(Route &route, vw_packet &packet, const uint8_t *payl
     const uint32_t bytes = vw_is_atomic(packet.type)         ? sizeof(uint64_t)
                            : is_read && vw_is_chunk(&packet) ? vw_chunk_bytes(&packet)
                                                              : packet.payload_bytes;
-    charge(route, packet.psn, bytes, bytes != VW_CHUNK_BYTES || packet.message_bytes - packet.offset <= bytes, usage);
+    const bool ends_message = bytes != VW_CHUNK_BYTES || packet.message_bytes - packet.offset <= bytes;
+    charge(route, packet.psn, is_counted, {bytes, ends_message ? 1U : 0U}, usage);
     return Taken::kDone;
 }
 
@@ -141,7 +143,7 @@ Taken Ingress::take_datagram(Route &route, vw_packet &packet, const uint8_t *pay
     } else if (!switch_.send_datagram(route, handle->second.address, packet, payload, waiter)) {
         return Taken::kWait;
     }
-    charge(route, packet.psn, packet.message_bytes, true, usage);
+    charge(route, packet.psn, false, {packet.message_bytes, 1}, usage);
     switch_.acknowledge_later(route, packet.psn); // it is complete once it has left
     return Taken::kDone;
 }

@@ -21,7 +21,7 @@ private:
     Taken take_request(Route &route, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter *waiter);
     Taken take_answer(Route &route, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter *waiter);
     Taken take_datagram(Route &route, vw_packet &packet, const uint8_t *payload, qos::Usage &usage, Waiter *waiter);
-    void charge(Route &route, uint32_t psn, uint32_t bytes, bool ends_message, qos::Usage &usage);
+    void charge(Route &route, uint32_t psn, bool is_counted, const qos::Usage &cost, qos::Usage &usage);
 
     Loop &loop_;
     Switch &switch_;
