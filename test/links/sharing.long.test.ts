@@ -1,7 +1,7 @@
 // That the settings reach real links. test/engine holds the shares to tight bounds, on a simulated clock.
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, it } from 'vitest';
-import { eventually, needs, pairWith, twoHosts } from '../support/index.js';
+import { eventually, needs, pairWith, type Scope, twoHosts } from '../support/index.js';
 import { suiteScope, testScope } from '../support/vitest.js';
 import { Traffic } from '../traffic/index.js';
 import { startLoad } from './load.js';
@@ -10,11 +10,13 @@ import { limitRate } from './paths.js';
 const THREADS = 3;
 const MEGABYTE = 1e6;
 
+const startHosts = (scope: Scope) => twoHosts(scope, { args: ['--engine-threads', String(THREADS)] });
+
 describe.runIf(needs('userns', 'etcd', 'tc', 'ib_write_bw'))('tenants on the links between two hosts', () => {
   const scope = suiteScope();
   let hosts: Awaited<ReturnType<typeof twoHosts>>;
   beforeAll(async () => {
-    hosts = await twoHosts(scope, { args: ['--engine-threads', String(THREADS)] });
+    hosts = await startHosts(scope);
   });
 
   async function stream(tenant: string, qos: object, reads = false) {
@@ -58,6 +60,8 @@ describe.runIf(needs('userns', 'etcd', 'tc', 'ib_write_bw'))('tenants on the lin
   });
 
   it('spread one QP over a connection for each engine thread, with every byte in its place', async () => {
+    // Not the shared hosts: their idle links may have lost a keepalive to a full queue, and been replaced.
+    const hosts = await startHosts(testScope());
     const tenant = 'busy';
     await hosts.routers[0].api('PUT', `/v1/tenants/${tenant}`, {});
     const connections = () =>
